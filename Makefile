@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench clean
+
+demo: .venv/run.stamp
+	$(BIN)/correlator run samples/price_drop/app.toml
+
+test: .venv/test.stamp
+	$(BIN)/pytest -q -n 2
+
+# mypy and import-linter need the installed shape, so the package is built afresh for them.
+lint: .venv/lint.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build
+	$(BIN)/pip install -q --no-deps --target build/installed .
+	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache correlator
+	cd build/installed && ../../$(BIN)/lint-imports --no-cache --config ../../pyproject.toml
+
+bench: .venv/run.stamp
+	$(BIN)/python benchmarks/run.py
+
+clean:
+	rm -rf .venv build *.egg-info
+
+.venv/run.stamp: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q --disable-pip-version-check -e .
+	touch $@
+
+.venv/test.stamp .venv/lint.stamp: .venv/%.stamp: .venv/run.stamp
+	$(BIN)/pip install -q --disable-pip-version-check -e ".[$*]"
+	touch $@

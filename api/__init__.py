@@ -1,0 +1,1 @@
+"""An event correlation engine: patterns across events and time, as Python classes."""

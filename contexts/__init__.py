@@ -1,0 +1,1 @@
+"""Apps: their config, the coordinator, context processes, channels and epochs."""

@@ -1,0 +1,1 @@
+"""The MemoryStore plug-in: tables that all contexts share."""

@@ -1,0 +1,1 @@
+"""Snapshot storage. What it stores is opaque bytes."""

@@ -1,0 +1,1 @@
+"""One context: events, matcher, sequencer, monitors and sessions. No I/O and no wall clock."""

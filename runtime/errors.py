@@ -1,0 +1,56 @@
+"""Errors whose message is written for the user, and the helpers that word them."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+_PACKAGE = __name__.partition(".")[0]
+
+
+class CorrelatorError(Exception):
+    """A failure that its message explains in full, so no traceback is shown."""
+
+    exit_status = 1
+
+
+class ConfigError(CorrelatorError):
+    """The command line, the app's config or the shape of an input file cannot be used."""
+
+    exit_status = 2
+
+
+class DefinitionError(ConfigError):
+    """A monitor, event type or pattern is wrong."""
+
+
+class StateError(CorrelatorError):
+    """State cannot be saved, or what was saved does not fit this run."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The tail of a message about an unknown name: the nearest known one, or all of them."""
+    from difflib import get_close_matches
+
+    known = sorted(choices)
+    if near := get_close_matches(word.lower(), known, n=1) or get_close_matches(word, known, n=1):
+        return f"; did you mean {near[0]!r}?"
+    return f"; choose from {', '.join(map(repr, known))}" if known else ""
+
+
+def place(file: str, line: int) -> str:
+    """`file:line`, relative to the working directory if the file is below it."""
+    path = Path(file)
+    return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{line}"
+
+
+def user_traceback(error: BaseException) -> str:
+    """The traceback of `error` without the frames of this package or of the import system."""
+    import traceback
+
+    summary = traceback.TracebackException.from_exception(error)
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    summary.stack[:] = [
+        entry
+        for entry, frame in zip(summary.stack, frames, strict=True)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in (_PACKAGE, "importlib")
+    ]
+    return "".join(summary.format()).rstrip()

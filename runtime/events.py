@@ -1,0 +1,89 @@
+"""Events, and the table that finds an event class by its wire name."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, dataclass_transform
+
+import msgspec
+
+from .errors import DefinitionError
+
+UNTIMED = -math.inf
+"""The `time` of an event that has not been given one. Unlike NaN, it equals itself."""
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
+class _EventMeta(msgspec.StructMeta):
+    def __new__(
+        cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any
+    ) -> "_EventMeta":
+        # Set on each class, so that a subclass does not inherit its parent's wire name.
+        options.setdefault("tag", name)
+        return super().__new__(cls, name, bases, namespace, **options)
+
+
+class Event(msgspec.Struct, metaclass=_EventMeta, frozen=True, kw_only=True):
+    """Something that happened at `time`, in seconds since 1970 UTC. Subclass it to add fields."""
+
+    time: float = UNTIMED
+
+
+class Metric(Event):
+    """A measurement given out by `Monitor.publish`."""
+
+    name: str
+    value: float
+    labels: dict[str, Any] = msgspec.field(default_factory=dict)
+
+
+class Failure(Event, omit_defaults=True):
+    """An entry of the error table: input that cannot be decoded, or an action that raised."""
+
+    cause: str
+    file: str | None = None
+    line: int | None = None
+    text: str | None = None
+    context: str | None = None
+    monitor: str | None = None
+    event: Any = None
+    traceback: str | None = None
+
+
+def wire_name(kind: type[Event]) -> str:
+    return str(kind.__struct_config__.tag)
+
+
+def _descendants(kind: type[Event]) -> Iterator[type[Event]]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from _descendants(child)
+
+
+class EventTypes:
+    """An app's event classes by wire name. Those that it listens for come first."""
+
+    def __init__(self, listened: Iterable[type[Event]] = ()) -> None:
+        self.listened: dict[str, type[Event]] = {}
+        for kind in listened:
+            self.add(kind)
+
+    def add(self, kind: type[Event]) -> None:
+        known = self.listened.setdefault(wire_name(kind), kind)
+        if known is not kind:
+            raise DefinitionError(
+                f"two event classes have the wire name {wire_name(kind)!r}:"
+                f" {known.__module__}.{known.__qualname__} and"
+                f" {kind.__module__}.{kind.__qualname__}; import one class in both places,"
+                ' or rename one with class Name(Event, tag="other")'
+            )
+
+    def find(self, name: str) -> type[Event] | None:
+        """The class with that wire name; the newest, if none that is listened for has it."""
+        if name in self.listened:
+            return self.listened[name]
+        named = [kind for kind in _descendants(Event) if wire_name(kind) == name]
+        return named[-1] if named else None
+
+    def is_heard(self, kind: type[Event]) -> bool:
+        """Whether something listens for `kind` or for one of its base classes."""
+        return issubclass(kind, tuple(self.listened.values()))
