@@ -1,0 +1,118 @@
+"""The text of a CSV cell as the value of a field, and the reverse."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec import inspect
+
+from .problems import RowError, quote
+
+if TYPE_CHECKING:
+    from .numbers import Numbers
+    from .times import TimeReader
+
+# A spreadsheet runs text that starts like this as a formula, unless an apostrophe comes first.
+# Text that has such apostrophes already gets one more, so that reading can always drop one.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+_TEXT = (inspect.StrType, inspect.AnyType)
+_NUMBER = (inspect.IntType, inspect.FloatType, inspect.DecimalType)
+_NESTED = (
+    inspect.CollectionType,
+    inspect.TupleType,
+    inspect.DictType,
+    inspect.StructType,
+    inspect.DataclassType,
+    inspect.TypedDictType,
+    inspect.NamedTupleType,
+)
+
+
+def to_cell(value: Any) -> str:
+    if type(value) is str:
+        return "'" + value if _FORMULA.match(value) else value
+    if type(value) in (int, float, Decimal):
+        return str(value)
+    if value is None:
+        return ""
+    plain = msgspec.to_builtins(value)
+    return to_cell(str(plain)) if isinstance(plain, str) else msgspec.json.encode(plain).decode()
+
+
+def _unguard(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def _alternatives(info: inspect.Type) -> list[inspect.Type]:
+    if isinstance(info, inspect.Metadata):
+        return _alternatives(info.type)
+    if isinstance(info, inspect.UnionType):
+        return [each for member in info.types for each in _alternatives(member)]
+    return [info]
+
+
+class ColumnReader:
+    """Reads the cells of one column as the values of one field."""
+
+    def __init__(
+        self, field: msgspec.structs.FieldInfo, numbers: "Numbers", clock: "TimeReader"
+    ) -> None:
+        self._field = field
+        self._numbers = numbers
+        self._clock = clock
+        self._list_type: Any = list[field.type]  # type: ignore[name-defined]
+        kinds = _alternatives(inspect.type_info(field.type))
+
+        def may_be(wanted: Any) -> bool:
+            return any(isinstance(kind, wanted) for kind in kinds)
+
+        self._is_text = may_be(_TEXT)
+        self._is_number = may_be(_NUMBER) and not self._is_text
+        self._is_whole = not may_be((inspect.FloatType, inspect.DecimalType))
+        self._is_nested = may_be(_NESTED) and not self._is_text
+        self._is_moment = may_be(inspect.DateTimeType)
+        self._fill: Callable[[], Any] | None = None
+        if field.default_factory is not msgspec.NODEFAULT:
+            self._fill = field.default_factory
+        elif not field.required:
+            self._fill = lambda: field.default
+        elif may_be(inspect.NoneType):
+            self._fill = lambda: None
+
+    def read(self, cells: Sequence[str]) -> list[Any]:
+        if "'" in "".join(cells):
+            cells = list(map(_unguard, cells))
+        if self._fill is None or all(cells):
+            return self._read_filled(cells)
+        values = iter(self._read_filled(list(filter(None, cells))))
+        return [next(values) if cell else self._fill() for cell in cells]
+
+    def _read_filled(self, cells: Sequence[str]) -> list[Any]:
+        if not self._is_nested and (not self._is_number or self._numbers.need_no_care(cells)):
+            with suppress(msgspec.ValidationError):
+                values: list[Any] = msgspec.convert(cells, self._list_type, strict=False)
+                return values
+        return list(map(self._read_one, cells))
+
+    def _read_one(self, cell: str) -> Any:
+        name, kind = self._field.encode_name, self._field.type
+        text = cell if self._is_text else cell.strip()
+        if not text and not self._is_text:
+            if self._fill is None:
+                raise RowError(f"the column {name!r} is empty")
+            return self._fill()
+        if self._is_number:
+            text = self._numbers.respell(text, self._is_whole) or text
+        try:
+            if self._is_nested:
+                return msgspec.json.decode(text, type=kind)
+            return msgspec.convert(text, kind, strict=False)
+        except msgspec.DecodeError as error:
+            if self._is_moment:
+                return msgspec.convert(self._clock.moment(text), kind)
+            expected = str(error).removesuffix(", got `str`")
+            raise RowError(f"the column {name!r} has {quote(cell)}: {expected}") from None

@@ -1,0 +1,171 @@
+"""The bytes of a source, as one finite UTF-8 file that can be read at any offset."""
+
+import codecs
+import io
+import os
+import re
+import stat
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+from ..runtime.errors import ConfigError, CorrelatorError
+from .settings import STANDARD_STREAM, SourceSettings, format_of
+
+LINE_LIMIT = 16 << 20
+PIECE = 1 << 16
+"""Bytes to work on at a time: few enough for the rows made from them to stay in the cache."""
+
+_JSON_LINE_END = re.compile(rb"\n")
+_CSV_LINE_END = re.compile(rb"\n|\r(?=[^\n])")
+_JSON_DOCUMENT = re.compile(
+    rb"""\s* (?: \[ \s* (?: \{ | \]\s*\Z )    # an array of objects
+               | \{ [ \t\r]* \n \s* "         # an indented object
+               | \{ [^\r\n]* \} \r \{ )       # lines that end in CR alone""",
+    re.VERBOSE,
+)
+
+
+def scratch_file(folder: Path | None) -> IO[bytes]:
+    """A file with no name, so that nothing is left behind however the process ends."""
+    import tempfile
+
+    if folder is not None:
+        folder.mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryFile(dir=folder)
+
+
+class Content:
+    """A plain file is read in place. A pipe, gzip or another encoding is copied on first use."""
+
+    def __init__(self, settings: SourceSettings, scratch: Path | None = None) -> None:
+        self.settings = settings
+        self.format = format_of(settings)
+        is_stdin = settings.path in (STANDARD_STREAM, "/dev/stdin")
+        self.name = "standard input" if is_stdin else settings.path
+        self._path = None if is_stdin else settings.path
+        self._scratch = scratch
+        self._line_end = _JSON_LINE_END if self.format.name == "jsonl" else _CSV_LINE_END
+        is_file = self._path is not None and _is_regular_file(self._path)
+        self.in_place = is_file and not self.format.gzip and settings.encoding is None
+
+    @cached_property
+    def size(self) -> int:
+        """The length when first asked for. What is added later waits for the next run."""
+        return self._file.seek(0, os.SEEK_END)
+
+    @cached_property
+    def text_start(self) -> int:
+        return len(codecs.BOM_UTF8) if self._head.startswith(codecs.BOM_UTF8) else 0
+
+    @cached_property
+    def is_json_lines(self) -> bool:
+        """Whether it is JSON with one value to a line."""
+        return self.format.name == "jsonl" and not _JSON_DOCUMENT.match(self._head, self.text_start)
+
+    def read(self, start: int, end: int) -> bytes:
+        self._file.seek(start)
+        data = self._file.read(end - start)
+        if len(data) != end - start:
+            raise CorrelatorError(f"{self.name} became shorter while it was being read")
+        return data
+
+    def pieces(self, start: int, end: int) -> Iterator[bytes]:
+        for offset in range(start, end, PIECE):
+            yield self.read(offset, min(offset + PIECE, end))
+
+    def chunks(self, start: int, end: int, size: int = PIECE) -> Iterator[bytes]:
+        """Whole lines, cut at the same places from whichever cut the reading starts."""
+        while start < end:
+            stop = self.next_line((start // size + 1) * size, end)
+            yield self.read(start, stop)
+            start = stop
+
+    def next_line(self, offset: int, end: int) -> int:
+        """Where the first line at or after `offset` starts; `end` if there is none."""
+        reach = 256
+        while offset < end:
+            if found := self._line_end.search(self.read(offset - 1, min(offset + reach, end))):
+                return offset - 1 + found.end()
+            if reach >= LINE_LIMIT:
+                raise ConfigError(
+                    f"{self.name}:{self.line_number(offset)}: the line is longer than"
+                    f" the limit of {LINE_LIMIT >> 20} MiB"
+                )
+            if offset + reach >= end:
+                break
+            reach *= 16
+        return end
+
+    def line_number(self, offset: int) -> int:
+        return 1 + sum(piece.count(b"\n") for piece in self.pieces(0, offset))
+
+    def checksum(self, start: int, end: int, so_far: int = 0) -> int:
+        for piece in self.pieces(start, end):
+            so_far = zlib.crc32(piece, so_far)
+        return so_far
+
+    def close(self) -> None:
+        if "_file" in vars(self):
+            self._file.close()
+
+    @cached_property
+    def _head(self) -> bytes:
+        return self.read(0, min(PIECE, self.size))
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        if self.in_place:
+            return open(self.settings.path, "rb")
+        import gzip
+
+        with ExitStack() as on_error:
+            copy = on_error.enter_context(scratch_file(self._scratch))
+            try:
+                copy.writelines(self._unpacked())
+            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+                raise ConfigError(
+                    f"{self.name} is cut short, damaged or not gzip: {error}"
+                ) from None
+            except UnicodeError as error:
+                raise ConfigError(
+                    f"{self.name} does not have the encoding {self.settings.encoding!r}: {error}"
+                ) from None
+            except OSError as error:
+                raise CorrelatorError(
+                    f"cannot copy {self.name} to a scratch file: {error}"
+                ) from error
+            on_error.pop_all()
+        return copy
+
+    def _unpacked(self) -> Iterator[bytes]:
+        import gzip
+
+        with ExitStack() as stack:
+            stream: Any = (
+                stack.enter_context(open(self._path, "rb")) if self._path else sys.stdin.buffer
+            )
+            if self.format.gzip:
+                stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
+            if self.settings.encoding:
+                stream = io.TextIOWrapper(stream, self.settings.encoding, newline="")
+            while piece := stream.read(PIECE):
+                yield piece.encode() if self.settings.encoding else piece
+
+
+def _is_regular_file(path: str) -> bool:
+    """False for a pipe or device. Refuses what cannot be read at all."""
+    try:
+        mode = os.stat(path).st_mode
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    if stat.S_ISDIR(mode):
+        raise ConfigError(f"cannot read {path}: it is a folder")
+    if not os.access(path, os.R_OK):
+        raise ConfigError(f"cannot read {path}: permission denied")
+    # Another process would find another file under the name of a descriptor.
+    return stat.S_ISREG(mode) and not path.startswith("/dev/fd/")

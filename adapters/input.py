@@ -1,0 +1,162 @@
+"""An app's finite sources as one stream of batches, in time order, that can be resumed."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from ..runtime.errors import CorrelatorError
+from ..runtime.events import Event, EventTypes
+from .blocks import BlockDecoder, is_plain
+from .content import Content
+from .order import Chunk, Share, ordered_chunks
+from .position import Position, plan_segments
+from .segments import Batch, Step, direct_batches, sorted_batches
+from .settings import SourceSettings, check_source
+from .spool import SOURCE_SHIFT, Spool
+
+
+class FileInput:
+    """Call `check_order`, then `prepare`, then `next_batch` until it gives None.
+
+    `saved` is a former `position()`, which can only be resumed if it was made with `fingerprint`.
+    """
+
+    def __init__(
+        self,
+        sources: dict[str, SourceSettings],
+        saved: bytes | None,
+        scratch: Path | None,
+        batch_bytes: int = 256 * 1024,
+        *,
+        fingerprint: bool = True,
+    ) -> None:
+        self.untimed: list[str] = []
+        self._saved = saved
+        self._scratch = scratch
+        self._batch_bytes = batch_bytes
+        self._fingerprint = fingerprint
+        self._chunks: dict[int, list[Chunk] | None] = {}
+        self._steps: list[Iterator[Step]] = []
+        self._current = self._done = self._total = 0
+        self._contents: dict[str, Content] = {}
+        with ExitStack() as stack:
+            for name, settings in sources.items():
+                check_source(settings)
+                self._contents[name] = Content(settings, scratch)
+                stack.callback(self._contents[name].close)
+            if saved is not None:
+                self._segments  # noqa: B018 (planning refuses a position that does not fit)
+            self._open_files = stack.pop_all()
+
+    def check_order(self, share: Share | None = None) -> None:
+        """Find what can be sent as it stands. `share` maps `order.run_job` over its jobs."""
+        for index, segment in enumerate(self._segments):
+            if index not in self._chunks:
+                self._chunks[index] = self._direct_chunks(segment, share)
+
+    def prepare(
+        self,
+        types: EventTypes,
+        inputs: dict[str, list[type[Event]]],
+        declared: dict[str, type[Event]],
+        progress: Callable[[int, int], None] | None = None,
+    ) -> None:
+        """Decode and sort all that cannot be sent as it stands. `progress` is given bytes."""
+        self.check_order()
+        self._total = sum(segment.unread_bytes for segment in self._segments)
+        read = 0
+        for index, segment in enumerate(self._segments):
+            names = list(segment.unread)
+            chunks = self._chunks[index]
+            if not names:
+                self._steps.append(iter(()))
+            elif chunks and names[0] not in declared and _all_plain(inputs.get(names[0], [])):
+                content = self._contents[names[0]]
+                self._steps.append(direct_batches(segment, content, chunks, BlockDecoder(types)))
+                read += segment.unread_bytes
+            else:
+                for size in self._sort(segment, types, inputs, declared):
+                    read += size
+                    if progress:
+                        progress(read, self._total)
+
+    def next_batch(self) -> Batch | None:
+        while (step := next(self._steps[self._current], None)) is None:
+            if self._current + 1 == len(self._steps):
+                self._done = self._total
+                return None
+            self._current += 1
+            self._segments[self._current].taken = self._segments[self._current - 1].taken
+        self._done += step[1]
+        return step[0]
+
+    def position(self) -> bytes:
+        """The place after the batches given out so far."""
+        return msgspec.msgpack.encode(self._segments[self._current])
+
+    def progress(self) -> tuple[int, int]:
+        return self._done, self._total
+
+    def close(self) -> None:
+        self._open_files.close()
+
+    @cached_property
+    def _segments(self) -> list[Position]:
+        return plan_segments(self._contents, self._saved, self._fingerprint)
+
+    def _direct_chunks(self, segment: Position, share: Share | None) -> list[Chunk] | None:
+        if len(segment.unread) != 1 or segment.after is not None:
+            return None
+        [(name, extent)] = segment.unread.items()
+        content = self._contents[name]
+        settings = content.settings
+        if (
+            content.is_json_lines
+            and settings.time in (None, "time")
+            and settings.time_format in (None, "seconds")
+            and settings.type_field in (None, "type")
+            and settings.event is None
+        ):
+            return ordered_chunks(content, extent.start, extent.end, self._batch_bytes, share)
+        return None
+
+    def _sort(
+        self,
+        segment: Position,
+        types: EventTypes,
+        inputs: dict[str, list[type[Event]]],
+        declared: dict[str, type[Event]],
+    ) -> Iterator[int]:
+        """Spool the segment, giving the number of bytes read at each step."""
+        from .kinds import Chooser
+        from .readers import open_reader
+        from .rows import read_pages
+
+        try:
+            spool = Spool(self._scratch, segment.after)
+            self._open_files.callback(spool.close)
+            for number, (name, extent) in enumerate(segment.unread.items()):
+                content = self._contents[name]
+                chooser = Chooser(content.settings, types, inputs.get(name, []), declared.get(name))
+                reader = open_reader(content, extent.end, chooser)
+                if not reader.timed and content.settings.time is None and name not in self.untimed:
+                    self.untimed.append(name)
+                offset = extent.start
+                for page, reached in read_pages(reader, offset, number << SOURCE_SHIFT):
+                    spool.add(page)
+                    yield reached - offset
+                    offset = reached
+                yield extent.end - offset
+            spool.finish()
+        except OSError as error:
+            place = self._scratch or "the temporary folder"
+            raise CorrelatorError(f"cannot sort the input in {place}: {error}") from error
+        channels = [self._contents[name].settings.channel for name in segment.unread]
+        self._steps.append(sorted_batches(segment, spool, channels, self._batch_bytes))
+
+
+def _all_plain(kinds: list[type[Event]]) -> bool:
+    return all(map(is_plain, kinds))

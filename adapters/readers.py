@@ -1,0 +1,21 @@
+"""The reader of each input format."""
+
+from ..runtime.errors import ConfigError
+from .content import Content
+from .kinds import Chooser
+from .problems import RowError
+from .rows import Reader
+
+
+def open_reader(content: Content, end: int, chooser: Chooser) -> Reader:
+    """A reader of the bytes before `end`. Refuses a source whose first rows show it unusable."""
+    try:
+        if content.format.name == "jsonl":
+            from .json_reader import JsonReader
+
+            return JsonReader(content, end, chooser)
+        from .csv_reader import CsvReader
+
+        return CsvReader(content, end, chooser)
+    except RowError as error:
+        raise ConfigError(f"{content.name}: {error}") from None

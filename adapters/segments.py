@@ -1,0 +1,109 @@
+"""The two ways in which a segment's rows become batches: as they stand, or sorted."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from ..runtime.events import Failure
+from .blocks import Block, BlockDecoder, join_records
+from .content import Content
+from .order import Chunk
+from .position import Position
+from .spool import FAILED, SOURCE_SHIFT, Page, Spool, recut
+
+
+class Batch(msgspec.Struct):
+    """One epoch's input. `opening` and `closing` are the times of its first and last good row."""
+
+    blocks: list[Block]
+    count: int
+    opening: float | None
+    closing: float | None
+    failures: list[Failure]
+
+
+Step = tuple[Batch, int]
+"""A batch, and about how many bytes of the sources it stands for."""
+
+
+def direct_batches(
+    at: Position, content: Content, chunks: list[Chunk], decoder: BlockDecoder
+) -> Iterator[Step]:
+    """Each chunk of an ordered JSON Lines file as it stands. Moves `at` past each batch."""
+    [extent] = at.unread.values()
+    line = content.line_number(extent.start)
+    channel = content.settings.channel
+    for chunk in chunks:
+        data = content.read(extent.start, extent.start + chunk.size)
+        block = Block(channel, data, chunk.lines, at.taken, file=content.name, first_line=line)
+        opening = _first_time(decoder, _lines_forward(data))
+        closing = None if opening is None else _first_time(decoder, _lines_backward(data))
+        extent.start += chunk.size
+        at.taken += chunk.lines
+        line += chunk.lines
+        yield Batch([block], chunk.rows, opening, closing, []), chunk.size
+
+
+def _first_time(decoder: BlockDecoder, lines: Iterable[bytes]) -> float | None:
+    return next((time for time in map(decoder.time_of, lines) if time is not None), None)
+
+
+def _lines_forward(data: bytes) -> Iterator[bytes]:
+    start = 0
+    while start < len(data):
+        end = data.find(b"\n", start) + 1 or len(data)
+        yield data[start:end]
+        start = end
+
+
+def _lines_backward(data: bytes) -> Iterator[bytes]:
+    end = len(data)
+    while end > 0:
+        start = data.rfind(b"\n", 0, end - 1) + 1
+        yield data[start:end]
+        end = start
+
+
+def sorted_batches(
+    at: Position, spool: Spool, channels: list[str], batch_bytes: int
+) -> Iterator[Step]:
+    """The spooled rows in time order. Moves `at` past each batch."""
+    size, done, rows = at.unread_bytes, 0, 0
+    for page in recut(spool.pages(), batch_bytes):
+        at.after = page.times[-1], page.origins[-1]
+        rows += len(page)
+        failed = bisect_right(page.times, FAILED)
+        failures = [msgspec.msgpack.decode(each, type=Failure) for each in page.records[:failed]]
+        good = page.part(failed)
+        if good:
+            blocks = _blocks(good, channels, at.taken)
+            batch = Batch(blocks, len(good), good.times[0], good.times[-1], failures)
+        else:
+            batch = Batch([], 0, None, None, failures)
+        at.taken += len(good)
+        before, done = done, size * rows // spool.rows
+        yield batch, done - before
+    spool.close()
+    at.after = None
+    for extent in at.sources.values():
+        extent.start = extent.end
+
+
+def _blocks(page: Page, channels: list[str], first: int) -> list[Block]:
+    if len(set(channels)) == 1:
+        return [Block(channels[0], join_records(page.records), len(page), first)]
+    indexes: dict[str, list[int]] = {channel: [] for channel in channels}
+    for index, origin in enumerate(page.origins):
+        indexes[channels[origin >> SOURCE_SHIFT]].append(index)
+    return [
+        Block(
+            channel,
+            join_records([page.records[index] for index in own]),
+            len(own),
+            first + own[0],
+            [first + index for index in own],
+        )
+        for channel, own in indexes.items()
+        if own
+    ]

@@ -1,0 +1,187 @@
+"""Finding the time of a row, and turning it into seconds since 1970 UTC."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
+from itertools import repeat
+from operator import sub
+from typing import Any
+
+import msgspec
+
+from ..runtime.errors import ConfigError, suggest
+from .kinds import find_column
+from .numbers import Numbers
+from .order import SECONDS_LIMIT
+from .problems import AmbiguousRow, RowError, quote
+from .settings import SourceSettings
+
+USUAL_NAMES = ("time", "timestamp", "time:timestamp")
+
+_UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH = datetime(1970, 1, 1)
+_PATTERN_FIX = 'set the source\'s time_format, such as "%d/%m/%Y %H:%M:%S"'
+
+
+class TimeReader:
+    """Reads the times of one source. Settings that cannot be used raise ValueError."""
+
+    def __init__(self, settings: SourceSettings, numbers: Numbers | None = None) -> None:
+        time, form = settings.time, settings.time_format
+        self.names = [time] if isinstance(time, str) else time if isinstance(time, list) else []
+        self._is_off = time is False
+        self._numbers = numbers
+        self._unit = _UNITS.get(form or "", 1)
+        self._pattern = None if form in _UNITS else form
+        self._zone = UTC if settings.zone is None else _find_zone(settings.zone)
+        if self._pattern is not None:
+            _check_pattern(self._pattern)
+
+    def find_columns(self, columns: Iterable[str]) -> list[str]:
+        """The columns that hold the time; none if any of them is not there."""
+        if self.names:
+            found = [find_column(name, columns) for name in self.names]
+            return [] if None in found else list(filter(None, found))
+        for name in () if self._is_off else USUAL_NAMES:
+            if column := find_column(name, columns):
+                return [column]
+        return []
+
+    def check(self, place: str, columns: Sequence[str], sample: Sequence[Any]) -> None:
+        """Refuse a source that lacks the time it was said to have, or has none that can be read."""
+        for name in self.names:
+            if not find_column(name, columns):
+                raise ConfigError(
+                    f"{place}: no column {name!r} for the time{suggest(name, columns)}"
+                )
+        errors = []
+        for value in sample:
+            try:
+                self.seconds([value])
+                return
+            except AmbiguousRow:
+                return  # It stops the run later, with its line.
+            except RowError as error:
+                errors.append(error)
+        if len(errors) > 1:
+            raise ConfigError(f"{place}: {errors[0]}")
+
+    def seconds(self, values: Sequence[Any]) -> list[float]:
+        times = self._all_at_once(values) or list(map(self._one, values))
+        if not (math.isfinite(sum(times)) and max(max(times), -min(times)) < SECONDS_LIMIT):
+            raise RowError(
+                f"the time {quote(values[0])} is out of range; if it does not count seconds, set"
+                ' the source\'s time_format to "milliseconds", "microseconds", "nanoseconds"'
+                ' or a pattern such as "%Y%m%d%H%M%S"'
+            )
+        return times
+
+    def moment(self, text: str) -> datetime:
+        """The date and time that `text` spells, with an offset only if it gives one."""
+        if self._pattern is None:
+            return _parse_date(text)
+        try:
+            return datetime.strptime(text, self._pattern)
+        except ValueError:
+            raise RowError(
+                f"the time {quote(text)} does not fit the time_format {self._pattern!r}"
+            ) from None
+
+    def _all_at_once(self, values: Sequence[Any]) -> list[float] | None:
+        if self._pattern is not None:
+            return None
+        if self._numbers is None or self._numbers.need_no_care(values):
+            with suppress(msgspec.ValidationError):
+                counts = msgspec.convert(values, list[float], strict=False)
+                return counts if self._unit == 1 else [count / self._unit for count in counts]
+        with suppress(TypeError, ValueError):  # Not all ISO 8601, or only some with an offset.
+            moments = list(map(datetime.fromisoformat, values))
+            # Digits alone are a number, even those that could be a date.
+            if "-" in values[0] and (moments[0].tzinfo or self._zone is UTC):
+                epoch = _EPOCH if moments[0].tzinfo else _NAIVE_EPOCH
+                return list(map(timedelta.total_seconds, map(sub, moments, repeat(epoch))))
+        return None
+
+    def _one(self, value: Any) -> float:
+        text = "" if value is None else str(value).strip()
+        if not text:
+            raise RowError("the row has no time")
+        if type(value) not in (str, int, float):
+            raise RowError(f"the time {quote(value)} is neither a number nor text")
+        if self._pattern is None and ":" not in text:
+            number = (self._numbers or Numbers()).respell(text)
+            if number is not None:
+                return float(number) / self._unit
+        moment = self.moment(text)
+        if moment.tzinfo is None:
+            moment = datetime.combine(moment, moment.time(), self._zone)
+        return (moment - _EPOCH).total_seconds()
+
+
+def _find_zone(name: str) -> tzinfo:
+    from zoneinfo import ZoneInfo
+
+    with suppress(ValueError):
+        return datetime.strptime(name, "%z").tzinfo or UTC
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(
+            f'unknown zone {name!r}; use a name such as "Europe/Berlin", or "+02:00"'
+        ) from None
+
+
+def _check_pattern(pattern: str) -> None:
+    if "%" not in pattern:
+        raise ValueError(
+            f'time_format is a pattern such as "%d/%m/%Y %H:%M" or a unit, not {pattern!r}'
+            + suggest(pattern, _UNITS)
+        )
+    if "%Z" in pattern:
+        raise ValueError("time_format cannot read a zone's name (%Z); use %z, or set zone")
+    try:
+        datetime.strptime(_EPOCH.strftime(pattern), pattern)
+    except (ValueError, re.error) as error:
+        raise ValueError(f"time_format {pattern!r} cannot be used: {error}") from None
+
+
+@lru_cache(maxsize=1024)
+def _parse_date(text: str) -> datetime:
+    with suppress(ValueError):
+        return datetime.fromisoformat(text.replace("/", "-", 2))
+    # Read with opposite assumptions, a date that leaves nothing open comes out the same.
+    year_is_first = re.match(r"\d{4}", text) is not None
+    one = _guess_date(text, datetime(2000, 1, 1), day_first=False)
+    other = _guess_date(text, datetime(2004, 3, 3), day_first=not year_is_first)
+    if one == other and str(one.year) in text:
+        return one
+    if one != _guess_date(text, datetime(2004, 3, 3), day_first=False):
+        raise RowError(
+            f"the time {quote(text)} lacks a year, month or day; if another column has it, set the"
+            f' source\'s time = ["date column", "time column"], or else {_PATTERN_FIX}'
+        )
+    raise AmbiguousRow(
+        f"the order of day, month and year in the time {quote(text)} is unclear; {_PATTERN_FIX}"
+    )
+
+
+def _guess_date(text: str, default: datetime, day_first: bool) -> datetime:
+    from dateutil import parser
+
+    def zone(name: str | None, offset: int | None) -> tzinfo | None:
+        if name and offset is None:
+            raise RowError(
+                f"the time {quote(text)} has a zone's name, not an offset such as +02:00"
+            )
+        return None if offset is None else timezone(timedelta(seconds=offset))
+
+    # dateutil would take GMT+2 as POSIX does: two hours behind.
+    plain = re.sub(r"(GMT|UTC)(?=[+-]\d)", "", text)
+    with suppress(ValueError, ArithmeticError):
+        if len(plain) < 100:
+            return parser.parse(plain, default=default, dayfirst=day_first, tzinfos=zone)
+    raise RowError(f"cannot read the time {quote(text)}; if it is meant so, {_PATTERN_FIX}")
