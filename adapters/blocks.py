@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import compress
-from typing import Any, NamedTuple, Union
+from typing import Annotated, Any, NamedTuple, Union
 
 import msgspec
 
@@ -39,7 +39,7 @@ class Decoded(NamedTuple):
 class Heading(msgspec.Struct, gc=False):
     """What each line of a file that is sent as it stands must have."""
 
-    type: str
+    type: Annotated[str, msgspec.Meta(min_length=1)]
     time: float
 
 

@@ -92,9 +92,10 @@ class ColumnReader:
         return [next(values) if cell else self._fill() for cell in cells]
 
     def _read_filled(self, cells: Sequence[str]) -> list[Any]:
-        if not self._is_nested and (not self._is_number or self._numbers.need_no_care(cells)):
+        plain = self._numbers.respell_all(cells) if self._is_number else cells
+        if plain and not self._is_nested:
             with suppress(msgspec.ValidationError):
-                values: list[Any] = msgspec.convert(cells, self._list_type, strict=False)
+                values: list[Any] = msgspec.convert(plain, self._list_type, strict=False)
                 return values
         return list(map(self._read_one, cells))
 

@@ -91,13 +91,13 @@ class Content:
         while offset < end:
             if found := self._line_end.search(self.read(offset - 1, min(offset + reach, end))):
                 return offset - 1 + found.end()
+            if offset + reach >= end:
+                break
             if reach >= LINE_LIMIT:
                 raise ConfigError(
                     f"{self.name}:{self.line_number(offset)}: the line is longer than"
                     f" the limit of {LINE_LIMIT >> 20} MiB"
                 )
-            if offset + reach >= end:
-                break
             reach *= 16
         return end
 

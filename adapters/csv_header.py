@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from _csv import Reader
 
 _LINES_SEARCHED = 50
+_BLANK_LINES_LIMIT = 100_000
 _DELIMITERS = ",;\t|"
 
 
@@ -51,6 +52,8 @@ def find_header(content: Content, end: int, expected: Iterable[str]) -> Header |
     for more, _ in text_lines(content, content.text_start, end):
         lines += more
         top = next((at for at, line in enumerate(lines) if line.strip(" \r\n,;\t")), None)
+        if top is None and len(lines) > _BLANK_LINES_LIMIT:
+            raise ConfigError(f"{content.name}: no header in the first {len(lines):,} lines")
         if top is not None and len(lines) > top + _LINES_SEARCHED:
             break
     if top is None:

@@ -20,6 +20,7 @@ from .times import USUAL_NAMES, TimeReader
 Row = list[str]
 
 _CELL_LIMIT = 4 << 20
+_ROW_LINES_LIMIT = 100_000
 _ROWS_AT_ONCE = 2000
 
 
@@ -152,7 +153,7 @@ class CsvReader:
 
         def feed() -> Iterator[str]:
             nonlocal reached
-            while True:
+            while len(used) < _ROW_LINES_LIMIT:
                 if not waiting:
                     more, reached = next(chunks, ([], reached))
                     if not more:
@@ -164,7 +165,7 @@ class CsvReader:
         reader = self._header.rows(feed())
         rows: list[Row] = []
         lines: list[int] = []
-        given = reached
+        given, reread = reached, 0
         while waiting:
             used.clear()
             try:
@@ -177,6 +178,10 @@ class CsvReader:
                 yield row_failure(self.content.name, line, cause, used[0])
                 # The lines that the quote ran over are rows of their own.
                 waiting.extendleft(reversed(used[1:]))
+                reread += len(used)
+                if reread > 4 * (_ROW_LINES_LIMIT + line):
+                    place = f"{self.content.name}:{line}"
+                    raise ConfigError(f"{place}: row after row has an unclosed quote") from None
                 reader, rows, lines, line = self._header.rows(feed()), [], [], line + 1
                 continue
             if "".join(row).strip():

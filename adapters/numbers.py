@@ -16,8 +16,8 @@ def _style(point: str, thousands: str) -> re.Pattern[str]:
 
 _STYLES = {".": _style(".", ","), ",": _style(",", ".")}
 _THREE_PLACES = re.compile(r"^ *[+-]?[1-9]\d{0,2}\.\d{3} *$", re.MULTILINE)
+_CLEAR_COMMA = re.compile(r"^[+-]?(\d+,(\d\d?|\d{4,})|(0|\d{4,}),\d+)$", re.MULTILINE)
 _NOT_DIGIT = re.compile(r"\D")
-_FIX = 'set the source\'s decimal = "." or decimal = ","'
 
 
 class Numbers:
@@ -30,11 +30,17 @@ class Numbers:
         self._seen_comma = False
         self._seen_three_places: str | None = None
 
-    def need_no_care(self, cells: Sequence[str]) -> bool:
-        """Whether each cell that is a number to JSON means the same in this file."""
-        if self._doubts_points:
-            return not _THREE_PLACES.search("\n".join(cells))
-        return self._decimal != ","
+    def respell_all(self, cells: Sequence[str]) -> Sequence[str] | None:
+        """The cells, safe to read as JSON numbers; None if they need `respell`, one by one."""
+        if self._decimal != "," and not self._doubts_points:
+            return cells
+        text = "\n".join(cells)
+        self._seen_comma = self._seen_comma or bool("," in text and _CLEAR_COMMA.search(text))
+        if self._decimal != "," and not self._seen_comma:
+            return None if "." in text and _THREE_PLACES.search(text) else cells
+        if "." in text or self._seen_three_places:
+            return None
+        return [cell.replace(",", ".") for cell in cells]
 
     def respell(self, cell: str, whole: bool = False) -> str | None:
         """`cell` as JSON has it, or None if it is no number. `whole` if an integer is expected."""
@@ -46,20 +52,30 @@ class Numbers:
         }
         if not readings:
             return None
-        if self._decimal is None:
-            self._check_is_clear(cell, "".join(readings), whole)
-        sign, digits, fraction, exponent = next(iter(readings.values())).groups("")
+        mark = self._decimal or self._decimal_mark(cell, "".join(readings), whole)
+        sign, digits, fraction, exponent = readings[mark].groups("")
         number = Decimal(f"{sign}{_NOT_DIGIT.sub('', digits) or 0}.{fraction}{exponent}")
         return str(int(number) if whole and number == int(number) else number)
 
-    def _check_is_clear(self, cell: str, marks: str, whole: bool) -> None:
-        doubtful = cell if marks == ".," and "," in cell else None
-        if self._doubts_points:
-            self._seen_comma |= marks == ","
-            if marks == ".," and "." in cell:
-                self._seen_three_places = cell
-                doubtful = cell if whole else None
-            if self._seen_comma and (marks == "," or "." in cell):
-                doubtful = doubtful or self._seen_three_places
-        if doubtful:
-            raise AmbiguousRow(f"{quote(doubtful)} could have decimals or thousands; {_FIX}")
+    def _decimal_mark(self, cell: str, possible: str, whole: bool) -> str:
+        """Of the marks that `cell` can be read with, the one that this file has shown it uses."""
+        if possible == "," and self._doubts_points:
+            self._seen_comma = True
+        elif possible == ".," and "," in cell:
+            if not self._seen_comma:
+                raise _unclear(cell)
+            possible = ","
+        elif possible == ".," and "." in cell and self._doubts_points:
+            if whole:
+                raise _unclear(cell)
+            self._seen_three_places = cell
+        if self._seen_comma and self._seen_three_places and not cell.isdigit():
+            raise _unclear(self._seen_three_places)
+        return possible[0]
+
+
+def _unclear(cell: str) -> AmbiguousRow:
+    return AmbiguousRow(
+        f"{quote(cell)} could have decimals or thousands;"
+        ' set the source\'s decimal = "." or decimal = ","'
+    )

@@ -22,6 +22,12 @@ from .settings import SourceSettings
 USUAL_NAMES = ("time", "timestamp", "time:timestamp")
 
 _UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
+_SPREADSHEET = "spreadsheet"
+_DAY_ZERO = datetime(1899, 12, 30)
+_DATES_AS_NUMBERS = {
+    _SPREADSHEET: re.compile(r"(3[6-9]|4\d|5[0-4])\d{3}([.,]\d+)?"),  # About 1998 to 2050.
+    "%Y%m%d": re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"),
+}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _PATTERN_FIX = 'set the source\'s time_format, such as "%d/%m/%Y %H:%M:%S"'
@@ -34,11 +40,12 @@ class TimeReader:
         time, form = settings.time, settings.time_format
         self.names = [time] if isinstance(time, str) else time if isinstance(time, list) else []
         self._is_off = time is False
+        self._may_be_dates = form is None and numbers is not None
         self._numbers = numbers
         self._unit = _UNITS.get(form or "", 1)
         self._pattern = None if form in _UNITS else form
         self._zone = UTC if settings.zone is None else _find_zone(settings.zone)
-        if self._pattern is not None:
+        if self._pattern is not None and form != _SPREADSHEET:
             _check_pattern(self._pattern)
 
     def find_columns(self, columns: Iterable[str]) -> list[str]:
@@ -57,6 +64,12 @@ class TimeReader:
             if not find_column(name, columns):
                 raise ConfigError(
                     f"{place}: no column {name!r} for the time{suggest(name, columns)}"
+                )
+        for form, spelling in _DATES_AS_NUMBERS.items():
+            if self._may_be_dates and sample and all(map(spelling.fullmatch, sample)):
+                raise ConfigError(
+                    f"{place}: times such as {quote(sample[0])} could be dates or seconds;"
+                    f' set the source\'s time_format = "{form}" or time_format = "seconds"'
                 )
         errors = []
         for value in sample:
@@ -85,8 +98,11 @@ class TimeReader:
         if self._pattern is None:
             return _parse_date(text)
         try:
+            if self._pattern == _SPREADSHEET:  # Days, which spreadsheets keep to the millisecond.
+                days = float(text.replace(",", "."))
+                return _DAY_ZERO + timedelta(milliseconds=round(days * 86_400_000))
             return datetime.strptime(text, self._pattern)
-        except ValueError:
+        except (ValueError, OverflowError):
             raise RowError(
                 f"the time {quote(text)} does not fit the time_format {self._pattern!r}"
             ) from None
@@ -94,9 +110,9 @@ class TimeReader:
     def _all_at_once(self, values: Sequence[Any]) -> list[float] | None:
         if self._pattern is not None:
             return None
-        if self._numbers is None or self._numbers.need_no_care(values):
+        if plain := self._numbers.respell_all(values) if self._numbers else values:
             with suppress(msgspec.ValidationError):
-                counts = msgspec.convert(values, list[float], strict=False)
+                counts = msgspec.convert(plain, list[float], strict=False)
                 return counts if self._unit == 1 else [count / self._unit for count in counts]
         with suppress(TypeError, ValueError):  # Not all ISO 8601, or only some with an offset.
             moments = list(map(datetime.fromisoformat, values))
@@ -139,7 +155,7 @@ def _check_pattern(pattern: str) -> None:
     if "%" not in pattern:
         raise ValueError(
             f'time_format is a pattern such as "%d/%m/%Y %H:%M" or a unit, not {pattern!r}'
-            + suggest(pattern, _UNITS)
+            + suggest(pattern, [*_UNITS, _SPREADSHEET])
         )
     if "%Z" in pattern:
         raise ValueError("time_format cannot read a zone's name (%Z); use %z, or set zone")

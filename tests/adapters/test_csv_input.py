@@ -123,6 +123,11 @@ def test_an_unclosed_quote_costs_one_row(run, source, last):
     assert "quote" in result.failures[0].cause
 
 
+def test_quotes_that_never_balance_are_refused(run, source):
+    with pytest.raises(ConfigError, match="row after row has an unclosed quote"):
+        run(source("a.csv", "time,name,value\n" + '1,a","1\n' * 50_000), Reading)
+
+
 def test_quoted_line_breaks_may_span_chunks(run, source):
     rows = "".join(f'{n},"a\r\nb\nc\nd",1\n' for n in range(9000))
     result = run(source("a.csv", f"time,name,value\n{rows}x,a,1\n"), Reading)
@@ -155,6 +160,11 @@ def test_settings_settle_an_unclear_file(run, source, decimal, values):
     settings.decimal = decimal
     events = run(settings, Reading).events
     assert [(event.name, event.value) for event in events] == [("é", value) for value in values]
+
+
+def test_a_clear_decimal_comma_settles_the_others(run, source):
+    events = run(source("a.csv", "time;name;value\n1;a;7,125\n2;a;1,5\n"), Reading).events
+    assert [event.value for event in events] == [7.125, 1.5]
 
 
 def test_a_declared_type_needs_its_columns(run, source):

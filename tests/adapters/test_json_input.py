@@ -283,7 +283,8 @@ def test_damaged_gzip_is_refused(run, source, damage):
         run(source("a.jsonl.gz", damage(gzip.compress(encode(QUOTES)))), Quote)
 
 
-def test_an_endless_line_is_refused(run, source):
+def test_a_long_line_is_read_and_an_endless_one_refused(run, source):
+    assert len(run(source("a.jsonl", line(1, symbol="x" * (2 << 20)).strip()), Quote).events) == 1
     with pytest.raises(ConfigError, match=":2: the line is longer than"):
         run(source("a.jsonl", line(1) + "x" * (LINE_LIMIT + (1 << 20))), Quote)
 

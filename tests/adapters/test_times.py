@@ -46,6 +46,7 @@ def read(run, source):
         ("1/31/2024 12:00 PM", {}),
         ("Wed, 31 Jan 2024 12:00:00 GMT", {}),
         ("Jan 31 2024 14:00:00 GMT+0200", {}),
+        ("45322.5", {"time_format": "spreadsheet"}),
         ("20240131120000", {"time_format": "%Y%m%d%H%M%S"}),
     ],
 )
@@ -72,6 +73,13 @@ def test_columns_are_joined(run, source):
 def test_an_ambiguous_date_stops_the_run(read, stamp):
     with pytest.raises(ConfigError, match=rf"a\.csv:3: .*'{stamp}'.*time_format"):
         read("31/01/2024", stamp)
+
+
+@pytest.mark.parametrize(("stamp", "form"), [(45322.5, "spreadsheet"), (20240131, "%Y%m%d")])
+def test_dates_that_look_like_seconds_need_a_format(read, stamp, form):
+    with pytest.raises(ConfigError, match=f'time_format = "{form}"'):
+        read(stamp)
+    assert read(stamp, time_format="seconds").events == [Ping(time=stamp)]
 
 
 def test_milliseconds_are_never_taken_for_seconds(run, source):
