@@ -1,1 +1,55 @@
 """An event correlation engine: patterns across events and time, as Python classes."""
+
+from msgspec import field
+
+from .runtime.conditions import (
+    above,
+    at_least,
+    at_most,
+    below,
+    between,
+    one_of,
+    other_than,
+    regex,
+    starts_with,
+)
+from .runtime.declarations import on
+from .runtime.errors import CorrelatorError, DefinitionError, StateError
+from .runtime.events import Event, Failure, Metric
+from .runtime.expressions import param
+from .runtime.monitors import Monitor, Session
+from .runtime.patterns import Pattern, at, completed, every, match, repeat, unmatched, wait, within
+from .runtime.sequencer import Listener
+
+__all__ = [
+    "CorrelatorError",
+    "DefinitionError",
+    "Event",
+    "Failure",
+    "Listener",
+    "Metric",
+    "Monitor",
+    "Pattern",
+    "Session",
+    "StateError",
+    "above",
+    "at",
+    "at_least",
+    "at_most",
+    "below",
+    "between",
+    "completed",
+    "every",
+    "field",
+    "match",
+    "on",
+    "one_of",
+    "other_than",
+    "param",
+    "regex",
+    "repeat",
+    "starts_with",
+    "unmatched",
+    "wait",
+    "within",
+]

@@ -1,5 +1,6 @@
 """Errors whose message is written for the user, and the helpers that word them."""
 
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -26,6 +27,10 @@ class StateError(CorrelatorError):
     """State cannot be saved, or what was saved does not fit this run."""
 
 
+class Fatal(BaseException):
+    """Ends the run from inside an action, past `on_error` and past `except Exception`."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The tail of a message about an unknown name: the nearest known one, or all of them."""
     from difflib import get_close_matches
@@ -40,6 +45,14 @@ def place(file: str, line: int) -> str:
     """`file:line`, relative to the working directory if the file is below it."""
     path = Path(file)
     return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{line}"
+
+
+def caller() -> str:
+    """The place in the user's code from which this package was called."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
+        frame = frame.f_back
+    return place(frame.f_code.co_filename, frame.f_lineno)
 
 
 def user_traceback(error: BaseException) -> str:

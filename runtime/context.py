@@ -1,0 +1,233 @@
+"""One context: its monitors, its clock, and the total order in which things happen in it."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
+from typing import Any, Protocol
+
+import msgspec
+
+from .codec import Codec
+from .dispatch import Dispatchers
+from .errors import DefinitionError, user_traceback
+from .events import Event, EventTypes, Failure
+from .groups import Group, MonitorSpec
+from .journal import Journal
+from .matcher import Matcher
+from .monitors import Monitor
+from .outbox import Outbox
+from .sequencer import Sequencer
+from .sessions import Idle, SessionGroup
+from .timers import Timers
+
+
+class Surroundings(Protocol):
+    """What a context needs from whatever hosts it."""
+
+    def check_address(self, to: str) -> None:
+        """Raise if the context may not send to that channel or context."""
+
+    def logger(self, monitor: str) -> Any: ...
+
+
+class Pending(msgspec.Struct):
+    """What is still open."""
+
+    timers: int
+    sessions: int
+    last_deadline: float | None  # of the timers that do not recur, and of the sessions
+
+
+class Context:
+    __slots__ = (
+        "codec",
+        "dispatchers",
+        "durable",
+        "groups",
+        "journal",
+        "logger",
+        "matcher",
+        "name",
+        "now",
+        "outbox",
+        "position",
+        "routed",
+        "sequencer",
+        "serials",
+        "started",
+        "timers",
+        "types",
+    )
+
+    def __init__(
+        self,
+        name: str,
+        monitors: Sequence[MonitorSpec],
+        surroundings: Surroundings,
+        durable: bool = False,
+    ) -> None:
+        """`durable` says that snapshots will be taken, so listeners must be such as can be saved."""
+        self.name = name
+        self.durable = durable
+        self.logger = surroundings.logger
+        self.now = 0.0
+        self.started = False
+        self.position = 0
+        self.serials = count(1)
+        self.routed: list[Any] = []
+        self.journal: Journal | None = None  # kept from the first snapshot on
+        self.codec = Codec()
+        self.types = EventTypes()
+        self.timers = Timers()
+        self.outbox = Outbox(surroundings.check_address)
+        self.sequencer = Sequencer(self)
+        self.dispatchers = Dispatchers(self)
+        self.matcher = Matcher(self.dispatchers.clear)
+        self.groups: dict[str, Group] = {}
+        for spec in monitors:
+            self.add(spec)
+
+    def add(self, spec: MonitorSpec) -> Group:
+        if spec.name in self.groups:
+            raise DefinitionError(
+                f"context {self.name} has two monitors named {spec.name};"
+                ' give each a name of its own: { class = "...", name = "..." }'
+            )
+        self.groups[spec.name] = (SessionGroup if spec.cls._engine_keyed else Group)(self, spec)
+        return self.groups[spec.name]
+
+    def load(self, groups: Iterable[Group]) -> None:
+        """What one monitor routes as it loads waits until all can hear it."""
+        for group in groups:
+            group.load()
+        self.dispatchers.clear()
+        self.settle()
+
+    def start_clock(self, time: float) -> None:
+        """Timers made until now count from `time`."""
+        self.started, self.now = True, time
+        for timer in self.timers:
+            timer.begin_at(time)
+        self.timers.rebuild()
+
+    def process(self, events: Sequence[Event]) -> None:
+        """Take events that are in time order and not late, where positions are of no interest."""
+        dispatchers, timers, routed = self.dispatchers, self.timers, self.routed
+        for event in events:
+            time = event.time
+            if time >= timers.next_due:
+                self.advance(time)
+            self.now = time
+            try:
+                dispatchers[type(event)](event)
+            except Exception as error:
+                self.report(None, event, error)
+            if routed:
+                self.settle()
+
+    def process_stamped(self, arrivals: Iterable[tuple[float, int, Any, Event]]) -> None:
+        """Take events with the clock reading and position that each has. The clock never falls."""
+        dispatchers, timers, routed = self.dispatchers, self.timers, self.routed
+        for time, position, _, event in arrivals:
+            if time > self.now:
+                if time >= timers.next_due:
+                    self.advance(time)
+                self.now = time
+            elif self.now >= timers.next_due and self.started:
+                self.advance(self.now)
+            self.position = position
+            try:
+                dispatchers[type(event)](event)
+            except Exception as error:
+                self.report(None, event, error)
+            if routed:
+                self.settle()
+
+    def advance(self, time: float) -> None:
+        """Move the clock to `time`, running each timer at its own due time on the way."""
+        pop_due = self.timers.pop_due
+        time = max(time, self.now)
+        while (timer := pop_due(time)) is not None:
+            self.now, self.position = timer.due, timer.position
+            timer.expire()
+            if self.routed:
+                self.settle()
+        self.now = time
+
+    def settle(self) -> None:
+        """Run what was routed, depth first."""
+        routed, stack = self.routed, []
+        while routed or stack:
+            stack += reversed(routed)
+            routed.clear()
+            item = stack.pop()
+            try:
+                self.dispatchers[type(item)](item)
+            except Exception as error:
+                self.report(None, item if isinstance(item, Event) else None, error)
+
+    def call_hook(self, hook: str, groups: Iterable[Group]) -> None:
+        for group in list(groups):
+            for instance in group if group.overrides(hook) else ():
+                self.call(instance, None, getattr(instance, hook))
+                self.settle()
+
+    def unload(self, groups: Iterable[Group]) -> None:
+        for group in list(groups):
+            group.unload()
+            self.settle()
+
+    def call(
+        self, owner: Monitor, event: Event | None, function: Callable[..., object], *args: Any
+    ) -> None:
+        """Run the user's code on behalf of `owner`."""
+        if self.journal is not None and owner._engine_alive:
+            self.journal.changed[owner] = None
+        try:
+            function(*args)
+        except Exception as error:
+            self.fail(owner, event, error)
+
+    def touch(self, instance: Monitor) -> None:
+        if self.journal is not None and instance._engine_alive:
+            self.journal.changed[instance] = None
+
+    def fail(self, owner: Monitor, event: Event | None, error: Exception) -> None:
+        self.touch(owner)
+        try:
+            if owner.on_error(event, error):
+                return
+        except Exception as second:
+            if second is not error:
+                self.report(owner, event, second)
+        self.report(owner, event, error)
+
+    def report(self, source: Monitor | Group | None, event: Event | None, error: Exception) -> None:
+        """Add an entry to the error table."""
+        group = source._engine_group if isinstance(source, Monitor) else source
+        failure = Failure(
+            f"{type(error).__name__}: {error}",
+            context=self.name,
+            monitor=group.name if group else None,
+            event=None if event is None else plain(event),
+            traceback=user_traceback(error),
+            time=self.now,
+        )
+        self.outbox.failures.append(failure)
+
+    def pending(self) -> Pending:
+        timers = list(self.timers)
+        deadline = max((timer.due for timer in timers if timer.one_shot), default=math.inf)
+        return Pending(
+            timers=sum(type(timer) is not Idle for timer in timers),
+            sessions=sum(len(group.sessions) for group in self.groups.values()),
+            last_deadline=None if deadline == math.inf else deadline,
+        )
+
+
+def plain(event: Event) -> Any:
+    """The event as JSON would hold it, or failing that as text."""
+    try:
+        return msgspec.json.decode(msgspec.json.encode(event))
+    except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
+        return repr(event).encode(errors="backslashreplace").decode()

@@ -1,0 +1,176 @@
+"""`@on`, and what a monitor class declares: listeners, parameters, defaults and session settings."""
+
+import sys
+import typing
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from functools import partial
+from types import FunctionType
+from typing import Any, NamedTuple, TypeVar
+
+from .actions import action_problems
+from .conditions import Condition
+from .durations import seconds
+from .errors import DefinitionError, caller, place
+from .events import Event
+from .expressions import Flattening, Form, Parameter
+from .fields import ATOMS, field_classes, hashable
+from .patterns import Pattern, Template, every
+from .plans import Plan
+from .templates import no_field
+
+Action = TypeVar("Action", bound=Callable[..., object])
+
+_SETTINGS = ("correlate_by", "timeout", "broadcast", "persistent")
+
+
+def on(*triggers: Any, **conditions: Any) -> Callable[[Action], Action]:
+    """Make a method the action of a pattern, or of every event of the given classes."""
+    frame = sys._getframe(1)
+    where = place(frame.f_code.co_filename, frame.f_lineno)
+    kinds = [each for each in triggers if isinstance(each, type) and issubclass(each, Event)]
+    others = triggers[len(kinds) :]
+    if len(triggers) == 1 and isinstance(triggers[0], Pattern) and not conditions:
+        patterns = [triggers[0]]
+    elif kinds and all(callable(each) and not isinstance(each, type) for each in others):
+        # A class is covered by its base class, and the action runs once for an event.
+        widest = [k for k in kinds if not any(k is not o and issubclass(k, o) for o in kinds)]
+        patterns = [
+            every(Template(kind, others, conditions, frame.f_code, frame.f_lineno))
+            for kind in dict.fromkeys(widest)
+        ]
+    else:
+        raise DefinitionError(
+            f"{where}: @on takes one pattern, or event classes and conditions, as in"
+            " @on(every(match(News)) >> ...) or @on(Tick, price=above(5))"
+        )
+
+    def decorate(action: Action) -> Action:
+        if not isinstance(action, FunctionType):
+            raise DefinitionError(f"{where}: @on belongs on a plain method, not on {action!r}")
+        earlier = action.__dict__.get("_engine_triggers", [])
+        action.__dict__["_engine_triggers"] = [(each, where) for each in patterns] + earlier
+        return action
+
+    return decorate
+
+
+class Declared(NamedTuple):
+    """A listener that every instance starts with."""
+
+    name: str
+    function: Callable[..., object]
+    form: Form
+    constants: Sequence[Any]
+    place: str
+    plan: Plan  # for reading only: each context makes its own
+    standing: bool
+    """Whether it is just every(template) in a session. Those need no copy for each key."""
+
+
+class Declarations:
+    """Raises DefinitionError with all that is wrong with the class."""
+
+    def __init__(self, cls: type, keyed: bool) -> None:
+        self.cls = cls
+        self.keyed = keyed
+        self.parameters: dict[str, Any] = {}
+        self.defaults: dict[str, Callable[[], Any]] = {}  # those that each instance must own
+        self.listeners: list[Declared] = []
+        self.correlate_by: Any = getattr(cls, "correlate_by", None) if keyed else None
+        self.broadcast: tuple[type[Event], ...] = ()
+        self.timeout: float | None = None
+        self._problems: list[str] = []
+        triggers = self._read_attributes()
+        if keyed:
+            self._read_session_settings()
+        for name, patterns in triggers.items():
+            for number, (pattern, where) in enumerate(patterns, 1):
+                label = name if number == 1 else f"{name}#{number}"
+                self._add_listener(label, getattr(cls, name), pattern, where)
+        if self._problems:
+            lines = "".join(f"\n  {problem}" for problem in dict.fromkeys(self._problems))
+            raise DefinitionError(f"monitor {cls.__name__} cannot be defined:{lines}")
+
+    def plan(self, form: Form) -> Plan:
+        return Plan(form, self.parameters, self.key_fields)
+
+    def key_fields(self, kind: type[Event]) -> tuple[str, ...]:
+        """Nothing for a class that is not tied to a key. Raises ValueError if it should be."""
+        if self.correlate_by is None or issubclass(kind, self.broadcast):
+            return ()
+        return key_fields(self.correlate_by, kind, "correlate_by")
+
+    def _read_attributes(self) -> dict[str, list[tuple[Pattern, str]]]:
+        triggers = {}
+        state = set()
+        for base in reversed(self.cls.__mro__):
+            for name, annotation in _own_annotations(base).items():
+                if "ClassVar" not in str(annotation) and name not in _SETTINGS:
+                    state.add(name)
+            for name, value in vars(base).items():
+                if isinstance(value, Parameter):
+                    self.parameters[name] = value._default
+                elif name in self.parameters:  # a subclass gives a parameter a new default
+                    self.parameters[name] = value
+                elif isinstance(value, FunctionType) and "_engine_triggers" in vars(value):
+                    triggers[name] = vars(value)["_engine_triggers"]
+        for name, default in self.parameters.items():
+            parameter = Parameter(default)
+            parameter.__set_name__(self.cls, name)
+            setattr(self.cls, name, parameter)
+        for name in sorted(state - set(self.parameters)):
+            value = getattr(self.cls, name, None)
+            if not (callable(value) or isinstance(value, (*ATOMS, Pattern, Condition))):
+                empty = type(value) in (list, dict, set) and not value
+                self.defaults[name] = type(value) if empty else partial(deepcopy, value)
+        return triggers
+
+    def _read_session_settings(self) -> None:
+        broadcast, timeout = (getattr(self.cls, name) for name in ("broadcast", "timeout"))
+        if isinstance(broadcast, list | tuple | set) and all(
+            isinstance(kind, type) and issubclass(kind, Event) for kind in broadcast
+        ):
+            self.broadcast = tuple(broadcast)
+        else:
+            self._problems.append(f"{caller()}: broadcast is a list of event classes")
+        try:
+            self.timeout = None if timeout is None else seconds(timeout)
+        except ValueError as error:
+            self._problems.append(f"{caller()}: timeout: {error}")
+
+    def _add_listener(self, name: str, function: Any, pattern: Pattern, where: str) -> None:
+        if not callable(function):  # a subclass has set the method to None
+            return
+        flat = Flattening()
+        form = pattern._form(flat)
+        plan = self.plan(form)
+        self._problems += plan.problems(flat.templates, where)
+        self._problems += [f"{where}: {each}" for each in action_problems(function, 1, plan)]
+        standing = self.keyed and plan.root.repeats and plan.root.template.phase == "ordinary"
+        self.listeners.append(Declared(name, function, form, flat.constants, where, plan, standing))
+
+
+def key_fields(setting: Any, kind: type[Event], name: str) -> tuple[str, ...]:
+    """The fields of `kind` that `correlate_by` or `partition_by` names. Raises ValueError."""
+    hint = f"; or add {kind.__name__} to broadcast"
+    if isinstance(setting, dict):
+        base = next((base for base in kind.__mro__ if base in setting), None)
+        if base is None:
+            raise ValueError(f"{name} does not give the key of {kind.__name__}: add it{hint}")
+        setting = setting[base]
+    fields = tuple(setting) if isinstance(setting, list | tuple) else (setting,)
+    if not fields or not all(isinstance(field, str) for field in fields):
+        raise ValueError(f"{name} is a field name, a tuple of them, or {{EventClass: field}}")
+    for field in fields:
+        classes = field_classes(kind).get(field)
+        if classes is None:
+            raise ValueError(f"{name} names a key, but {no_field(kind, field).rstrip('?')}{hint}")
+        if object not in classes and not hashable(classes):
+            raise ValueError(f"{kind.__name__}.{field} can change, so it cannot be a key")
+    return typing.cast(tuple[str, ...], fields)
+
+
+def _own_annotations(cls: type) -> dict[str, Any]:
+    names = getattr(cls, "__annotations__", {})
+    return {name: value for name, value in names.items() if not name.startswith("_engine_")}

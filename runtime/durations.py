@@ -1,0 +1,35 @@
+"""Durations: seconds, a timedelta, or text such as "5m" or "1h30m"."""
+
+import math
+import re
+from datetime import timedelta
+from functools import lru_cache
+
+Duration = float | timedelta | str
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_PART = r"\s*(\d+\.?\d*|\.\d+)\s*(ms|[smhdw]|$)"
+
+
+def seconds(duration: object) -> float:
+    """Raises ValueError for anything but a finite duration of zero or more."""
+    value = math.nan
+    if isinstance(duration, str):
+        value = _parse(duration)
+    elif isinstance(duration, timedelta):
+        value = duration.total_seconds()
+    elif isinstance(duration, int | float) and not isinstance(duration, bool):
+        value = float(duration)
+    if not 0 <= value < math.inf:
+        raise ValueError(
+            f"{duration!r} is not a duration: give seconds (0 or more), a timedelta,"
+            f' or text such as "5m" or "1h30m" with the units {", ".join(_UNITS)}'
+        )
+    return value
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str) -> float:
+    if not re.fullmatch(f"(?:{_PART})+", text.strip()):
+        return math.nan
+    return sum(float(count) * _UNITS[unit or "s"] for count, unit in re.findall(_PART, text))

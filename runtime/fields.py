@@ -1,0 +1,100 @@
+"""What the annotations of an event class say about its fields."""
+
+import enum
+import types
+import typing
+from datetime import date, time, timedelta
+from decimal import Decimal
+from fractions import Fraction
+from functools import cache
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+Classes = tuple[type, ...]
+
+NUMBERS: Classes = (int, float, Decimal, Fraction)
+ATOMS: Classes = (*NUMBERS, str, bytes, types.NoneType, enum.Enum, date, time, timedelta, UUID)
+"""Immutable values that hold no others."""
+
+
+@cache
+def field_classes(kind: type[msgspec.Struct]) -> dict[str, Classes]:
+    """The classes that each field's values may have: `(object,)` where that is unknown."""
+    return {name: classes_of(annotation) for name, annotation in _annotations(kind).items()}
+
+
+def classes_of(annotation: Any) -> Classes:
+    found = (typing.get_origin(option) or option for option in _options(annotation))
+    return tuple(cls if isinstance(cls, type) and cls is not Any else object for cls in found)
+
+
+def comparable(left: Classes, right: Classes) -> bool:
+    """Whether a value of one of `left` can equal a value of one of `right`."""
+    return any(
+        issubclass(a, b) or issubclass(b, a) or (issubclass(a, NUMBERS) and issubclass(b, NUMBERS))
+        for a in left
+        for b in right
+    )
+
+
+def hashable(classes: Classes) -> bool:
+    return all(cls is not object and cls.__hash__ is not None for cls in classes)
+
+
+def total_order(classes: Classes) -> Classes:
+    """The family of mutually ordered values that the field holds, None aside; or nothing."""
+    present = [cls for cls in classes if cls is not types.NoneType]
+    families = (NUMBERS, (str,))
+    return next((f for f in families if all(issubclass(cls, f) for cls in present)), ())
+
+
+def describe(classes: Classes) -> str:
+    return " or ".join("None" if cls is types.NoneType else cls.__name__ for cls in classes)
+
+
+@cache
+def is_immutable(kind: type[msgspec.Struct]) -> bool:
+    """Whether nothing can change inside an event of this class."""
+    return _immutable(kind, ())
+
+
+def _immutable(annotation: Any, enclosing: Classes) -> bool:
+    for option in _options(annotation):
+        if typing.get_origin(option) in (tuple, frozenset):
+            parts = [part for part in typing.get_args(option) if part is not ...]
+        elif isinstance(option, msgspec.StructMeta) and option.__struct_config__.frozen:
+            struct = typing.cast(type[msgspec.Struct], option)
+            parts = [] if struct in enclosing else list(_annotations(struct).values())
+            enclosing = (*enclosing, struct)
+        elif isinstance(option, type) and issubclass(option, ATOMS):
+            continue
+        else:
+            return False
+        if not all(_immutable(part, enclosing) for part in parts):
+            return False
+    return True
+
+
+def _annotations(kind: type[msgspec.Struct]) -> dict[str, Any]:
+    try:
+        return {field.name: field.type for field in msgspec.structs.fields(kind)}
+    except NameError:  # an annotation names a class that is local, or not defined yet
+        return dict.fromkeys(kind.__struct_fields__, Any)
+
+
+def _options(annotation: Any) -> list[Any]:
+    """The alternatives of a union, with the wrappers that do not change a value's class removed."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return [option for argument in arguments for option in _options(argument)]
+    if origin in (typing.Annotated, typing.Final):
+        return _options(arguments[0])
+    if origin is typing.Literal:
+        return [type(argument) for argument in arguments]
+    if isinstance(annotation, typing.NewType):
+        return _options(annotation.__supertype__)
+    if typing.is_typeddict(annotation):
+        return [dict]
+    return [types.NoneType if annotation is None else annotation]

@@ -1,0 +1,137 @@
+"""The classes that users subclass. The engine's own attributes all start with `_engine_`."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from msgspec.structs import replace
+
+from .declarations import Declarations
+from .durations import Duration
+from .events import UNTIMED, Event, Metric
+from .patterns import Pattern
+from .sequencer import Listener
+
+if TYPE_CHECKING:
+    from .context import Context
+    from .groups import Group
+    from .sessions import Idle
+
+METRICS = "metrics"
+
+
+class _Service:
+    """Like a property, but a monitor may use the name for an attribute of its own."""
+
+    def __init__(self, find: Callable[["Monitor"], Any]) -> None:
+        self._find = find
+
+    def __get__(self, instance: "Monitor | None", owner: type) -> Any:
+        return self if instance is None else self._find(instance)
+
+
+class Monitor:
+    """Watches for patterns and acts on them. Its instance attributes are its state."""
+
+    persistent: ClassVar[bool] = True
+
+    log = _Service(lambda self: self._engine_group.log)
+    """A structlog logger that names the monitor and its context."""
+
+    _engine_declarations: ClassVar[Declarations]
+    _engine_keyed: ClassVar[bool] = False
+    _engine_context: "Context"
+    _engine_group: "Group"
+    _engine_alive = True
+    _engine_id: int | None = None  # None for the session of a key
+    _engine_listeners: dict[Listener, None] | None = None
+    _engine_idle: "Idle | None" = None
+    _engine_row = b""  # its key in the snapshot, once it is in one
+    _engine_age = 0  # orders the sessions in a snapshot
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls._engine_declarations = Declarations(cls, cls._engine_keyed)
+
+    @property
+    def now(self) -> float:
+        """The context's clock, in seconds since 1970 UTC. Zero until the first event."""
+        return self._engine_context.now
+
+    def listen(self, pattern: Pattern, action: Callable[..., object], *args: Any) -> Listener:
+        """Start `pattern`; each time it is true, call `action(*args, *events)`."""
+        return self._engine_group.listen(self, pattern, action, args)
+
+    def route(self, event: Event) -> None:
+        """Give `event` to this context, ahead of all input."""
+        context = self._engine_context
+        context.routed.append(context.outbox.seal(event, context.now))
+
+    def send(self, event: Event, to: str) -> None:
+        """Give `event` to the contexts that read the channel `to`, or to the context `to`."""
+        context = self._engine_context
+        context.outbox.send(event, to, context.now, context.position)
+
+    def emit(self, event: Event, channel: str = "") -> None:
+        """Give `event` to the sinks."""
+        context = self._engine_context
+        outbox = context.outbox
+        if type(event) in outbox.simple and event.time == UNTIMED and not channel:
+            outbox.emitted.append(replace(event, time=context.now))
+        else:
+            outbox.emit(event, channel, context.now, context.position)
+
+    def publish(self, name: str, value: float, /, **labels: Any) -> None:
+        """Route a `Metric`, and send and emit it on the channel "metrics"."""
+        metric = Metric(name, value, labels)
+        self.route(metric)
+        self.send(metric, METRICS)
+        self.emit(metric, METRICS)
+
+    def spawn(self, action: Callable[..., object], *args: Any, to: str | None = None) -> None:
+        """Call the method `action` on a new instance with a copy of the state and no listeners."""
+        self._engine_group.spawn(self, action, args, to)
+
+    def die(self) -> None:
+        """End this instance and its listeners."""
+        self._engine_group.end(self)
+
+    def on_load(self) -> None:
+        """Called once, as the instance is made; not after a recovery, nor for a spawned copy."""
+
+    def on_unload(self) -> None:
+        """Called as the run ends, unless the monitor lives on in a snapshot."""
+
+    def on_die(self) -> None:
+        """Called as the instance ends."""
+
+    def on_error(self, event: Any, error: Exception) -> bool | None:
+        """Called when an action raises. Return true to keep it out of the error table."""
+        return False
+
+    def on_begin_recovery(self) -> None:
+        """Called once all state is restored."""
+
+    def on_conclude_recovery(self) -> None:
+        """Called last in a recovery, before any input."""
+
+    def on_end(self) -> None:
+        """Called on every live instance when finite input is done."""
+
+
+class Session(Monitor):
+    """A monitor with one instance for each key, which sees only that key's events."""
+
+    correlate_by: ClassVar[str | tuple[str, ...] | dict[type[Event], Any] | None] = None
+    timeout: ClassVar[Duration | None] = None
+    broadcast: ClassVar[Sequence[type[Event]]] = ()
+
+    key: Any
+
+    _engine_keyed = True
+
+    def invalidate(self) -> None:
+        """End the session. The key's next event starts a new one."""
+        self._engine_group.end(self)
+
+    def on_timeout(self) -> None:
+        """Called when the key has had no event for `timeout`; the session then ends."""

@@ -1,0 +1,58 @@
+"""Classes and functions as stored state names them: "module:name"."""
+
+import sys
+from functools import reduce
+from importlib import import_module
+from types import NoneType
+from typing import Any
+
+
+class Names:
+    def __init__(self) -> None:
+        self.allow_local = False
+        """Lets a test use classes defined in a function, which only this process can find."""
+        self._things: dict[str, Any] = {"types:NoneType": NoneType}
+        self._names: dict[Any, str] = {NoneType: "types:NoneType"}
+
+    def name(self, thing: Any) -> str:
+        """Raises TypeError for what a later run could not find again."""
+        if thing not in self._names:
+            module, path = getattr(thing, "__module__", None), getattr(thing, "__qualname__", "")
+            name = f"{module}:{path}"
+            if self.allow_local and isinstance(thing, type):
+                while self._things.get(name, thing) is not thing:
+                    name += "'"
+            elif _walk(sys.modules.get(module or ""), path) is not thing:
+                raise TypeError(
+                    f"{path or repr(thing)} cannot be found again by name;"
+                    " define it at the top level of a module"
+                )
+            self._things[name], self._names[thing] = thing, name
+        return self._names[thing]
+
+    def action(self, function: Any, method_of: type | None) -> str:
+        """The name of a function, or of a method within its class."""
+        if method_of is None:
+            return self.name(function)
+        for base in method_of.__mro__:
+            for name in (function.__name__, f"_{base.__name__}{function.__name__}"):
+                if getattr(method_of, name, None) is function:
+                    return str(name)
+        raise TypeError(f"{function.__qualname__} cannot be found again by name")
+
+    def find(self, name: str) -> Any:
+        """Raises LookupError if the code no longer has it."""
+        if name not in self._things:
+            module, _, path = name.partition(":")
+            try:
+                thing = _walk(import_module(module), path)
+            except ImportError:
+                thing = None
+            if thing is None:
+                raise LookupError(f"{name} no longer exists")
+            self._things[name] = thing
+        return self._things[name]
+
+
+def _walk(module: Any, path: str) -> Any:
+    return reduce(lambda found, part: getattr(found, part, None), path.split("."), module)

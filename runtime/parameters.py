@@ -1,0 +1,42 @@
+"""The values that a config gives to a monitor's parameters."""
+
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+
+from .durations import seconds
+from .errors import DefinitionError, suggest
+from .fields import comparable
+
+
+def configured(monitor: str, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    values = dict(defaults)
+    for name, value in given.items():
+        if name not in defaults:
+            hint = suggest(name, defaults) or f"; declare it with {name} = param(...)"
+            raise DefinitionError(f"monitor {monitor} has no parameter {name!r}{hint}")
+        try:
+            values[name] = _like(defaults[name], value)
+        except ValueError:
+            raise DefinitionError(
+                f"the parameter {name!r} of monitor {monitor} is"
+                f" {type(defaults[name]).__name__}, so it cannot be {value!r}"
+            ) from None
+    return values
+
+
+def _like(default: Any, value: Any) -> Any:
+    """`value` in the class of the default, since TOML has no sets, enums, Decimals or durations."""
+    kind = type(default)
+    if default is None or isinstance(value, kind):
+        return value
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except (msgspec.ValidationError, TypeError):
+        if comparable((kind,), (type(value),)):
+            return value
+    seconds(default)  # all that is left is a duration, written in another of its forms
+    if kind is str:
+        return f"{seconds(value):f}s"
+    return timedelta(seconds=seconds(value)) if kind is timedelta else seconds(value)

@@ -1,0 +1,121 @@
+"""The stored form of a context: a head, and a row for each instance and each node of a listener.
+
+A row's key is the monitor's name, a zero byte, and one of:
+
+    k + the session's key, packed       h + a digest of that, if it is long
+    i + partition + the instance's id
+
+The key of a node is that of its instance, and its serial number. So an instance's rows lie
+together, in the order in which they were made.
+"""
+
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import msgspec
+
+from .declarations import Declared
+from .events import Event, wire_name
+
+Row = tuple[bytes, bytes]
+
+_LONGEST_KEY = 128
+
+
+class Changes(msgspec.Struct, array_like=True):
+    """What one process adds to a snapshot. The deletions come first."""
+
+    head: bytes
+    delete: list[bytes]
+    put: list[Row]
+
+
+class MonitorHead(msgspec.Struct):
+    ranks: dict[str, int]
+    fingerprints: dict[str, bytes]  # of the declared listeners that each instance has a copy of
+    params: dict[str, str]  # what the config said
+    correlate_by: str
+
+
+class Head(msgspec.Struct):
+    now: float
+    started: bool
+    position: int
+    serial: int  # greater than any in use
+    age: int  # likewise
+    monitors: dict[str, MonitorHead]
+    forms: dict[bytes, bytes]  # of the listeners made at run time
+
+
+class InstanceRow(NamedTuple):
+    key: Any
+    age: int
+    names: list[str]
+    values: list[Any]
+    shared_args: list[tuple[int, Any]]  # of listeners; here, as they may be part of the state
+    idle: tuple[float, int, int] | None
+
+
+class ListenerPart(NamedTuple):
+    """What the row of a listener's root says of a listener made at run time."""
+
+    form: bytes
+    constants: list[Any]
+    function: str
+    is_method: bool
+    args: list[Any]
+
+
+class NodeRow(NamedTuple):
+    step: int
+    parent: int  # a node's serial; for a root, that of its listener
+    fired: bool
+    has_matched: bool
+    bound: list[Any] | None
+    state: Any
+    listener: str | Sequence[Any] | None  # a root has a declared name or a ListenerPart
+
+
+def session_row(monitor: str, packed_key: bytes) -> bytes:
+    if len(packed_key) > _LONGEST_KEY:
+        return b"%b\0h%b" % (monitor.encode(), digest(packed_key))
+    return b"%b\0k%b" % (monitor.encode(), packed_key)
+
+
+def instance_row(monitor: str, partition: int, number: int) -> bytes:
+    return b"%b\0i%b%b" % (monitor.encode(), partition.to_bytes(2), number.to_bytes(8))
+
+
+def node_row(instance: bytes, serial: int) -> bytes:
+    return instance + serial.to_bytes(8)
+
+
+def parse_row(row: bytes) -> tuple[str, int | None, int | None]:
+    """The monitor of an instance's row; and its partition and id, unless it is a session."""
+    name, _, rest = row.partition(b"\0")
+    if rest[:1] != b"i":
+        return name.decode(), None, None
+    return name.decode(), int.from_bytes(rest[1:3]), int.from_bytes(rest[3:])
+
+
+def digest(data: bytes) -> bytes:
+    return blake2b(data, digest_size=16).digest()
+
+
+def fingerprint(declared: Declared) -> bytes:
+    """Changes with the pattern, but not with the code of its predicates or its action."""
+    return digest(stable_text((declared.form, declared.constants)).encode(errors="replace"))
+
+
+def stable_text(value: Any) -> str:
+    """Like repr, but the same in every process."""
+    if isinstance(value, tuple | list):
+        return f"({','.join(map(stable_text, value))})"
+    if isinstance(value, set | frozenset | dict):
+        items = value.items() if isinstance(value, dict) else value
+        return f"{{{','.join(sorted(map(stable_text, items)))}}}"
+    if isinstance(value, type):
+        return wire_name(value) if issubclass(value, Event) else value.__name__
+    text = repr(value)
+    return "object" if callable(value) or " at 0x" in text else text

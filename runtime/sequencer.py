@@ -1,0 +1,217 @@
+"""Listeners, and how a match or a timer travels up their trees to an action."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import groupby
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, cast
+
+from .events import Event
+from .nodes import Bound, Branch, Firings, Node, Or, Waiter, start
+from .plans import Plan
+
+if TYPE_CHECKING:
+    from .context import Context
+    from .monitors import Monitor
+
+_NO_ARGUMENT = object()
+_rank = attrgetter("rank")
+_listener_serial = attrgetter("listener.serial")
+_pattern_order = attrgetter("step.index", "serial")
+
+
+class Listener:
+    """A running pattern with its action: the handle that `Monitor.listen` returns."""
+
+    __slots__ = (
+        "args",
+        "constants",
+        "context",
+        "function",
+        "is_method",
+        "name",
+        "owner",
+        "plan",
+        "rank",
+        "root",
+        "serial",
+    )
+    context: "Context"
+    owner: "Monitor"
+    plan: Plan
+    constants: Sequence[Any]
+    function: Callable[..., object]
+    is_method: bool
+    args: tuple[Any, ...]
+    name: str | None  # set if it was declared with @on
+    rank: int  # listeners run in this order, then in that of their serials
+    serial: int
+
+    def __init__(self) -> None:
+        self.root: Node | None = None
+
+    @property
+    def active(self) -> bool:
+        """False once it was quit, or can never fire again."""
+        return self.root is not None
+
+    def quit(self) -> None:
+        """End it; its action does not run again. Harmless if it has ended."""
+        root, self.root = self.root, None
+        if root is not None:
+            if not root.done:
+                root.stop()
+            self.owner._engine_group.forget(self)
+
+    def __deepcopy__(self, memo: object) -> "Listener":
+        """A spawned instance has no listeners, so its handles have ended."""
+        return Listener()
+
+    def begin(self) -> None:
+        self.attach(start(self.plan.root, self, None, self.plan.unbound))
+
+    def attach(self, root: Node) -> None:
+        self.root = root
+        simple = self.is_method and len(self.args) <= 1
+        if simple and type(root) is Waiter and root.step.repeats:
+            root.function, root.owner = self.function, self.owner
+            root.argument = self.args[0] if self.args else _NO_ARGUMENT
+
+    def follow_parameters(self) -> None:
+        """Put the waiting templates back in the matcher, with the parameters' new values."""
+        for node in self.root.walk() if self.root else ():
+            if type(node) is Waiter and not node.done:
+                node.leave()
+                node.touch()
+                try:
+                    node.begin()
+                except Exception as error:
+                    self.context.report(self.owner, None, error)
+
+    @staticmethod
+    def cause(bound: Bound) -> Event | None:
+        """The last event of a partial match, to name in an error."""
+        return next((each for each in reversed(bound) if isinstance(each, Event)), None)
+
+
+class Sequencer:
+    def __init__(self, context: "Context") -> None:
+        self.context = context
+
+    def passing(self, hits: list[Waiter], event: Event) -> list[Waiter]:
+        """The hits that also meet the conditions and predicates that the index leaves out."""
+        passed = []
+        for waiter in hits:
+            test = cast(Callable[..., object], waiter.step.template.test)
+            try:
+                if test(event, waiter.values, waiter.listener.constants):
+                    passed.append(waiter)
+            except Exception as error:
+                self.context.fail(waiter.listener.owner, event, error)
+        return passed
+
+    def deliver(self, hits: list[Waiter], event: Event) -> None:
+        """Run the listeners of `event`, in order."""
+        if len(hits) > 1:
+            hits.sort(key=_rank)
+        gathered = None
+        for waiter in hits:
+            if gathered is not None:
+                if waiter.rank == gathered[0].rank:
+                    gathered.append(waiter)
+                    continue
+                self._advance_each(gathered, event)
+                gathered = None
+            function = waiter.function
+            if function is None:
+                gathered = [waiter]
+                continue
+            owner, argument, journal = waiter.owner, waiter.argument, self.context.journal
+            if journal is not None:
+                journal.changed[owner] = None
+            try:
+                if argument is _NO_ARGUMENT:
+                    function(owner, event)
+                else:
+                    function(owner, argument, event)
+            except Exception as error:
+                self.context.fail(owner, event, error)
+        if gathered is not None:
+            self._advance_each(gathered, event)
+
+    def deliver_before(self, rank: int, hits: list[Waiter], event: Event) -> list[Waiter]:
+        """Run the listeners that come before `rank`, and return the other hits."""
+        self.deliver([waiter for waiter in hits if waiter.rank < rank], event)
+        return [waiter for waiter in hits if waiter.rank >= rank]
+
+    def _advance_each(self, hits: list[Any], event: Event) -> None:
+        if len(hits) == 1:
+            self.advance(hits, event)
+            return
+        # The sessions of one class share a rank, and a broadcast reaches them all.
+        for _, own in groupby(sorted(hits, key=_listener_serial), _listener_serial):
+            self.advance(list(own), event)
+
+    def queue(self, node: Node) -> None:
+        """Let `node` take its turn like a routed event, with those that start along with it."""
+        routed = self.context.routed
+        last = routed[-1] if routed else None
+        if type(last) is partial and last.func == self.advance:
+            together = last.args[0]
+            if together[0].listener is node.listener:
+                together.append(node)
+                return
+        routed.append(partial(self.advance, [node], None))
+
+    def advance(self, leaves: list[Node], event: Event | None) -> None:
+        """One event, or one instant, reaches these nodes of one listener."""
+        node = leaves[0]
+        if len(leaves) > 1:
+            marked = _mark_paths(leaves)
+            if not marked:
+                return
+            node = marked[None][0]
+            firings = _descend(node, marked, event)
+        elif node.done:
+            return
+        else:
+            firings = node.take(event)
+            while (parent := node.parent) is not None:
+                if not (firings or node.done):
+                    return
+                firings = parent.hear([(node, firings)])
+                node = parent
+        listener = node.listener
+        owner, arguments = listener.owner, listener.plan.arguments
+        args = (owner, *listener.args) if listener.is_method else listener.args
+        for bound in firings:
+            if listener.root is None:
+                return
+            events = [bound[slot] for slot in arguments]
+            self.context.call(owner, event, listener.function, *args, *events)
+        if node.done:
+            listener.quit()
+
+
+def _mark_paths(leaves: list[Node]) -> dict[Node | None, list[Node]]:
+    """For each node above a leaf, its children that lead to one; for None, the root."""
+    marked: dict[Node | None, list[Node]] = {}
+    for leaf in leaves:
+        node = None if leaf.done else leaf
+        while node is not None:
+            siblings = marked.setdefault(node.parent, [])
+            siblings.append(node)
+            node = node.parent if len(siblings) == 1 else None
+    return marked
+
+
+def _descend(node: Node, marked: dict[Node | None, list[Node]], event: Event | None) -> Firings:
+    if node not in marked:
+        return node.take(event)
+    reports = []
+    for child in sorted(marked[node], key=_pattern_order):
+        firings = _descend(child, marked, event)
+        reports.append((child, firings))
+        if firings and type(node) is Or:
+            break
+    return cast(Branch, node).hear(reports)

@@ -1,0 +1,218 @@
+"""A packed tree of boxes that finds those around a point, on any number of ordered fields.
+
+A sweep holds items sorted by where they begin on one axis: a look-up bisects, then walks back for
+as long as an earlier item can still reach the point. That walk is short only if few items overlap
+on the axis. So `build` takes the axis with the least overlap, parts wide items from narrow ones,
+and cuts what still overlaps into groups, which are swept on another axis. The groups' bounding
+boxes are the items of the sweep above them.
+
+Bounds are kept in arrays: with many templates, a look-up's time goes to cache misses.
+"""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterator, MutableSequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import msgspec
+
+from .source import define, indent
+
+SHORT = 16
+"""A walk of this many items costs about as much as another level of the tree."""
+CAPACITY = 256
+"""The most items in a sweep, which bounds the cost of removing one."""
+FAN_OUT = 8
+
+Bounds = tuple[Any, ...]
+"""For each axis in turn, its low end and its high end, where it has them."""
+Entry = tuple[Bounds, Any]
+
+
+class Axis(NamedTuple):
+    field: str
+    low: str | None  # "<" or "<=", as in `low < value`
+    high: str | None  # likewise, as in `value < high`
+
+
+class Sweep(msgspec.Struct, eq=False):
+    scan: Callable[..., None]
+    keys: MutableSequence[Any]
+    rows: MutableSequence[Any]
+    items: list[Any]
+    inner: bool
+    parent: "Sweep | None" = None
+
+    def leaves(self) -> Iterator["Sweep"]:
+        if self.inner:
+            for child in self.items:
+                yield from child.leaves()
+        else:
+            yield self
+
+    def remove(self, item: Any) -> None:
+        """Bounds above it stay as they are: too wide at worst, never wrong."""
+        at = self.items.index(item)
+        stride = len(self.rows) // len(self.items)
+        del self.items[at], self.keys[at], self.rows[at * stride : (at + 1) * stride]
+        if not self.items and self.parent:
+            self.parent.remove(self)
+
+
+class Space:
+    """The axes that a set of templates has in common."""
+
+    def __init__(self, axes: tuple[Axis, ...]) -> None:
+        self.axes = axes
+        self.values = ", ".join(f"v{number}" for number in range(len(axes)))
+        self._ends = [
+            (number, end)
+            for number, axis in enumerate(axes)
+            for end in ("low", "high")
+            if getattr(axis, end)
+        ]
+        self.width = len(self._ends)
+        self._scans: dict[tuple[int, bool, bool], Callable[..., None]] = {}
+
+    def test(self, column: int, bound: str) -> str:
+        """Source that compares a value with the bound in one column of `Bounds`."""
+        number, end = self._ends[column]
+        axis = self.axes[number]
+        return f"{bound} {axis.low} v{number}" if end == "low" else f"v{number} {axis.high} {bound}"
+
+    def build(
+        self,
+        entries: list[Entry],
+        inner: bool = False,
+        just_cut: int | None = None,
+        parted: frozenset[int] = frozenset(),
+    ) -> Sweep:
+        if len(entries) <= SHORT:
+            return self._sweep(self._sorted(entries, 0), 0, inner)
+        axis, entries, overlaps = self._best_axis(entries, just_cut)
+        if max(overlaps) <= SHORT:
+            groups = _cut(entries, CAPACITY)
+            children = [self._sweep(group, axis, inner) for group in groups]
+            if len(children) == 1:
+                return children[0]
+        elif axis not in parted and len(groups := self._by_width(entries, overlaps, axis)) > 1:
+            children = [self.build(group, inner, just_cut, parted | {axis}) for group in groups]
+        else:
+            typical = sum(overlaps) // len(overlaps)
+            groups = _cut(entries, max(SHORT, min(typical, len(entries) // FAN_OUT + 1)))
+            children = [self.build(group, inner, axis, parted) for group in groups]
+        return self.build(list(zip(map(self._box, groups), children, strict=True)), inner=True)
+
+    def _columns(self, axis: int) -> list[int]:
+        return [column for column, (number, _) in enumerate(self._ends) if number == axis]
+
+    def _sorted(self, entries: list[Entry], axis: int) -> list[Entry]:
+        column = self._columns(axis)[0]
+        return sorted(entries, key=lambda entry: entry[0][column])
+
+    def _best_axis(
+        self, entries: list[Entry], just_cut: int | None
+    ) -> tuple[int, list[Entry], list[int]]:
+        """An axis, the entries in its order, and how many entries each one overlaps there."""
+        tried = []
+        for axis in [n for n in range(len(self.axes)) if n != just_cut] or [0]:
+            ordered, columns = self._sorted(entries, axis), self._columns(axis)
+            if len(columns) == 2:
+                lows, highs = ([bounds[c] for bounds, _ in ordered] for c in columns)
+                ends = sorted(lows + highs)
+                overlaps = [
+                    (bisect_right(ends, high) - bisect_left(ends, low)) // 2
+                    for low, high in zip(lows, highs, strict=True)
+                ]
+            else:  # all overlap, but on a lone axis every step of the walk is a match
+                overlaps = [len(entries) // 2 if len(self.axes) > 1 else 0]
+            if max(overlaps) <= SHORT:
+                return axis, ordered, overlaps
+            tried.append((axis, ordered, overlaps))
+        return min(tried, key=lambda option: sum(option[2]) / len(option[2]))
+
+    def _by_width(self, entries: list[Entry], overlaps: list[int], axis: int) -> list[list[Entry]]:
+        if len(self._columns(axis)) == 1:
+            return [entries]
+        classes = defaultdict(list)
+        for entry, overlap in zip(entries, overlaps, strict=True):
+            classes[((overlap // SHORT).bit_length() + 2) // 3].append(entry)
+        return list(classes.values())
+
+    def _box(self, entries: list[Entry]) -> Bounds:
+        columns = zip(*(bounds for bounds, _ in entries), strict=True)
+        return tuple(
+            min(column) if end == "low" else max(column)
+            for column, (_, end) in zip(columns, self._ends, strict=True)
+        )
+
+    def _sweep(self, entries: list[Entry], axis: int, inner: bool) -> Sweep:
+        boxes, items = zip(*entries, strict=True)
+        columns = list(zip(*boxes, strict=True))
+        own = self._columns(axis)
+        rest = [columns[c] for c in self._row_columns(axis)]
+        nested = False
+        if len(own) == 2:
+            reach = tuple(accumulate(columns[own[1]], max))
+            if nested := reach != columns[own[1]]:
+                rest.insert(0, reach)
+        variant = (axis, nested, inner)
+        if variant not in self._scans:
+            self._scans[variant] = self._make_scan(*variant)
+        rows = [bound for row in zip(*rest, strict=True) for bound in row]
+        keys = list(columns[own[0]])
+        sweep = Sweep(self._scans[variant], _packed(keys), _packed(rows), list(items), inner)
+        if inner:
+            for child in items:
+                child.parent = sweep
+        return sweep
+
+    def _row_columns(self, axis: int) -> list[int]:
+        """The columns that are not the key, with the axis's own high end first."""
+        own = self._columns(axis)
+        return own[1:] + [column for column in range(self.width) if column not in own]
+
+    def _make_scan(self, number: int, nested: bool, inner: bool) -> Callable[..., None]:
+        axis, columns = self.axes[number], self._row_columns(number)
+        if nested:
+            columns.insert(0, columns[0])
+        stride = len(columns)
+        tests = [
+            self.test(column, f"rows[at + {offset}]" if offset else "rows[at]")
+            for offset, column in enumerate(columns)
+        ]
+        if axis.low:
+            bisect = bisect_right if axis.low == "<=" else bisect_left
+            lines = ["while n:", "    n -= 1"]
+        else:
+            bisect = bisect_left if axis.high == "<=" else bisect_right
+            lines = ["for n in range(n, len(sweep.keys)):"]
+        step = [f"at = n * {stride}"] if stride else []
+        if axis.low and axis.high:
+            step.append(f"if not {tests.pop(0)}: return")
+        else:
+            lines.insert(0, f"if v{number} != v{number}: return")  # NaN, which fits no range
+        found = "hits.append(sweep.items[n])"
+        if inner:
+            found = f"child = sweep.items[n]; child.scan(child, hits, {self.values})"
+        step.append(f"if {' and '.join(tests) or True}: {found}")
+        start = ["rows = sweep.rows", f"n = bisect(sweep.keys, v{number})"]
+        body = [*start, *lines, *indent(step)]
+        return define(f"sweep, hits, {self.values}", body, {"bisect": bisect})
+
+
+def _cut(entries: list[Entry], size: int) -> list[list[Entry]]:
+    return [entries[start : start + size] for start in range(0, len(entries), size)]
+
+
+def _packed(values: list[Any]) -> MutableSequence[Any]:
+    """The smallest container that holds the values exactly."""
+    classes = set(map(type, values))
+    if values and classes <= {int, float}:
+        if classes == {int} and max(map(abs, values)) < 2**31:
+            return array("i", values)
+        if classes == {float} or max(map(abs, values)) < 2**53:
+            return array("d", values)
+    return values

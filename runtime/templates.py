@@ -1,0 +1,237 @@
+"""Checks one template of a pattern, and writes the functions that index and test it."""
+
+import re
+import sys
+from collections.abc import Callable
+from types import NoneType
+from typing import Any
+
+from .errors import suggest
+from .events import Event
+from .expressions import OPERATIONS, Form
+from .fields import Classes, comparable, describe, field_classes, hashable, total_order
+from .matcher import Shape
+from .source import as_tuple, define, grouped
+from .sweeps import Axis
+
+_RANGES = {
+    "above": ("<", None),
+    "at_least": ("<=", None),
+    "below": (None, "<"),
+    "at_most": (None, "<="),
+    "[]": ("<=", "<="),
+    "[)": ("<=", "<"),
+    "(]": ("<", "<="),
+    "()": ("<", "<"),
+    "starts_with": ("<=", "<"),
+}
+_SETS = ("one_of", "other_than")
+
+Scope = dict[int, tuple[int, ...]]
+"""The templates that are sure to have matched, each with the slots that may hold its event."""
+
+
+class Values:
+    """Turns the expressions of a form into source, in the order in which they were flattened."""
+
+    def __init__(self, parameters: dict[str, Any]) -> None:
+        self.problems: list[tuple[int | None, str]] = []  # with the number of the template
+        self.parameters_used: set[str] = set()
+        self.slots: list[tuple[type[Event], bool]] = []  # the class, and whether it is a list
+        self._parameters = parameters
+        self._constants = 0
+
+    def constant(self) -> str:
+        self._constants += 1
+        return f"constants[{self._constants - 1}]"
+
+    def source(self, form: Any, scope: Scope, number: int | None) -> tuple[str, Classes]:
+        """The source of a value, and the classes that it may have."""
+        if isinstance(form, type):
+            return self.constant(), (form,)
+        if form[0] == "operation":
+            operands = [self.source(operand, scope, number)[0] for operand in form[2:]]
+            return OPERATIONS[form[1]].format(*operands), (object,)
+        if form[0] == "param":
+            name = form[1]
+            if name not in self._parameters:
+                return self._refuse(number, "a param() of another class cannot be used here")
+            self.parameters_used.add(name)
+            default = self._parameters[name]
+            return f"owner.{name}", (object if default is None else type(default),)
+        _, template, name = form
+        if template not in scope:
+            return self._refuse(
+                number,
+                f".{name} is taken from a template that may not have matched yet; use one that"
+                " comes before >>, outside ~ and not on just one side of | or ^",
+            )
+        kind = self.slots[scope[template][0]][0]
+        if name not in (classes := field_classes(kind)):
+            return self._refuse(number, no_field(kind, name))
+        events = [f"bound[{slot}]" for slot in scope[template]]
+        source = "".join(f"{event} if {event} is not None else " for event in events[:-1])
+        source = f"({source}{events[-1]})"
+        if any(self.slots[slot][1] for slot in scope[template]):
+            source = f"last({source})"
+        return f"{source}.{name}", classes[name]
+
+    def _refuse(self, number: int | None, problem: str) -> tuple[str, Classes]:
+        self.problems.append((number, problem))
+        return "None", (object,)
+
+
+class TemplatePlan:
+    """The functions of one template. All take the listener's `constants`.
+
+    `evaluate(bound, constants, owner)` gives the hash keys, the bounds, and the values for `test`.
+    `test(event, values, constants)` tries what the index does not cover.
+    `fits(event, constants, owner)` tries all that does not depend on an earlier match.
+    """
+
+    def __init__(
+        self, form: Form, values: Values, scope: Scope, session_key: tuple[str, ...]
+    ) -> None:
+        _, self.kind, self.number, self.conditions, predicates, self.phase, self.count = form
+        self.equal_to: dict[str, Any] = {}  # field -> the form of the value that it must equal
+        self._values, self._scope = values, scope
+        self._equal = [session_key] if session_key else []
+        self._key = ["owner.key"] if session_key else []
+        self._axes: list[tuple[Axis, list[str]]] = []
+        self._choices = ""
+        self._steps: list[str] = []
+        self._tests: list[str] = []
+        self._tested_values: list[str] = []
+        self._fits: list[str] = []
+        self._names = dict(HELPERS)
+        for field, operator, *operands in self.conditions:
+            self._add(field, operator, operands)
+        calls = [f"{values.constant()}(event)" for _ in range(predicates)]
+        self._tests += calls
+        self._fits += [f"if not {call}: return False" for call in calls]
+        # A look-up sweeps on the first axis where it can, and two ends exclude more than one.
+        self._axes.sort(key=lambda pair: (-len(pair[1]), pair[0].field))
+        axes = tuple(axis for axis, _ in self._axes)
+        self.shape = Shape(self.kind, self.phase, tuple(self._equal), axes, bool(self._tests))
+        self.evaluate = self._make_evaluate()
+        self.test = self._make_test() if self._tests else None
+        self.fits = self._make_fits() if self._fits else None
+
+    def _add(self, field: str, operator: str, operands: list[Any]) -> None:
+        found = [self._values.source(form, self._scope, self.number) for form in operands]
+        classes = field_classes(self.kind).get(field)
+        if classes is None:
+            self._values.problems.append((self.number, no_field(self.kind, field)))
+            return
+        if problem := _mismatch(classes, operator, [classes for _, classes in found]):
+            self._values.problems.append((self.number, f"{self.kind.__name__}.{field} {problem}"))
+        names, steps = self._prepare(field, operator, [source for source, _ in found])
+        test = _test_source(f"event.{field}", operator, names)
+        self._steps += steps
+        if not any("bound[" in source for source, _ in found):
+            self._fits += [*steps, f"if not ({test}): return False"]
+        if operator == "equal":
+            self.equal_to[field] = operands[0]
+        if operator in _RANGES and (family := total_order(classes)):
+            self._names[f"family_{field}"] = family
+            self._steps += [
+                f"if not (isinstance({n}, family_{field}) and {n} == {n}): refuse({field!r}, {n})"
+                for n in names
+            ]
+            self._axes.append((Axis(field, *_RANGES[operator]), names))
+        elif hashable(classes) and (
+            operator == "equal" or (operator == "one_of" and not self._choices)
+        ):
+            if operator == "one_of":
+                self._choices, names = names[0], ["choice"]
+            self._equal.append((field,))
+            self._key += names
+        else:
+            self._tests.append(test)
+            self._tested_values += names
+
+    def _prepare(self, field: str, operator: str, found: list[str]) -> tuple[list[str], list[str]]:
+        """Names for the values that the field is compared with, and the lines that set them."""
+        a, b = f"a_{field}", f"b_{field}"
+        if operator in _SETS:
+            return [a], [f"{a} = members({', '.join(found)})"]
+        if operator == "regex":
+            return [a], [f"{a} = compile({found[0]}).search"]
+        if operator == "starts_with":
+            return [a, b], [f"{a} = {found[0]}", f"{b} = after({a})"]
+        if len(found) == 2:
+            swap = f"if {b} < {a}: {a}, {b} = {b}, {a}"
+            return [a, b], [f"{a} = {found[0]}", f"{b} = {found[1]}", swap]
+        return [a], [f"{a} = {found[0]}"]
+
+    def _make_evaluate(self) -> Callable[..., tuple[Any, Any, Any]]:
+        key = grouped(self._key)
+        keys = f"{{{key} for choice in {self._choices}}}" if self._choices else f"({key},)"
+        bounds = as_tuple(name for _, names in self._axes for name in names)
+        result = f"return {keys}, {bounds}, {as_tuple(self._tested_values)}"
+        return define("bound, constants, owner", [*self._steps, result], self._names)
+
+    def _make_test(self) -> Callable[..., object]:
+        tests = " and ".join(f"({test})" for test in self._tests)
+        body = [f"{as_tuple(self._tested_values)} = values", f"return {tests}"]
+        return define("event, values, constants", body, self._names)
+
+    def _make_fits(self) -> Callable[..., bool]:
+        return define("event, constants, owner", [*self._fits, "return True"], self._names)
+
+
+def no_field(kind: type[Event], name: str) -> str:
+    return f"{kind.__name__} has no field {name!r}{suggest(name, kind.__struct_fields__)}"
+
+
+def _mismatch(field: Classes, operator: str, operands: list[Classes]) -> str | None:
+    if operator in ("regex", "starts_with") and not comparable(field, (str,)):
+        return f"is {describe(field)}, but {operator}() needs text"
+    for classes in operands:
+        if operator == "regex" or (operator in _SETS and comparable(classes, _COLLECTIONS)):
+            continue
+        if not comparable(field, classes) or (operator in _RANGES and classes == (NoneType,)):
+            hint = "; for several values write one_of(...)" if classes[0] in _COLLECTIONS else ""
+            return f"is {describe(field)} and cannot be compared with {describe(classes)}{hint}"
+    return None
+
+
+def _test_source(value: str, operator: str, names: list[str]) -> str:
+    if operator in _RANGES:
+        low, high = _RANGES[operator]
+        chain = f"{names[0]} {low} {value}" if low else value
+        return f"{value} is not None and {chain}" + (f" {high} {names[-1]}" if high else "")
+    if operator == "regex":
+        return f"{value} is not None and {names[0]}({value})"
+    symbol = {"equal": "==", "one_of": "in", "other_than": "not in"}[operator]
+    return f"{value} {symbol} {names[0]}"
+
+
+_COLLECTIONS = (frozenset, set, list, tuple)
+
+
+def _members(*values: Any) -> Any:
+    return values[0] if len(values) == 1 and isinstance(values[0], _COLLECTIONS) else values
+
+
+def _after(prefix: str) -> str:
+    """Text that sorts after everything that starts with `prefix`, and before all else after it."""
+    stem = prefix.rstrip(chr(sys.maxunicode))
+    return stem[:-1] + chr(ord(stem[-1]) + 1) if stem else prefix + chr(sys.maxunicode) * 8
+
+
+def _last(match: Any) -> Any:
+    return match[-1] if type(match) is list else match
+
+
+def _refuse(field: str, value: object) -> None:
+    raise ValueError(f"the field {field!r} cannot be compared with {value!r}")
+
+
+HELPERS: dict[str, Any] = {
+    "after": _after,
+    "compile": re.compile,
+    "last": _last,
+    "members": _members,
+    "refuse": _refuse,
+}
