@@ -51,6 +51,10 @@ class FileInput:
                 self._segments  # noqa: B018 (planning refuses a position that does not fit)
             self._open_files = stack.pop_all()
 
+    @property
+    def unread_bytes(self) -> int:
+        return sum(segment.unread_bytes for segment in self._segments)
+
     def check_order(self, share: Share | None = None) -> None:
         """Find what can be sent as it stands. `share` maps `order.run_job` over its jobs."""
         for index, segment in enumerate(self._segments):
@@ -66,7 +70,7 @@ class FileInput:
     ) -> None:
         """Decode and sort all that cannot be sent as it stands. `progress` is given bytes."""
         self.check_order()
-        self._total = sum(segment.unread_bytes for segment in self._segments)
+        self._total = self.unread_bytes
         read = 0
         for index, segment in enumerate(self._segments):
             names = list(segment.unread)

@@ -42,7 +42,7 @@ class _Committed(msgspec.Struct):
 
 
 class FileSink:
-    """Writes to a file, a pipe or a standard stream. `saved` is what `commit` last returned."""
+    """Writes to a file, a pipe or a standard stream. `saved` is a former `position()`."""
 
     def __init__(self, settings: SinkSettings, saved: bytes | None) -> None:
         committed = _verified(settings, saved)
@@ -51,7 +51,6 @@ class FileSink:
         self._stream = _STANDARD_STREAMS.get(settings.path)
         self._name = "standard output" if self._stream == "stdout" else settings.path
         self._header = committed.header if committed else None
-        self._is_synced = False
         with self._naming_the_file():
             self._file = self._open(Path(settings.path), committed)
         if self._format.gzip and not committed:
@@ -71,17 +70,20 @@ class FileSink:
             self._header, data = csv_text(self._name, self._header, data)
         self._put(data)
 
-    def commit(self) -> bytes:
-        """Make what was written durable, and return the position to store."""
+    def position(self) -> bytes:
+        """The place after what was written, to be stored once `sync` has returned."""
         if not self.durable:
             return msgspec.msgpack.encode(None)
         with self._naming_the_file():
-            if not self._is_synced:
-                os.fsync(self._file.fileno())
-                self._is_synced = True
             length = self._file.tell()
             checksum = _tail_checksum(self._file, length)
         return msgspec.msgpack.encode(_Committed(self._format, length, checksum, self._header))
+
+    def sync(self) -> None:
+        """Make what was written durable. Another thread may go on writing meanwhile."""
+        if self.durable:
+            with self._naming_the_file():
+                os.fsync(self._file.fileno())
 
     def close(self) -> None:
         # Every write is flushed, so an error here is one that `write` has raised already.
@@ -111,7 +113,6 @@ class FileSink:
         if self._format.gzip:
             # One member for each write, with no date, so the file can be cut between any two.
             data = zlib.compress(data, wbits=31)
-        self._is_synced = False
         with self._naming_the_file():
             self._file.write(data)
             self._file.flush()

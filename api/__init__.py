@@ -14,14 +14,16 @@ from .runtime.conditions import (
     starts_with,
 )
 from .runtime.declarations import on
-from .runtime.errors import CorrelatorError, DefinitionError, StateError
+from .runtime.errors import ConfigError, CorrelatorError, DefinitionError, StateError
 from .runtime.events import Event, Failure, Metric
 from .runtime.expressions import param
 from .runtime.monitors import Monitor, Session
 from .runtime.patterns import Pattern, at, completed, every, match, repeat, unmatched, wait, within
+from .runtime.plugins import Plugin, PluginHost, SharedPart
 from .runtime.sequencer import Listener
 
 __all__ = [
+    "ConfigError",
     "CorrelatorError",
     "DefinitionError",
     "Event",
@@ -30,7 +32,10 @@ __all__ = [
     "Metric",
     "Monitor",
     "Pattern",
+    "Plugin",
+    "PluginHost",
     "Session",
+    "SharedPart",
     "StateError",
     "above",
     "at",

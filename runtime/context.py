@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from itertools import count
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
@@ -16,18 +15,11 @@ from .journal import Journal
 from .matcher import Matcher
 from .monitors import Monitor
 from .outbox import Outbox
+from .records import serials_after
 from .sequencer import Sequencer
 from .sessions import Idle, SessionGroup
+from .surroundings import PartitionRules, Surroundings
 from .timers import Timers
-
-
-class Surroundings(Protocol):
-    """What a context needs from whatever hosts it."""
-
-    def check_address(self, to: str) -> None:
-        """Raise if the context may not send to that channel or context."""
-
-    def logger(self, monitor: str) -> Any: ...
 
 
 class Pending(msgspec.Struct):
@@ -45,16 +37,17 @@ class Context:
         "durable",
         "groups",
         "journal",
-        "logger",
         "matcher",
         "name",
         "now",
         "outbox",
+        "partition_rules",
         "position",
         "routed",
         "sequencer",
         "serials",
         "started",
+        "surroundings",
         "timers",
         "types",
     )
@@ -65,15 +58,17 @@ class Context:
         monitors: Sequence[MonitorSpec],
         surroundings: Surroundings,
         durable: bool = False,
+        partition: int = 0,
     ) -> None:
-        """`durable` says that snapshots will be taken, so listeners must be such as can be saved."""
+        """`durable` says that snapshots will be taken, so listeners must be fit to be saved."""
         self.name = name
         self.durable = durable
-        self.logger = surroundings.logger
+        self.surroundings = surroundings
+        self.partition_rules: PartitionRules | None = None
         self.now = 0.0
         self.started = False
         self.position = 0
-        self.serials = count(1)
+        self.serials = serials_after(0, partition)
         self.routed: list[Any] = []
         self.journal: Journal | None = None  # kept from the first snapshot on
         self.codec = Codec()
@@ -87,13 +82,15 @@ class Context:
         for spec in monitors:
             self.add(spec)
 
-    def add(self, spec: MonitorSpec) -> Group:
+    def add(self, spec: MonitorSpec, guest: bool = False) -> Group:
+        """A guest has only the instances that another context spawns here."""
         if spec.name in self.groups:
             raise DefinitionError(
                 f"context {self.name} has two monitors named {spec.name};"
                 ' give each a name of its own: { class = "...", name = "..." }'
             )
-        self.groups[spec.name] = (SessionGroup if spec.cls._engine_keyed else Group)(self, spec)
+        kind = SessionGroup if spec.cls._engine_keyed and not guest else Group
+        self.groups[spec.name] = kind(self, spec)
         return self.groups[spec.name]
 
     def load(self, groups: Iterable[Group]) -> None:
@@ -202,7 +199,13 @@ class Context:
                 self.report(owner, event, second)
         self.report(owner, event, error)
 
-    def report(self, source: Monitor | Group | None, event: Event | None, error: Exception) -> None:
+    def report(
+        self,
+        source: Monitor | Group | None,
+        event: Event | None,
+        error: Exception,
+        time: float | None = None,
+    ) -> None:
         """Add an entry to the error table."""
         group = source._engine_group if isinstance(source, Monitor) else source
         failure = Failure(
@@ -211,7 +214,7 @@ class Context:
             monitor=group.name if group else None,
             event=None if event is None else plain(event),
             traceback=user_traceback(error),
-            time=self.now,
+            time=self.now if time is None else time,
         )
         self.outbox.failures.append(failure)
 

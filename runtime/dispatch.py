@@ -18,14 +18,15 @@ if TYPE_CHECKING:
 class Dispatchers(dict[type, Callable[[Any], None]]):
     """Made on first use. Clear it when anything changes that the source depends on."""
 
-    __slots__ = ("_context",)
+    __slots__ = ("_context", "special")
 
     def __init__(self, context: "Context") -> None:
         self._context = context
+        # Besides events, the queue of routed events holds calls that wait their turn.
+        self.special: dict[type, Callable[[Any], None]] = {partial: call}
 
     def __missing__(self, kind: type) -> Callable[[Any], None]:
-        # Besides events, the queue of routed events holds calls that wait their turn.
-        self[kind] = call if kind is partial else _Writer(self._context, kind).function()
+        self[kind] = self.special.get(kind) or _Writer(self._context, kind).function()
         return self[kind]
 
 

@@ -44,7 +44,7 @@ class Group:
         self.instances: dict[int, Monitor] = {}
         self.sessions: dict[Any, Any] = {}
         self.ranks: dict[str, int] = {}  # of the declared listeners
-        self._original: Monitor | None = None
+        self.original: Monitor | None = None
         self._plans: dict[Form, Plan] = {}
         self._checked_actions: set[tuple[Any, int, Plan]] = set()
         self._plain = not (
@@ -65,10 +65,16 @@ class Group:
 
     @cached_property
     def log(self) -> Any:
-        return self.context.logger(self.name)
+        return self.context.surroundings.logger(self.name)
 
     def overrides(self, method: str) -> bool:
         return getattr(self.cls, method) is not getattr(Session, method)
+
+    def is_timed(self) -> bool:
+        """Whether it has a timeout, or a listener with a timer."""
+        steps = (step for plan in self._plans.values() for step in plan.steps)
+        timers = any(step.operator in ("wait", "at", "within") for step in steps)
+        return timers or self.declarations.timeout is not None
 
     def __iter__(self) -> Iterator[Monitor]:
         """The instances that are alive now, and still are when their turn comes."""
@@ -79,7 +85,7 @@ class Group:
         """Raises DefinitionError if the monitor cannot start."""
         self.rank_listeners()
         try:
-            instance = self._original = self.new()
+            instance = self.original = self.new()
             self.admit(instance, ORIGINAL)
             self.start_declared(instance)
             instance.on_load()
@@ -90,8 +96,8 @@ class Group:
             raise DefinitionError(problem) from None
 
     def unload(self) -> None:
-        if self._original is not None:
-            self.context.call(self._original, None, self._original.on_unload)
+        if self.original is not None:
+            self.context.call(self.original, None, self.original.on_unload)
 
     def rank_listeners(self) -> None:
         for declared in self.declarations.listeners:
@@ -145,6 +151,9 @@ class Group:
     ) -> None:
         if not (type(action) is MethodType and action.__self__ is parent):
             raise TypeError(f"spawn() takes a method of this monitor, not {action!r}")
+        if to is not None:
+            self.context.surroundings.spawn(parent, action.__func__, args, to)
+            return
         child = self.blank()
         state, args = deepcopy((state_of(parent), args), {id(parent): child})
         vars(child).update(state)
@@ -202,6 +211,8 @@ class Group:
         context = self.context
         if context.durable and self.cls.persistent:
             context.codec.check_listener(flat.constants, function, self.cls if is_method else None)
+        if context.partition_rules is not None:
+            context.partition_rules.check_listener(self, plan, flat.constants, owner)
         if not owner._engine_alive:
             return Listener()
         serial = next(context.serials)

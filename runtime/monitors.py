@@ -37,6 +37,9 @@ class Monitor:
     log = _Service(lambda self: self._engine_group.log)
     """A structlog logger that names the monitor and its context."""
 
+    store = _Service(lambda self: self.plugin("memstore"))
+    """The MemoryStore, if the app's config opts in to it."""
+
     _engine_declarations: ClassVar[Declarations]
     _engine_keyed: ClassVar[bool] = False
     _engine_context: "Context"
@@ -64,7 +67,10 @@ class Monitor:
     def route(self, event: Event) -> None:
         """Give `event` to this context, ahead of all input."""
         context = self._engine_context
-        context.routed.append(context.outbox.seal(event, context.now))
+        event = context.outbox.seal(event, context.now)
+        if context.partition_rules is not None:
+            context.partition_rules.check_routed(event, context.types.is_heard)
+        context.routed.append(event)
 
     def send(self, event: Event, to: str) -> None:
         """Give `event` to the contexts that read the channel `to`, or to the context `to`."""
@@ -90,6 +96,32 @@ class Monitor:
     def spawn(self, action: Callable[..., object], *args: Any, to: str | None = None) -> None:
         """Call the method `action` on a new instance with a copy of the state and no listeners."""
         self._engine_group.spawn(self, action, args, to)
+
+    def create_context(
+        self,
+        name: str,
+        *,
+        public: bool = False,
+        inputs: Sequence[str] = (),
+        subscriptions: Sequence[str] = (),
+    ) -> str:
+        """Start a context to spawn and send to, and return its name. Harmless if it exists.
+
+        It reads `inputs`, and the default channel too if it is public.
+        """
+        self._engine_context.surroundings.create_context(name, public, inputs, subscriptions)
+        return name
+
+    def subscribe(self, channel: str) -> None:
+        """Let this context read `channel`, one of its `subscriptions`, from the next event on."""
+        self._engine_context.surroundings.subscribe(channel, True)
+
+    def unsubscribe(self, channel: str) -> None:
+        self._engine_context.surroundings.subscribe(channel, False)
+
+    def plugin(self, name: str) -> Any:
+        """The plug-in that the config sets up under `[plugins.name]`."""
+        return self._engine_context.surroundings.plugin(name)
 
     def die(self) -> None:
         """End this instance and its listeners."""

@@ -40,6 +40,10 @@ class Names:
                     return str(name)
         raise TypeError(f"{function.__qualname__} cannot be found again by name")
 
+    def known(self, name: str) -> Any:
+        """What has been given or found under this name, or None."""
+        return self._things.get(name)
+
     def find(self, name: str) -> Any:
         """Raises LookupError if the code no longer has it."""
         if name not in self._things:

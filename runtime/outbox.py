@@ -39,6 +39,10 @@ class Outbox:
         """Classes for which emitting is no more than setting the time and appending."""
         self.clear()
 
+    def start_stamping(self) -> None:
+        self.stamped = True
+        self.simple.clear()
+
     def clear(self) -> None:
         self.emitted: list[Event] = []
         self.channels: dict[int, str] = {}  # by index in `emitted`, where it is not the default

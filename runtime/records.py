@@ -9,8 +9,9 @@ The key of a node is that of its instance, and its serial number. So an instance
 together, in the order in which they were made.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import blake2b
+from itertools import count
 from typing import Any, NamedTuple
 
 import msgspec
@@ -21,6 +22,7 @@ from .events import Event, wire_name
 Row = tuple[bytes, bytes]
 
 _LONGEST_KEY = 128
+_MOST_PARTITIONS = 1024
 
 
 class Changes(msgspec.Struct, array_like=True):
@@ -75,6 +77,11 @@ class NodeRow(NamedTuple):
     bound: list[Any] | None
     state: Any
     listener: str | Sequence[Any] | None  # a root has a declared name or a ListenerPart
+
+
+def serials_after(serial: int, partition: int) -> Iterator[int]:
+    """No two partitions use the same one, so their state can be put together."""
+    return count((serial // _MOST_PARTITIONS + 1) * _MOST_PARTITIONS + partition, _MOST_PARTITIONS)
 
 
 def session_row(monitor: str, packed_key: bytes) -> bytes:

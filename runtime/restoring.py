@@ -1,7 +1,6 @@
 """Rebuilds a context from a snapshot, and refuses by name what no longer fits the code."""
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import count
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -12,7 +11,17 @@ from .groups import ORIGINAL, Group
 from .monitors import Monitor
 from .nodes import Branch, Node
 from .plans import Plan
-from .records import Head, InstanceRow, ListenerPart, MonitorHead, NodeRow, Row, node_row, parse_row
+from .records import (
+    Head,
+    InstanceRow,
+    ListenerPart,
+    MonitorHead,
+    NodeRow,
+    Row,
+    node_row,
+    parse_row,
+    serials_after,
+)
 from .saving import Saver
 from .sequencer import Listener
 from .sessions import Idle, SessionGroup
@@ -22,12 +31,11 @@ _Tree = list[tuple[int, NodeRow]]
 
 
 class Restorer:
-    """`heads` has one for each former partition. `owns` says if a session's key is ours."""
+    """`heads` has one for each former partition. `partitions` is their number now."""
 
-    def __init__(
-        self, saver: Saver, heads: list[bytes], owns: Callable[[Any], bool] = lambda key: True
-    ) -> None:
-        self.saver, self.context, self.owns = saver, saver.context, owns
+    def __init__(self, saver: Saver, heads: list[bytes], partitions: int) -> None:
+        self.saver, self.context = saver, saver.context
+        self._repartitioned = partitions != len(heads)
         self.heads = [msgspec.msgpack.decode(head, type=Head) for head in heads]
         self.head = self.heads[saver.partition % len(heads)]
         self.names, self.unpack = self.context.codec.names, self.context.codec.unpack
@@ -39,7 +47,7 @@ class Restorer:
         """Returns the groups that were restored. The others have yet to be loaded."""
         context, head = self.context, self.head
         context.now, context.started, context.position = head.now, head.started, head.position
-        context.serials = count(max(each.serial for each in self.heads))
+        context.serials = serials_after(max(h.serial for h in self.heads), self.saver.partition)
         self.saver.age = max(each.age for each in self.heads)
         journal = self.saver.start_journal()
         groups = [
@@ -58,6 +66,10 @@ class Restorer:
             if name not in by_name:
                 raise self._refusal(name, "the app no longer has it as a persistent monitor")
             group = by_name[name]
+            if partition is not None and self._repartitioned:
+                raise self._refusal(
+                    name, f"it has no key, and was saved with {len(self.heads)} partition(s)"
+                )
             try:
                 if partition in (None, self.saver.partition):
                     saved = InstanceRow(*self.unpack(value))
@@ -81,7 +93,8 @@ class Restorer:
         if before.correlate_by != now.correlate_by:
             raise ValueError(f"correlate_by was {before.correlate_by}")
         key = Reader(self.names).value(saved.key)
-        if number is None and not self.owns(key):
+        rules = self.context.partition_rules
+        if number is None and rules is not None and not rules.owns_session(group, key):
             return None
         instance: Monitor = group.new(key)
         instance._engine_row, instance._engine_age = row, saved.age
@@ -178,7 +191,7 @@ class Restorer:
     def _refusal(self, monitor: str, cause: object) -> StateError:
         return StateError(
             f"the saved state of monitor {monitor} in context {self.context.name} does not fit"
-            f" the code: {cause}. Undo the edit, or start afresh with another state directory"
+            f" the app: {cause}. Undo the edit, or start afresh with another state directory"
         )
 
 

@@ -94,6 +94,8 @@ class TemplatePlan:
     ) -> None:
         _, self.kind, self.number, self.conditions, predicates, self.phase, self.count = form
         self.equal_to: dict[str, Any] = {}  # field -> the form of the value that it must equal
+        self._equal_sources: dict[str, str] = {}
+        self._key_makers: dict[tuple[str, ...], Callable[..., Any]] = {}
         self._values, self._scope = values, scope
         self._equal = [session_key] if session_key else []
         self._key = ["owner.key"] if session_key else []
@@ -117,6 +119,13 @@ class TemplatePlan:
         self.test = self._make_test() if self._tests else None
         self.fits = self._make_fits() if self._fits else None
 
+    def values_of(self, fields: tuple[str, ...]) -> Callable[..., Any]:
+        """`function(constants, owner)` gives what these fields must equal, as a key holds it."""
+        if fields not in self._key_makers:
+            key = grouped([self._equal_sources[field] for field in fields])
+            self._key_makers[fields] = define("constants, owner", [f"return {key}"], self._names)
+        return self._key_makers[fields]
+
     def _add(self, field: str, operator: str, operands: list[Any]) -> None:
         found = [self._values.source(form, self._scope, self.number) for form in operands]
         classes = field_classes(self.kind).get(field)
@@ -131,7 +140,7 @@ class TemplatePlan:
         if not any("bound[" in source for source, _ in found):
             self._fits += [*steps, f"if not ({test}): return False"]
         if operator == "equal":
-            self.equal_to[field] = operands[0]
+            self.equal_to[field], self._equal_sources[field] = operands[0], found[0][0]
         if operator in _RANGES and (family := total_order(classes)):
             self._names[f"family_{field}"] = family
             self._steps += [

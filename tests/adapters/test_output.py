@@ -37,10 +37,10 @@ def write(path, *epochs, saved=None):
     settings = SinkSettings(path=str(path))
     sink, encode = FileSink(settings, saved), make_encoder(settings)
     try:
-        commits = [sink.commit()]
+        commits = [sink.position()]
         for events in epochs:
             sink.write(encode(events))
-            commits.append(sink.commit())
+            commits.append(sink.position())
         return commits
     finally:
         sink.close()

@@ -1,0 +1,154 @@
+"""Puts what reaches a context in one epoch in order, and has the context take it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, compress, islice, repeat
+from operator import itemgetter
+from typing import NamedTuple
+
+from ..adapters.blocks import Block, BlockDecoder, Decoded
+from ..runtime.context import Context
+from ..runtime.events import Event
+from .messages import Done, Epoch, Mark, Parcel
+from .parcels import Packer
+from .partitions import Partitioning
+from .services import Services
+
+Arrival = tuple[float, int, str | None, Event]
+"""The clock, the position, the channel (None if it was sent by name), and the event."""
+
+_clock_and_position = itemgetter(0, 1)
+
+
+class _Run(NamedTuple):
+    """Events from one place, as columns."""
+
+    clocks: Iterable[float]
+    positions: Iterable[int]
+    channel: str | None
+    events: Sequence[Event]
+
+
+class Intake:
+    def __init__(
+        self,
+        services: Services,
+        packer: Packer,
+        partitioning: Partitioning | None,
+        mark: Callable[[Mark], None],
+    ) -> None:
+        self.decode: Callable[[Block], Decoded] = BlockDecoder(services.context.types).decode
+        self._services, self._context = services, services.context
+        self._packer, self._partitioning, self._mark = packer, partitioning, mark
+
+    def take(self, epoch: Epoch, done: Done) -> None:
+        context = self._context
+        blocks = [(block.channel, self._decoded(block, done)) for block in epoch.blocks]
+        special = epoch.feedback or epoch.parcels or epoch.careful or epoch.skip
+        subscribes = self._services.settings.subscriptions
+        if (
+            len(blocks) == 1
+            and epoch.in_order
+            and not (special or subscribes or context.outbox.stamped)
+        ):
+            context.process(blocks[0][1].events)
+            return
+        arrivals = self._merged(epoch, blocks, done)
+        if subscribes:  # looked up as each one's turn comes, since an action may change it
+            subscribed = self._services.subscribed
+            arrivals = (each for each in arrivals if each[2] is None or each[2] in subscribed)
+        if epoch.careful or epoch.skip:
+            arrivals = self._guarded(arrivals, epoch, context)
+        context.process_stamped(arrivals)
+
+    def _decoded(self, block: Block, done: Done) -> Decoded:
+        decoded = self.decode(block)
+        if self._services.partition == 0:
+            done.rejected += decoded.failures
+            done.ignored[block.channel] = dict(decoded.ignored)
+        return decoded
+
+    def _merged(
+        self, epoch: Epoch, blocks: list[tuple[str, Decoded]], done: Done
+    ) -> Iterable[Arrival]:
+        """By clock, then position, then sender, then the order of sending."""
+        runs = self._feedback(epoch)
+        for channel, (events, positions, _, _) in blocks:
+            clocks = times = [event.time for event in events]
+            if not epoch.in_order:
+                clocks = list(islice(accumulate(times, max, initial=self._context.now), 1, None))
+                done.late += sum(map(float.__gt__, map(float, clocks), map(float, times)))
+            shifted = map(epoch.shift.__add__, positions) if epoch.shift else positions
+            runs.append(_Run(clocks, shifted, channel, events))
+        if len(runs) == 1 and not epoch.parcels:
+            return self._ours(runs[0])
+        arrivals = [arrival for run in runs for arrival in self._ours(run)]
+        arrivals += self._sent(epoch.parcels, self._ours)
+        arrivals.sort(key=_clock_and_position)
+        return arrivals
+
+    def _feedback(self, epoch: Epoch) -> list[_Run]:
+        """It comes first, at the present clock, and is numbered like input."""
+        sent = sorted(self._sent(epoch.feedback, _zipped), key=_clock_and_position)
+        runs: list[_Run] = []
+        for position, (_, _, channel, event) in enumerate(sent, epoch.base):
+            if not runs or runs[-1].channel != channel:
+                events: list[Event] = []
+                runs.append(
+                    _Run(
+                        repeat(self._context.now),
+                        range(position, epoch.base + len(sent)),
+                        channel,
+                        events,
+                    )
+                )
+            events.append(event)
+        return runs
+
+    def _sent(
+        self, parcels: list[Parcel], arrivals: Callable[[_Run], Iterable[Arrival]]
+    ) -> list[Arrival]:
+        """By sender, then in the order of sending."""
+        by_sender: dict[tuple[int, int], list[tuple[list[int], _Run]]] = {}
+        for parcel in parcels:
+            self._services.learn_of(parcel.contexts)
+            (clocks, positions, orders), events = self._packer.unpack(parcel)
+            run = _Run(clocks, positions, None if parcel.by_name else parcel.to, events)
+            by_sender.setdefault(parcel.sender, []).append((orders, run))
+        found: list[Arrival] = []
+        for _, own in sorted(by_sender.items()):
+            if len(own) == 1:
+                found += arrivals(own[0][1])
+            else:
+                pairs = [p for orders, run in own for p in zip(orders, _zipped(run), strict=True)]
+                for _, (clock, position, channel, event) in sorted(pairs, key=itemgetter(0)):
+                    found += arrivals(_Run((clock,), (position,), channel, (event,)))
+        return found
+
+    def _ours(self, run: _Run) -> Iterable[Arrival]:
+        owns = self._partitioning
+        if owns is None:
+            return _zipped(run)
+        return compress(_zipped(run), [owns[type(event)](event) for event in run.events])
+
+    def _guarded(
+        self, arrivals: Iterable[Arrival], epoch: Epoch, context: Context
+    ) -> Iterator[Arrival]:
+        """Says what is about to run, so that the coordinator can tell what killed the process."""
+        for number, arrival in enumerate(arrivals):
+            if epoch.careful:
+                self._mark(Mark(None))
+            if context.started:
+                context.advance(arrival[0])
+            if number in epoch.skip:
+                problem = RuntimeError("this event ended its process each time, so it was skipped")
+                context.report(None, arrival[3], problem)
+                continue
+            if epoch.careful:
+                self._mark(Mark(number))
+            yield arrival
+        if epoch.careful:
+            self._mark(Mark(None))
+
+
+def _zipped(run: _Run) -> Iterable[Arrival]:
+    return zip(run.clocks, run.positions, repeat(run.channel), run.events, strict=False)

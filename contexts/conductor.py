@@ -1,0 +1,234 @@
+"""Moves epochs through the graph of contexts, with a bounded number in flight."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..adapters.segments import Batch
+from ..runtime.errors import ConfigError, CorrelatorError
+from .config import MAX_PROCESSES, App
+from .graph import Graph
+from .ledger import Feedback, Ledger
+from .links import Address, Links
+from .messages import WINDOW, Done, Epoch, Hook, Mark, Parcel, Refusal, Request, Start
+from .suspects import Suspects
+
+FEEDBACK_LIMIT = 20_000
+"""An epoch that opens with more feedback events than this takes no input."""
+
+
+class Finished(NamedTuple):
+    """An epoch that every context has taken. `replies` is by rank, then partition."""
+
+    batch: Batch | None
+    closing: float | None
+    replies: list[Done]
+
+
+class _Flight(msgspec.Struct):
+    number: int
+    epoch: Epoch
+    batch: Batch | None
+    feedback: Feedback
+    blocked: dict[str, set[str]]
+    """Each context that has not been given the epoch, with those that it waits for."""
+    running: dict[str, int]
+    """For each context that there was as it opened, how many partitions have yet to finish it."""
+    parcels: dict[str, list[Parcel]] = {}
+    replies: dict[tuple[int, int], Done] = {}
+
+
+class Conductor:
+    def __init__(
+        self,
+        app: App,
+        ledger: Ledger,
+        links: Links,
+        implicit: list[str],
+        deliver: Callable[[Finished], None],
+        suspects: Suspects | None = None,
+    ) -> None:
+        self.ledger = ledger
+        self.graph = Graph(app.contexts, implicit)
+        self.flights: deque[_Flight] = deque()
+        self.waiting: dict[Address, deque[tuple[Request, Callable[[Any], None]]]] = {}
+        """For each host, the requests that it has yet to answer."""
+        self.suspects = suspects or Suspects()
+        self._links, self._implicit, self._deliver = links, implicit, deliver
+        self._handles: dict[str, Any] = {}
+        self._aside = False
+        for name, settings in ledger.created.items():
+            if name not in app.contexts:
+                self.graph.add(name, settings)
+
+    def start(self, handles: dict[str, Any]) -> None:
+        """Start every host. `wait` or `ask` shows whether they could."""
+        self._handles = handles
+        for name in self.graph.contexts:
+            self._start(name)
+
+    def ask(self, request: Request) -> dict[Address, Any]:
+        """Every host's reply, once no epoch is in flight."""
+        self.wait()
+        replies: dict[Address, Any] = dict.fromkeys(self.waiting)
+        for address in replies:
+            self.request(address, request, partial(replies.__setitem__, address))
+        self.wait()
+        return replies
+
+    def request(self, address: Address, request: Request, then: Callable[[Any], None]) -> None:
+        self.waiting.setdefault(address, deque()).append((request, then))
+        self._links.send(address, request)
+
+    def step(self, timeout: float | None = None) -> bool:
+        """Take one reply, if one comes in time."""
+        if (received := self._links.receive(timeout)) is None:
+            return False
+        address, reply = received
+        if isinstance(reply, Refusal):
+            raise (ConfigError if reply.exit_status == 2 else CorrelatorError)(reply.message)
+        if isinstance(reply, Mark):
+            self.suspects.marks[address] = reply.arrival
+        else:
+            self.waiting[address].popleft()[1](reply)
+        return True
+
+    def wait(self) -> None:
+        while any(self.waiting.values()):
+            self.step()
+
+    def make_room(self) -> bool:
+        """Wait until the next epoch may open, and say whether it may take input."""
+        while not self._has_room(self.ledger.epoch):
+            self.step()
+        due = self.ledger.feedback.get(self.ledger.epoch)
+        return due is None or due.count <= FEEDBACK_LIMIT
+
+    def open(
+        self,
+        batch: Batch | None = None,
+        *,
+        until: float | None = None,
+        hook: Hook | None = None,
+        in_order: bool = True,
+    ) -> None:
+        """Open the next epoch. It moves the clock to the end of `batch`, or to `until`."""
+        self.make_room()
+        ledger = self.ledger
+        number, ledger.epoch = ledger.epoch, ledger.epoch + 1
+        feedback = ledger.feedback.pop(number, None) or Feedback()
+        epoch = Epoch(None if self._aside else number, ledger.clock, ledger.clock, hook)
+        for _, name, settings in sorted(feedback.created, key=lambda each: each[0]):
+            if name not in self.graph.contexts:
+                epoch.created[name] = ledger.created[name] = settings
+                self.graph.add(name, settings)
+        for name in epoch.created:
+            self._start(name)
+        epoch.base = ledger.taken + ledger.shift
+        epoch.shift = ledger.shift = ledger.shift + feedback.count
+        first, last = (batch.opening, batch.closing) if batch else (until, until)
+        if first is not None and last is not None:
+            epoch.opening = first if ledger.clock is None else ledger.clock
+            epoch.closing = ledger.clock = max(epoch.opening, last)
+            epoch.in_order = in_order and first >= epoch.opening
+        for block in batch.blocks if batch else ():
+            end = block.positions[-1] + 1 if block.positions else block.first_position + block.rows
+            ledger.taken = max(ledger.taken, end)
+        blocked = {name: set(upstream) for name, upstream in self.graph.upstream.items()}
+        running = {name: each.partitions for name, each in self.graph.contexts.items()}
+        self.flights.append(_Flight(number, epoch, batch, feedback, blocked, running))
+        self._release(self.flights[-1])
+
+    def settle_step(self) -> bool:
+        """Do a little towards having no feedback left and no epoch in flight. False once so."""
+        due = min(self.ledger.feedback, default=None)
+        if due is not None and self._has_room(due):
+            self.ledger.epoch = due  # the epochs before it would do nothing
+            self.open()
+        elif self.flights:
+            self.step()
+        else:
+            return False
+        return True
+
+    def settle(self) -> None:
+        while self.settle_step():
+            pass
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For epochs that an uninterrupted run would not have had: saved feedback keeps its turn."""
+        ledger = self.ledger
+        kept = ledger.epoch, ledger.feedback
+        self._aside, ledger.feedback = True, {}
+        yield
+        self.settle()
+        self._aside = False
+        ledger.epoch, ledger.feedback = kept
+
+    def recover(self) -> None:
+        """Run the hooks of a recovery, and load the monitors that it did not restore."""
+        for hook in ("on_begin_recovery", "load", "on_conclude_recovery"):
+            with self.aside():
+                self.open(hook=hook)
+
+    def _has_room(self, number: int) -> bool:
+        return not self.flights or self.flights[0].number > number - WINDOW
+
+    def _start(self, name: str) -> None:
+        if sum(each.partitions for each in self.graph.contexts.values()) > MAX_PROCESSES:
+            raise CorrelatorError(
+                f"cannot create context {name}: an app has at most {MAX_PROCESSES} processes"
+            )
+        heads = self.ledger.heads.get(name, [])
+        created = {
+            n: each for n, each in self.ledger.created.items() if each is self.graph.contexts[n]
+        }
+        for partition in range(self.graph.contexts[name].partitions):
+            start = Start(name, partition, self._implicit, created, heads, self._handles)
+            self.request(Address(name, partition), start, lambda status: None)
+
+    def _release(self, flight: _Flight) -> None:
+        for name in [name for name, upstream in flight.blocked.items() if not upstream]:
+            del flight.blocked[name]
+            settings = self.graph.contexts[name]
+            blocks = flight.batch.blocks if flight.batch else []
+            epoch = msgspec.structs.replace(
+                flight.epoch,
+                blocks=[block for block in blocks if block.channel in settings.channels],
+                feedback=[parcel for to, parcel in flight.feedback.parcels if to == name],
+                parcels=flight.parcels.pop(name, []),
+            )
+            for partition in range(settings.partitions):
+                address = Address(name, partition)
+                guarded = self.suspects.guard(address, epoch)
+                self.request(address, guarded, partial(self._done, flight, address))
+
+    def _done(self, flight: _Flight, address: Address, done: Done) -> None:
+        sender, host = address.context, (self.graph.ranks[address.context], address.partition)
+        flight.replies[host] = done
+        for parcel in done.parcels:
+            edges = [(parcel.to, False)] if parcel.by_name else self.graph.edges(sender, parcel.to)
+            for receiver, forward in edges:
+                if receiver in flight.blocked and forward:
+                    flight.parcels.setdefault(receiver, []).append(parcel)
+                elif parcel.by_name or receiver in flight.running:
+                    self._feedback(flight).parcels.append((receiver, parcel))
+        if done.created or done.working:
+            self._feedback(flight).created += [(host, *each) for each in done.created.items()]
+        flight.running[sender] -= 1
+        if not flight.running[sender]:
+            for upstream in flight.blocked.values():
+                upstream.discard(sender)
+            self._release(flight)
+        while self.flights and not any(self.flights[0].running.values()):
+            over = self.flights.popleft()
+            replies = [over.replies[host] for host in sorted(over.replies)]
+            self._deliver(Finished(over.batch, over.epoch.closing, replies))
+
+    def _feedback(self, flight: _Flight) -> Feedback:
+        return self.ledger.feedback.setdefault(flight.number + WINDOW, Feedback())

@@ -1,0 +1,66 @@
+"""An app as its config describes it."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from ..adapters.settings import SinkSettings, SourceSettings
+
+DEFAULT_CHANNEL = ""
+MAX_PROCESSES = 64
+
+Key = str | list[str]
+Count = Annotated[int, msgspec.Meta(ge=1)]
+
+
+class Settings(msgspec.Struct, forbid_unknown_fields=True):
+    pass
+
+
+class MonitorSettings(Settings):
+    cls: str = msgspec.field(name="class")
+    name: str | None = None
+    params: dict[str, Any] = {}
+
+
+class ContextSettings(Settings):
+    monitors: list[str | MonitorSettings] = []
+    inputs: list[str] = msgspec.field(default_factory=lambda: [DEFAULT_CHANNEL])
+    outputs: list[str] = []
+    subscriptions: list[str] = []
+    partitions: Count = 1
+    partition_by: Key | dict[str, Key] | None = None
+    broadcast: list[str] = []
+
+    @property
+    def channels(self) -> list[str]:
+        """All that are delivered to it."""
+        return [*self.inputs, *self.subscriptions]
+
+
+class PersistenceSettings(Settings):
+    path: str
+    interval: float | str = 1.0
+
+
+class EngineSettings(Settings):
+    batch_bytes: Count = 256 * 1024
+    stuck_after: float | str = 10.0
+
+
+class App(Settings):
+    contexts: dict[str, ContextSettings] = {}
+    sources: dict[str, SourceSettings] = {}
+    sinks: dict[str, SinkSettings] = {}
+    errors: SinkSettings | None = None
+    memstore: dict[str, Any] | None = None
+    plugins: dict[str, dict[str, Any]] = {}
+    persistence: PersistenceSettings | None = None
+    engine: EngineSettings = msgspec.field(default_factory=EngineSettings)
+    file: str = ""
+    """Where it was read from; no config sets it. Its other paths have been resolved."""
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.file).absolute().parent if self.file else Path.cwd()

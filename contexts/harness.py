@@ -1,0 +1,243 @@
+"""Runs an app in the calling process on a clock that the caller moves: the Harness."""
+
+import os
+import weakref
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from ..adapters.blocks import Block, Decoded
+from ..adapters.segments import Batch
+from ..adapters.settings import SinkSettings
+from ..persistence.snapshots import MemorySnapshots
+from ..runtime.durations import Duration, seconds
+from ..runtime.errors import ConfigError, DefinitionError, suggest
+from ..runtime.events import UNTIMED, Event, Failure
+from ..runtime.monitors import Monitor
+from ..runtime.names import Names
+from .catalog import Catalog
+from .conductor import Conductor, Finished
+from .config import DEFAULT_CHANNEL, App, ContextSettings, MonitorSettings
+from .config_file import Misfit, read_app
+from .cut import cut
+from .host import Host
+from .ledger import Ledger, read_ledger
+from .links import InlineLinks
+from .merging import failures_of, interleaved, outputs_by_sink
+from .messages import Done, Hook, Start
+from .plugins import configured_plugins, implicit_channels
+from .shared_parts import SharedParts
+from .validation import describe_channel, validate
+
+_CONTEXT = "main"
+
+
+class Harness:
+    """Runs monitors with no process and no real time, on the engine that `correlator run` uses."""
+
+    emitted: list[Any]
+    """The events given to the sinks so far."""
+    sent: dict[str, list[Any]]
+    """The events sent so far, by channel or context."""
+    errors: list[Failure]
+    """The error table. An exception in an action is put here, and not raised."""
+
+    def __init__(
+        self,
+        *monitors: type[Monitor],
+        params: dict[str, Any] | None = None,
+        outputs: Sequence[str] = (),
+        plugins: dict[str, dict[str, Any]] | None = None,
+        start: float | None = None,
+    ) -> None:
+        """The clock starts at `start`, or else at the first event."""
+        self._names = Names()
+        self._names.allow_local = True
+        self._monitors, self._params = monitors, params or {}
+        settings = ContextSettings(self._entries(), outputs=list(outputs))
+        self._begin(App({_CONTEXT: settings}, plugins=plugins or {}), start)
+
+    @classmethod
+    def from_app(cls, path: str | os.PathLike[str], *, start: float | None = None) -> Self:
+        """All the contexts of an app. Its sources, sinks and state directory are left alone."""
+        harness = cls.__new__(cls)
+        harness._names, harness._monitors = Names(), ()
+        app = read_app(os.fspath(path))
+        try:
+            validate(app)
+            harness._begin(app, start)
+        except Misfit as misfit:
+            raise misfit.located(app.file) from None
+        return harness
+
+    @property
+    def now(self) -> float:
+        return self._conductor.ledger.clock or 0.0
+
+    @property
+    def open_timers(self) -> int:
+        return sum(host.status().timers for host in self._links.hosts.values())
+
+    @property
+    def open_sessions(self) -> int:
+        return sum(host.status().sessions for host in self._links.hosts.values())
+
+    @property
+    def store(self) -> Any:
+        """The MemoryStore, as a monitor sees it."""
+        return self.plugin("memstore")
+
+    def plugin(self, name: str) -> Any:
+        return next(iter(self._links.hosts.values())).services.plugin(name)
+
+    def send(self, *events: Event, channel: str | None = None) -> None:
+        """Give events as input, in this order. One with no time happens now.
+
+        The default `channel` is the one that the app's sources feed.
+        """
+        channel = self._channel(channel)
+        timed, clock = [], self._conductor.ledger.clock
+        for event in events:
+            if not isinstance(event, Event):
+                raise TypeError(f"send() takes events, not {event!r}")
+            event = replace(event, time=clock or 0.0) if event.time == UNTIMED else event
+            clock = event.time if clock is None else max(clock, event.time)
+            timed.append(event)
+        if timed:
+            self._input = timed
+            block = Block(channel, b"", len(timed), self._conductor.ledger.taken)
+            self._conductor.open(
+                Batch([block], len(timed), timed[0].time, clock, []), in_order=False
+            )
+            self._conductor.settle()
+
+    def advance(self, duration: Duration) -> None:
+        """Let time pass. Timers run on the way, each at its own due time."""
+        for time in (self.now, self.now + seconds(duration)):
+            self._conductor.open(until=time)
+            self._conductor.settle()
+
+    def end(self) -> None:
+        """Call `on_end`, as the end of a file does."""
+        self._run("on_end")
+
+    def unload(self) -> None:
+        """Call `on_unload`, as the end of a run with no persistence does."""
+        for host in self._links.hosts.values():
+            host.context.durable = False
+        self._run("unload")
+
+    def snapshot(self) -> None:
+        """Save the state. Raises StateError for an attribute that cannot be saved."""
+        self._snapshots.commit(cut(self._conductor, self._shared) | self._conductor.ledger.update())
+
+    def restart(self, *monitors: type[Monitor], params: dict[str, Any] | None = None) -> None:
+        """Take a snapshot and recover from it; with `monitors` or `params`, into edited code."""
+        self.snapshot()
+        self.close()
+        if monitors or params is not None:
+            if not self._monitors:
+                raise TypeError("restart() takes new monitors or params only if Harness() did")
+            self._monitors = monitors or self._monitors
+            self._params = self._params if params is None else params
+            self._app.contexts[_CONTEXT].monitors = self._entries()
+        self._launch()
+        self._conductor.recover()
+
+    def close(self) -> None:
+        """Stop the plug-ins. It also happens when the harness is collected."""
+        self._closing()
+
+    def _entries(self) -> list[str | MonitorSettings]:
+        for cls in self._monitors:
+            if not (isinstance(cls, type) and issubclass(cls, Monitor)):
+                raise TypeError(f"Harness() takes subclasses of Monitor or Session, not {cls!r}")
+        declared = {cls: cls._engine_declarations.parameters for cls in self._monitors}
+        known = {name for parameters in declared.values() for name in parameters}
+        for name in self._params.keys() - known:
+            raise DefinitionError(f"no monitor has the parameter {name!r}{suggest(name, known)}")
+        return [
+            MonitorSettings(
+                self._names.name(cls),
+                params={key: value for key, value in self._params.items() if key in declared[cls]},
+            )
+            for cls in self._monitors
+        ]
+
+    def _begin(self, app: App, start: float | None) -> None:
+        self.emitted, self.sent, self.errors = [], {}, []
+        self._app, self._snapshots = app, MemorySnapshots()
+        self._input: list[Event] = []
+        app.sinks = {"all": SinkSettings(path="-")}
+        self._launch()
+        self._run("load")
+        if start is not None:
+            self._conductor.open(until=start)
+            self._conductor.settle()
+
+    def _launch(self) -> None:
+        self._catalog = Catalog(self._app, self._names)
+        plugins = configured_plugins(self._catalog)
+        ledger = read_ledger(self._snapshots) or Ledger()
+        self._shared = SharedParts(plugins, self._app.folder, None, ledger, self._snapshots)
+        self._links = InlineLinks(self._host)
+        self._closing = _Closing(self._links, self._shared)
+        implicit = implicit_channels(plugins)
+        self._conductor = Conductor(self._app, ledger, self._links, implicit, self._deliver)
+        self._conductor.start(self._shared.handles)
+        self._conductor.wait()
+
+    def _host(self, start: Start) -> Host:
+        """Events come in and go out as the objects that they are."""
+        host = Host(self._catalog, start, self._snapshots)
+        # Listeners are held to the rules of persistence only if the app has it.
+        host.context.durable = self._app.persistence is not None
+        host.intake.decode = lambda block: Decoded(
+            self._input, range(block.first_position, block.first_position + block.rows), [], {}
+        )
+        host.departures.encoders["all"] = list
+        collect = host.departures.collect
+
+        def note_and_collect(done: Done) -> None:
+            for to, sent in host.context.outbox.sent.items():
+                self.sent.setdefault(to, []).extend(each[3] for each in sent)
+            collect(done)
+
+        host.departures.collect = note_and_collect  # type: ignore[method-assign]
+        return host
+
+    def _deliver(self, finished: Finished) -> None:
+        for outputs in outputs_by_sink(finished).values():
+            self.emitted += outputs[0].data if len(outputs) == 1 else interleaved(outputs, list)
+        self.errors += failures_of(finished)
+        self._shared.advance(finished.closing)
+
+    def _run(self, hook: Hook) -> None:
+        self._conductor.open(hook=hook)
+        self._conductor.settle()
+
+    def _channel(self, channel: str | None) -> str:
+        if channel is None:
+            fed = [name for name, _ in groupby(s.channel for s in self._app.sources.values())]
+            channel = fed[0] if len(fed) == 1 else DEFAULT_CHANNEL
+        if not self._conductor.graph.readers(channel):
+            read = {c for each in self._conductor.graph.contexts.values() for c in each.channels}
+            raise ConfigError(
+                f"no context reads {describe_channel(channel)}; give send() a channel"
+                + suggest(channel, read)
+            )
+        return channel
+
+
+class _Closing:
+    """Closes once: when called, when it is collected, or as Python exits."""
+
+    def __init__(self, links: InlineLinks, shared: SharedParts) -> None:
+        self._links = links
+        self._close_shared = weakref.finalize(self, shared.close)
+
+    def __call__(self) -> None:
+        self._links.close()
+        self._close_shared()

@@ -1,0 +1,231 @@
+"""Hosts one context, or one partition of it, and answers the coordinator. Knows of no process."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from ..persistence.snapshots import Snapshots
+from ..runtime.codec import Reader, Writer
+from ..runtime.context import Context
+from ..runtime.errors import ConfigError, StateError, user_traceback
+from ..runtime.events import Failure
+from ..runtime.groups import Group
+from ..runtime.restoring import Restorer
+from ..runtime.saving import Saver
+from .arrivals import Intake
+from .catalog import Catalog
+from .departures import Departures
+from .graph import Graph
+from .messages import Done, Epoch, Inspect, Mark, Reply, Request, Save, Saved, Start, Status
+from .parcels import Packer
+from .partitions import Partitioning
+from .plugins import configured_plugins
+from .services import Origin, Services, Spawned
+from .slow_work import Answer
+
+
+class HostHead(msgspec.Struct):
+    """The part of a snapshot that each host writes whole."""
+
+    context: bytes
+    guests: dict[str, Origin]
+    subscribed: dict[str, bool]
+    known: list[str]
+    plugins: dict[str, bytes]
+    answers: list[tuple[int | None, bytes]]
+
+
+def context_space(name: str) -> str:
+    return f"context {name}"
+
+
+class Host:
+    def __init__(
+        self,
+        catalog: Catalog,
+        start: Start,
+        snapshots: Snapshots | None,
+        mark: Callable[[Mark], None] = lambda mark: None,
+    ) -> None:
+        """`snapshots` is given if and only if snapshots are taken."""
+        app, name = catalog.app, start.context
+        graph = Graph(app.contexts, start.implicit)
+        for created, settings in start.created.items():
+            graph.add(created, settings)
+        services = self.services = Services(name, start.partition, catalog, graph)
+        monitors = catalog.monitors(name) if name in app.contexts else []
+        context = Context(name, monitors, services, snapshots is not None, start.partition)
+        self.context = services.context = context
+        context.codec.names = catalog.names
+        context.dispatchers.special[Spawned] = services.receive_spawned
+        for source_name, source in app.sources.items():
+            if ":" in (source.event or ""):  # so that its class is known here
+                catalog.event(str(source.event), ("sources", source_name, "event"))
+        self._partitioning = None
+        if services.settings.partitions > 1:
+            self._partitioning = context.partition_rules = Partitioning(
+                name,
+                services.settings,
+                start.partition,
+                monitors,
+                lambda kind: catalog.event(kind, ("contexts", name)),
+            )
+            for group in context.groups.values():
+                self._partitioning.check_declared(group)
+        packer = Packer(context.codec, context.types)
+        self.intake = Intake(services, packer, self._partitioning, mark)
+        self.departures = Departures(services, packer, app.sinks)
+        self._saver = Saver(context, start.partition)
+        self._unloaded = list(context.groups.values())
+        self._restored: list[Group] = []
+        self._restored_instances = 0
+        heads = [msgspec.msgpack.decode(head, type=HostHead) for head in start.heads]
+        self._start_plugins(catalog, start, heads)
+        if heads and snapshots is not None:
+            self._restore(heads, snapshots)
+        self._stamp_if_needed()
+
+    def handle(self, request: Request) -> Reply:
+        if isinstance(request, Epoch):
+            return self._take(request)
+        assert isinstance(request, Save | Inspect)
+        return self._save() if isinstance(request, Save) else self.status()
+
+    def status(self) -> Status:
+        context, listened = self.context, []
+        for kind in context.types.listened.values():
+            with suppress(TypeError):  # a local class, which no file can hold
+                listened.append(context.codec.names.name(kind))
+        groups = context.groups.values()
+        pending = context.pending()
+        return Status(
+            listened,
+            next((group.name for group in groups if group.is_timed()), None),
+            pending.timers,
+            pending.sessions,
+            pending.last_deadline,
+            self._restored_instances,
+            [group.name for group in groups if not group.cls.persistent],
+        )
+
+    def stop(self) -> None:
+        for plugin in reversed(self.services.plugins.values()):
+            plugin.stop()
+
+    def _take(self, epoch: Epoch) -> Done:
+        context, services, done = self.context, self.services, Done()
+        services.epoch = epoch.number
+        for name, settings in epoch.created.items():
+            if name not in services.graph.contexts:
+                services.graph.add(name, settings)
+                services.learn_of([name])
+                self._stamp_if_needed()
+        waiting = len(services.slow_work.answers)
+        if epoch.opening is not None and not context.started:
+            context.start_clock(epoch.opening)
+        if epoch.hook == "load":
+            self._load()
+        elif epoch.hook in ("on_begin_recovery", "on_conclude_recovery"):
+            context.call_hook(epoch.hook, self._restored)
+        self.intake.take(epoch, done)
+        if epoch.closing is not None:
+            context.advance(epoch.closing)
+        if epoch.hook in ("on_end", "unload"):
+            self._close(epoch)
+        done.working = len(services.slow_work.answers) > waiting
+        for event in services.slow_work.collect(epoch.number):
+            if type(event) is Failure:
+                context.outbox.failures.append(msgspec.structs.replace(event, time=context.now))
+            else:
+                services.announce(event, services.name)
+        done.created, services.created = services.created, {}
+        self.departures.collect(done)
+        return done
+
+    def _load(self) -> None:
+        groups, self._unloaded = self._unloaded, []
+        if self._partitioning is not None:
+            self._partitioning.loading = True
+        self.context.load(groups)
+        if self._partitioning is not None:
+            self._partitioning.loading = False
+
+    def _close(self, epoch: Epoch) -> None:
+        context = self.context
+        context.position = epoch.base  # after all input, in every partition alike
+        groups = context.groups.values()
+        if epoch.hook == "on_end":
+            context.call_hook("on_end", groups)
+        else:
+            context.unload(g for g in groups if not (context.durable and g.cls.persistent))
+
+    def _stamp_if_needed(self) -> None:
+        if len(self.services.graph.contexts) > 1 or self._partitioning is not None:
+            self.context.outbox.start_stamping()
+
+    def _start_plugins(self, catalog: Catalog, start: Start, heads: list[HostHead]) -> None:
+        saved = heads[start.partition].plugins if start.partition < len(heads) else {}
+        if len(heads) != self.services.settings.partitions:
+            for name in (name for head in heads for name in head.plugins):
+                raise StateError(
+                    f"plug-in {name} has state in each of the {len(heads)} partition(s) that"
+                    f" context {start.context} had; keep that number"
+                )
+        for name, (cls, settings) in configured_plugins(catalog).items():
+            try:
+                plugin = cls(settings, self.services, start.handles.get(name))
+                if name in saved:
+                    plugin.restore(self._unpacked(saved[name]))
+                plugin.start()
+            except Exception as error:
+                problem = f"plug-in {name} failed to start:\n{user_traceback(error)}"
+                raise ConfigError(problem) from None
+            self.services.plugins[name] = plugin
+
+    def _restore(self, heads: list[HostHead], snapshots: Snapshots) -> None:
+        services, partitions = self.services, self.services.settings.partitions
+        for head in heads:
+            services.learn_of(head.known)
+            for origin in head.guests.values():
+                with suppress(LookupError):  # refused below, if it still has an instance
+                    services.group_of(origin)
+        for channel, wanted in heads[0].subscribed.items():
+            if channel in services.settings.subscriptions:
+                services.subscribe(channel, wanted)
+        for number, head in enumerate(heads):
+            if number % partitions == services.partition:
+                answers = [Answer(due, None, self._unpacked(event)) for due, event in head.answers]
+                services.slow_work.answers += answers
+        restorer = Restorer(self._saver, [head.context for head in heads], partitions)
+        self._restored = restorer.restore(snapshots.rows(context_space(services.name)))
+        self._unloaded = [group for group in self._unloaded if group not in self._restored]
+        self._restored_instances = sum(len(g.sessions) + len(g.instances) for g in self._restored)
+
+    def _save(self) -> Saved:
+        services, slow_work = self.services, self.services.slow_work
+        changes = self._saver.changes()
+        states = {name: plugin.save() for name, plugin in services.plugins.items()}
+        head = HostHead(
+            changes.head,
+            services.guests,
+            {each: each in services.subscribed for each in services.settings.subscriptions},
+            services.known,
+            {n: self._packed(s, f"plug-in {n}") for n, s in states.items() if s is not None},
+            [(a.due, self._packed(slow_work.wait_for(a), "an answer")) for a in slow_work.answers],
+        )
+        changes.head = msgspec.msgpack.encode(head)
+        return Saved(changes)
+
+    def _packed(self, value: Any, what: str) -> bytes:
+        codec = self.context.codec
+        try:
+            return codec.pack(Writer(codec.names).tree(value))
+        except TypeError as error:
+            raise StateError(
+                f"cannot save {what} in context {self.context.name}: {error}"
+            ) from None
+
+    def _unpacked(self, packed: bytes) -> Any:
+        return Reader(self.context.codec.names).value(self.context.codec.unpack(packed))

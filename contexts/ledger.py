@@ -1,0 +1,63 @@
+"""The coordinator's part of a snapshot."""
+
+from typing import Literal
+
+import msgspec
+
+from ..persistence.snapshots import Snapshots, Update
+from .config import ContextSettings
+from .messages import Parcel
+
+_SPACE, _KEY = "run", b"ledger"
+
+
+class Feedback(msgspec.Struct):
+    """What waits for an epoch to open."""
+
+    parcels: list[tuple[str, Parcel]] = []
+    """Each with the context that it is for."""
+    created: list[tuple[tuple[int, int], str, ContextSettings]] = []
+    """New contexts, each after the host that asked for it."""
+
+    @property
+    def count(self) -> int:
+        return sum(parcel.count for _, parcel in self.parcels)
+
+
+class Totals(msgspec.Struct):
+    """Since the input was last read to its end."""
+
+    events: int = 0
+    emitted: int = 0
+    errors: int = 0
+    late: int = 0
+    ignored: dict[str, int] = {}
+
+
+class Ledger(msgspec.Struct):
+    epoch: int = 0
+    """The number of the next one."""
+    clock: float | None = None
+    taken: int = 0
+    """The position after the last input."""
+    shift: int = 0
+    """The number of feedback events so far."""
+    feedback: dict[int, Feedback] = {}
+    created: dict[str, ContextSettings] = {}
+    heads: dict[str, list[bytes]] = {}
+    plugins: list[str] = []
+    """Those whose shared part has rows in the snapshot."""
+    stage: Literal["input", "drained", "ended", "finished"] = "input"
+    input: bytes | None = None
+    sinks: dict[str, bytes] = {}
+    outbox: dict[str, list[bytes]] = {}
+    """Committed output for sinks that cannot be cut back, until it has been written."""
+    totals: Totals = msgspec.field(default_factory=Totals)
+
+    def update(self) -> dict[str, Update]:
+        return {_SPACE: Update([], [(_KEY, msgspec.msgpack.encode(self))])}
+
+
+def read_ledger(snapshots: Snapshots) -> Ledger | None:
+    stored = dict(snapshots.rows(_SPACE)).get(_KEY)
+    return None if stored is None else msgspec.msgpack.decode(stored, type=Ledger)

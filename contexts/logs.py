@@ -1,0 +1,55 @@
+"""Logs go to standard error through structlog, which is imported only once something is logged."""
+
+import os
+import sys
+from functools import cache
+from typing import Any
+
+
+class _StandardError:
+    """Writes each entry whole, so that those of several processes do not mix."""
+
+    def msg(self, entry: str) -> None:
+        print(entry + "\n", end="", file=sys.stderr, flush=True)
+
+    debug = info = warning = error = critical = exception = msg
+
+
+@cache
+def _root() -> Any:
+    import structlog
+
+    render: Any = structlog.dev.ConsoleRenderer(
+        colors=sys.stderr.isatty() and "NO_COLOR" not in os.environ,
+        exception_formatter=structlog.dev.plain_traceback,
+        pad_event_to=0,
+        pad_level=False,
+        sort_keys=False,
+    )
+    if os.environ.get("CORRELATOR_LOG_FORMAT") == "json":
+        render = structlog.processors.JSONRenderer()
+    stamp = structlog.processors.TimeStamper("%Y-%m-%dT%H:%M:%SZ", utc=True)
+    return structlog.wrap_logger(
+        _StandardError(),
+        [
+            structlog.processors.add_log_level,
+            stamp,
+            _one_line,
+            structlog.processors.format_exc_info,
+            render,
+        ],
+        structlog.make_filtering_bound_logger(os.environ.get("CORRELATOR_LOG_LEVEL", "info")),
+    )
+
+
+def _one_line(logger: Any, method: str, entry: Any) -> Any:
+    """Text from the input must not pass for an entry of its own, or drive the terminal."""
+    for key, value in entry.items():
+        if isinstance(value, str) and not value.isprintable():
+            lines = value.split("\n") if key == "exception" else [value]
+            entry[key] = "\n  ".join(s if s.isprintable() else repr(s)[1:-1] for s in lines)
+    return entry
+
+
+def logger(**fields: Any) -> Any:
+    return _root().bind(**fields)

@@ -1,0 +1,139 @@
+"""What the coordinator and the hosts of contexts say to each other. Each request gets one reply."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from ..adapters.blocks import Block
+from ..runtime.events import Failure
+from ..runtime.outbox import Stamp
+from ..runtime.records import Changes
+from .config import ContextSettings
+
+WINDOW = 4
+"""The most epochs in flight. Feedback from epoch n opens epoch n + WINDOW."""
+
+Hook = Literal["load", "on_begin_recovery", "on_conclude_recovery", "on_end", "unload"]
+
+
+class Message(msgspec.Struct, array_like=True, tag=True):
+    pass
+
+
+class Parcel(msgspec.Struct, array_like=True):
+    """The events that one host sent to one address in one epoch."""
+
+    to: str
+    by_name: bool
+    """Whether `to` is a context, and not a channel."""
+    sender: tuple[int, int]
+    """The rank of its context, and its partition."""
+    kinds: list[str]
+    events: bytes
+    marks: bytes
+    """For each event: the sender's clock, the position of its cause, and the order of sending."""
+    count: int
+    contexts: list[str]
+    """Those made at run time that the sender knows of; the events may hold their names."""
+
+
+class Start(Message):
+    context: str
+    partition: int
+    implicit: list[str]
+    created: dict[str, ContextSettings]
+    heads: list[bytes]
+    """From the last snapshot, one for each partition that the context then had."""
+    handles: dict[str, Any]
+
+
+class Epoch(Message):
+    number: int | None
+    """None for an epoch of recovery, which must not shift the ones that follow."""
+    opening: float | None
+    closing: float | None
+    hook: Hook | None = None
+    blocks: list[Block] = []
+    in_order: bool = True
+    """Whether no event of the blocks is older than the clock."""
+    base: int = 0
+    """The position of its first feedback event."""
+    shift: int = 0
+    """What to add to the positions of the blocks: the number of feedback events so far."""
+    feedback: list[Parcel] = []
+    parcels: list[Parcel] = []
+    created: dict[str, ContextSettings] = {}
+    skip: list[int] = []
+    """Arrivals that are known to kill the process."""
+    careful: bool = False
+    """Whether to send a Mark before each arrival."""
+
+
+class Output(msgspec.Struct, array_like=True):
+    sink: str
+    data: Any
+    count: int
+    stamps: list[Stamp]
+
+
+class Done(Message):
+    outputs: list[Output] = []
+    parcels: list[Parcel] = []
+    failures: list[Failure] = []
+    rejected: list[Failure] = []
+    """Input that cannot be decoded. Each context that reads it says so."""
+    ignored: dict[str, dict[str, int]] = {}
+    """By channel and type, the input that nothing here listens for."""
+    emitted: int = 0
+    late: int = 0
+    created: dict[str, ContextSettings] = {}
+    working: bool = False
+    """Whether a plug-in began slow work, to be collected WINDOW epochs on."""
+
+
+class Mark(Message):
+    """Not a reply: says what a careful host does next. `arrival` is None for timers."""
+
+    arrival: int | None
+
+
+class Save(Message):
+    pass
+
+
+class Saved(Message):
+    changes: Changes
+
+
+class Inspect(Message):
+    pass
+
+
+class Status(Message):
+    listened: list[str]
+    timed: str | None
+    """A monitor that depends on time, if there is one."""
+    timers: int
+    sessions: int
+    last_deadline: float | None
+    restored: int
+    """The number of instances that came from a snapshot."""
+    volatile: list[str]
+    """The monitors that are not persistent."""
+
+
+class Job(Message):
+    """A stretch of input to check the order of; and, as the reply, the result."""
+
+    data: bytes
+
+
+class Refusal(Message):
+    """In place of any reply. It ends the run."""
+
+    message: str
+    exit_status: int
+
+
+Request = Start | Epoch | Save | Inspect | Job
+Reply = Done | Mark | Saved | Status | Job | Refusal

@@ -1,0 +1,212 @@
+"""Which partition of a context an event belongs to, and the refusal of what would span several."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from operator import attrgetter
+from typing import Any
+from zlib import crc32
+
+import msgspec
+
+from ..runtime.declarations import key_fields
+from ..runtime.errors import DefinitionError, caller
+from ..runtime.events import Event, wire_name
+from ..runtime.groups import Group, MonitorSpec
+from ..runtime.plans import Plan, Step
+from ..runtime.records import stable_text
+from .config import ContextSettings
+
+Fields = tuple[str, ...]
+
+
+def stable_hash(key: Any) -> int:
+    """The same in every process, and for keys that are equal, as 1 and 1.0 are."""
+    if isinstance(key, str):
+        return crc32(key.encode(errors="surrogatepass"))
+    if isinstance(key, int | float | Decimal | Fraction) and key == key:
+        return crc32(hash(key).to_bytes(8, signed=True))  # Python fixes the hash of numbers
+    if isinstance(key, tuple):
+        return crc32(b"".join([stable_hash(part).to_bytes(4) for part in key]))
+    if isinstance(key, msgspec.Struct):
+        return stable_hash(msgspec.structs.astuple(key))
+    if isinstance(key, datetime) and key.tzinfo:
+        key = key.astimezone(UTC)
+    return stable_hash(key.name if isinstance(key, Enum) else stable_text(key))
+
+
+class Partitioning(dict[type[Event], Callable[[Any], bool]]):
+    """For each event class, the function that says whether an event of it is this partition's."""
+
+    def __init__(
+        self,
+        name: str,
+        settings: ContextSettings,
+        partition: int,
+        monitors: Sequence[MonitorSpec],
+        find_event: Callable[[str], type[Event]],
+    ) -> None:
+        self._name, self._count, self._partition = name, settings.partitions, partition
+        self._sessions = [m.cls._engine_declarations for m in monitors if m.cls._engine_keyed]
+        self._broadcast = (
+            *map(find_event, settings.broadcast),
+            *(kind for each in self._sessions for kind in each.broadcast),
+        )
+        self._by: Any = settings.partition_by
+        if isinstance(self._by, dict):
+            self._by = {find_event(kind): key for kind, key in self._by.items()}
+        elif self._by is None:
+            if not self._sessions:
+                raise self._refusal("it has no key", 'set partition_by = "field"')
+            self._by = self._sessions[0].correlate_by
+            if all(isinstance(each.correlate_by, dict) for each in self._sessions):
+                self._by = {k: v for each in self._sessions for k, v in each.correlate_by.items()}
+        self._places: dict[Group, list[int]] = {}  # of the partition key in a session's key
+        self._anywhere: dict[Plan, bool] = {}
+        self._keyed: dict[type[Event], bool] = {}
+        self.loading = True
+
+    def __missing__(self, kind: type[Event]) -> Callable[[Any], bool]:
+        count, partition = self._count, self._partition
+        try:
+            fields = self.fields(kind)
+        except ValueError:  # nothing here can listen for it
+            self[kind] = lambda event: False
+            return self[kind]
+        key_of = attrgetter(*fields) if fields else None
+
+        def owns(event: Any) -> bool:
+            if key_of is None:
+                return True
+            key = key_of(event)
+            if type(key) is str and key.isascii():
+                return crc32(key.encode()) % count == partition
+            return stable_hash(key) % count == partition
+
+        self[kind] = owns
+        return owns
+
+    def fields(self, kind: type[Event]) -> Fields:
+        """Nothing for a class that is broadcast. Raises ValueError if it has no key."""
+        return (
+            () if issubclass(kind, self._broadcast) else key_fields(self._by, kind, "partition_by")
+        )
+
+    def owns_session(self, group: Group, key: Any) -> bool:
+        places = self._places[group]
+        if places:
+            key = key[places[0]] if len(places) == 1 else tuple(key[place] for place in places)
+        return stable_hash(key) % self._count == self._partition
+
+    def check_declared(self, group: Group) -> None:
+        for declared in group.declarations.listeners:
+            self._check(group, declared.plan, f"the listener {declared.name} at {declared.place}")
+
+    def check_listener(
+        self, group: Group, plan: Plan, constants: Sequence[Any], owner: Any
+    ) -> None:
+        """After load, a listener may be tied to one key by plain values, if that key is ours."""
+        if not self._anywhere.get(plan):
+            self._check(group, plan, f"the listener at {caller()}")
+        if self._anywhere[plan]:
+            return
+        for step in plan.templates():
+            fields = self.fields(step.template.kind)
+            if fields and not any(map(_refers, map(step.template.equal_to.get, fields))):
+                key = step.template.values_of(fields)(constants, owner)
+                if stable_hash(key) % self._count != self._partition:
+                    raise self._refusal(
+                        f"the listener at {caller()} waits for the key {key!r}, which another"
+                        " partition has",
+                        "send an event with that key, and listen when it arrives",
+                    )
+
+    def check_routed(self, event: Event, is_heard: Callable[[type[Event]], bool]) -> None:
+        kind = type(event)
+        if kind not in self._keyed:
+            self._keyed[kind] = not issubclass(kind, self._broadcast)
+        if not (self._keyed[kind] and self[kind](event)) and is_heard(kind):
+            raise self._refusal(
+                f"this {wire_name(kind)} belongs to another partition, so it cannot be routed",
+                f"write self.send(event, {self._name!r})",
+            )
+
+    def _check(self, group: Group, plan: Plan, what: str) -> None:
+        what = f"{what} in {group.name}"
+        try:
+            if group.cls._engine_keyed:
+                self._check_session(group, plan)
+                self._anywhere[plan] = True
+                return
+            keyed = [step for step in plan.templates() if self.fields(step.template.kind)]
+        except ValueError as error:
+            raise self._refusal(f"for {what}, {error}", "") from None
+        first = _first(plan.root)
+        timed = any(step.operator in ("wait", "at", "within", "now") for step in plan.steps)
+        tied = self._tied(keyed[1:], keyed[:1], plan) if keyed and keyed[0] is first else False
+        self._anywhere[plan] = tied or not (keyed or timed)
+        if not self._anywhere[plan]:
+            fixed = [step for step in keyed if self._is_fixed(step)]
+            rest = [step for step in keyed if step not in fixed]
+            if self.loading or not self._tied(rest, fixed, plan):
+                raise self._refusal(
+                    f"{what} is not tied to the partition key",
+                    "start it with every(template), give each later template the first one's key,"
+                    " and put timers after the first template; or move it to another context",
+                )
+
+    def _tied(self, steps: list[Step], anchors: list[Step], plan: Plan) -> bool:
+        """Whether each step's key equals that of an anchor, or of a step before it that does."""
+        keys = {step.template.number: self.fields(step.template.kind) for step in anchors}
+        for step in steps:
+            fields = self.fields(step.template.kind)
+            forms = list(map(step.template.equal_to.get, fields))
+            if not all(map(_refers, forms)) or not all(
+                keys.get(form[1], ())[place : place + 1] == (form[2],)
+                for place, form in enumerate(forms)
+                if form
+            ):
+                return False
+            keys[step.template.number] = fields
+        return True
+
+    def _is_fixed(self, step: Step) -> bool:
+        forms = list(map(step.template.equal_to.get, self.fields(step.template.kind)))
+        return all(isinstance(form, type) or (form and form[0] == "param") for form in forms)
+
+    def _check_session(self, group: Group, plan: Plan) -> None:
+        """The partition key must be the session's key, or the same part of it in each class."""
+        for step in plan.templates():
+            kind = step.template.kind
+            own, shared = group.declarations.key_fields(kind), self.fields(kind)
+            if bool(own) != bool(shared) or not set(shared) <= set(own):
+                raise ValueError(
+                    f"{wire_name(kind)} has the session key {_words(own)} but the partition key"
+                    f" {_words(shared)}; make them agree, or move the session to another context"
+                )
+            places = [] if own == shared else list(map(own.index, shared))
+            if own and self._places.setdefault(group, places) != places:
+                raise ValueError(f"the key of {wire_name(kind)} has its fields in another order")
+
+    def _refusal(self, problem: str, remedy: str) -> DefinitionError:
+        return DefinitionError(
+            f"context {self._name} has {self._count} partitions, but {problem}"
+            + (f"; {remedy}" if remedy else "")
+        )
+
+
+def _first(root: Step) -> Step | None:
+    """The template that each match starts from, if the pattern waits for every such event."""
+    while root.operator == "then":
+        root = root.children[0]
+    return root if root.repeats else None
+
+
+def _refers(form: Any) -> bool:
+    return isinstance(form, tuple) and form[0] == "field"
+
+
+def _words(fields: Fields) -> str:
+    return ", ".join(fields) or "none (broadcast)"

@@ -1,0 +1,119 @@
+"""Snapshots in one LMDB file.
+
+A key is the space's name, a zero byte and the row's key. A value is a CRC-32 of key and row, and
+the row. The key "format" holds the format version as text.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from zlib import crc32
+
+import lmdb
+
+from ..runtime.errors import StateError
+from ..runtime.records import Row
+from .snapshots import FORMAT_VERSION, Update
+
+FILE_NAME = "snapshot.mdb"
+
+_FORMAT_KEY = b"format"
+_MAP_SIZE = 1 << 40  # Address space only: the file is as long as what it holds.
+
+
+class LmdbSnapshots:
+    """One process may write, and others read. Raises StateError for a file it cannot use."""
+
+    def __init__(self, folder: Path, writable: bool) -> None:
+        self._path = folder / FILE_NAME
+        with self._naming_the_file("open"):
+            if writable and not self._path.exists():
+                _create(self._path)
+            if self._path.stat().st_size == 0:  # LMDB would take it for a new store
+                raise self._damaged("it is empty")
+            self._environment = _open(self._path, readonly=not writable)
+            try:
+                self._check_format()
+                self._environment.reader_check()  # a killed reader would stop the reuse of pages
+            except BaseException:
+                self.close()
+                raise
+
+    def rows(self, space: str) -> Iterator[Row]:
+        prefix = _prefix(space)
+        with self._naming_the_file("read"), self._environment.begin() as transaction:
+            cursor = transaction.cursor()
+            for key, value in cursor if cursor.set_range(prefix) else ():
+                if not key.startswith(prefix):
+                    break
+                row = value[4:]
+                if crc32(row, crc32(key)).to_bytes(4) != value[:4]:
+                    raise self._damaged(f"a row of {space} fails its checksum")
+                yield key[len(prefix) :], row
+
+    def commit(self, updates: Mapping[str, Update]) -> None:
+        with self._naming_the_file("write"), self._environment.begin(write=True) as transaction:
+            for space, update in updates.items():
+                prefix = _prefix(space)
+                for key in update.delete:
+                    transaction.delete(prefix + key)
+                transaction.cursor().putmulti(_checksummed(prefix, update.put))
+
+    def close(self) -> None:
+        self._environment.close()
+
+    def _check_format(self) -> None:
+        with self._environment.begin() as transaction:
+            version = transaction.get(_FORMAT_KEY)
+        if version is None or not version.isdigit():
+            raise self._damaged("it has no format version")
+        if int(version) > FORMAT_VERSION:
+            raise StateError(
+                f"{self._path} has format version {int(version)}, and this release reads up to"
+                f" {FORMAT_VERSION}; it was left untouched. Upgrade correlator to resume it"
+            )
+
+    def _damaged(self, cause: object) -> StateError:
+        return StateError(
+            f"{self._path} is damaged: {cause}. It was left untouched;"
+            " restore a backup, or use a new state directory to start again"
+        )
+
+    @contextmanager
+    def _naming_the_file(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError) as error:
+            raise self._damaged(error) from None
+        except (lmdb.Error, OSError) as error:
+            raise StateError(f"cannot {verb} {self._path}: {error}") from None
+
+
+def _open(path: Path, **options: bool) -> lmdb.Environment:
+    return lmdb.open(
+        str(path), subdir=False, map_size=_MAP_SIZE, max_readers=512, mode=0o600, **options
+    )
+
+
+def _create(path: Path) -> None:
+    """Made under another name, so that a store with no format version can only be damage."""
+    draft = path.with_suffix(".new")
+    draft.unlink(missing_ok=True)
+    with _open(draft, lock=False) as environment, environment.begin(write=True) as transaction:
+        transaction.put(_FORMAT_KEY, b"%d" % FORMAT_VERSION)
+    draft.rename(path)
+    for folder in (path.parent, path.parent.parent):
+        descriptor = os.open(folder, os.O_RDONLY)
+        os.fsync(descriptor)
+        os.close(descriptor)
+
+
+def _prefix(space: str) -> bytes:
+    return space.encode() + b"\0"
+
+
+def _checksummed(prefix: bytes, rows: Iterable[Row]) -> Iterator[Row]:
+    start = crc32(prefix)
+    for key, row in rows:
+        yield prefix + key, crc32(row, crc32(key, start)).to_bytes(4) + row

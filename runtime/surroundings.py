@@ -1,0 +1,43 @@
+"""What a context needs from whatever hosts it."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from .events import Event
+from .plans import Plan
+
+if TYPE_CHECKING:
+    from .groups import Group
+    from .monitors import Monitor
+
+
+class Surroundings(Protocol):
+    """Each call raises, inside the user's action, if the app does not allow it."""
+
+    def check_address(self, to: str) -> None: ...
+
+    def spawn(
+        self, parent: "Monitor", function: Callable[..., object], args: Sequence[Any], to: str
+    ) -> None: ...
+
+    def create_context(
+        self, name: str, public: bool, inputs: Sequence[str], subscriptions: Sequence[str]
+    ) -> None: ...
+
+    def subscribe(self, channel: str, wanted: bool) -> None: ...
+
+    def plugin(self, name: str) -> Any: ...
+
+    def logger(self, source: str) -> Any: ...
+
+
+class PartitionRules(Protocol):
+    """For a context that is one of several partitions. The checks raise DefinitionError."""
+
+    def owns_session(self, group: "Group", key: Any) -> bool: ...
+
+    def check_listener(
+        self, group: "Group", plan: Plan, constants: Sequence[Any], owner: Any
+    ) -> None: ...
+
+    def check_routed(self, event: Event, is_heard: Callable[[type[Event]], bool]) -> None: ...
