@@ -222,8 +222,9 @@ class Wait(Branch):
         self.listener.context.sequencer.advance([self], None)
 
     def take(self, event: Any) -> Firings:
+        firings = [self.bound]
         self.stop()
-        return [self.bound]
+        return firings
 
     def stop(self) -> None:
         Branch.stop(self)
