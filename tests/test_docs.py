@@ -1,0 +1,79 @@
+"""Every Python example in the README and under docs/ runs.
+
+The examples of a page run in order, as one module, in an empty directory. One whose first line
+names a file, like `# monitors.py` or `# app.toml`, is written there. A Python file is then imported
+under its own name, and the examples after it see its names.
+"""
+
+import importlib
+import re
+import sys
+from pathlib import Path
+from textwrap import dedent
+from types import ModuleType
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+FENCE = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+FILE_NAME = re.compile(r"# (\w[\w/-]*\.(?:py|toml))\n")
+
+
+def examples(page):
+    """The language, the number of lines before it, and the text of each fenced block."""
+    text = page.read_text(encoding="utf-8")
+    return [
+        (found[2], text.count("\n", 0, found.start(3)), dedent(found[3]))
+        for found in FENCE.finditer(text)
+    ]
+
+
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if any(language == "python" for language, _, _ in examples(page))
+]
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """Snapshots name classes by module, so the examples need a real one."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setitem(sys.modules, "example", ModuleType("example"))
+    yield sys.modules["example"]
+    for name, loaded in list(sys.modules.items()):
+        if Path(vars(loaded).get("__file__") or "").is_relative_to(tmp_path):
+            del sys.modules[name]
+
+
+def run_page(page, module):
+    for language, lines_before, text in examples(page):
+        named = FILE_NAME.match(text)
+        if named:
+            file = Path(named[1])
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text, encoding="utf-8")
+        if language == "python" and named:
+            # Imported, not run again, so that an app and the page have the same event classes.
+            name = ".".join(file.with_suffix("").parts)
+            sys.modules.pop(name, None)
+            importlib.invalidate_caches()
+            names = vars(importlib.import_module(name))
+            vars(module).update({key: names[key] for key in names if not key.startswith("__")})
+        elif language == "python":
+            exec(compile("\n" * lines_before + text, page, "exec"), vars(module))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, module):
+    run_page(page, module)
+
+
+def test_a_wrong_example_fails_at_its_line_of_the_page(module, tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("```python\n# shared.py\nx = 1\n```\n\n```python\nassert x == 2\n```\n")
+    with pytest.raises(AssertionError) as caught:
+        run_page(page, module)
+    assert (caught.traceback[-1].path, caught.traceback[-1].lineno + 1) == (page, 7)
