@@ -47,6 +47,8 @@ def format_of(settings: SourceSettings | SinkSettings) -> Format:
     file = PurePath(settings.path).name.lower()
     stated = (settings.format or "").lower()
     name = stated.removesuffix(".gz") or PurePath(file.removesuffix(".gz")).suffix[1:] or "jsonl"
+    if name in ("out", "txt", "log") and not stated and isinstance(settings, SinkSettings):
+        name = "jsonl"  # such a suffix promises no other format
     if name not in _FORMATS:
         raise ConfigError(
             f"{settings.path}: unknown format {name!r}{suggest(name, _FORMATS)}"

@@ -1,8 +1,7 @@
 """Moves epochs through the graph of contexts, with a bounded number in flight."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -60,7 +59,8 @@ class Conductor:
         self.suspects = suspects or Suspects()
         self._links, self._implicit, self._deliver = links, implicit, deliver
         self._handles: dict[str, Any] = {}
-        self._aside = False
+        self._kept: tuple[int, dict[int, Feedback]] | None = None
+        self._hooks: list[Hook] = []
         for name, settings in ledger.created.items():
             if name not in app.contexts:
                 self.graph.add(name, settings)
@@ -121,7 +121,7 @@ class Conductor:
         ledger = self.ledger
         number, ledger.epoch = ledger.epoch, ledger.epoch + 1
         feedback = ledger.feedback.pop(number, None) or Feedback()
-        epoch = Epoch(None if self._aside else number, ledger.clock, ledger.clock, hook)
+        epoch = Epoch(None if self._kept else number, ledger.clock, ledger.clock, hook)
         for _, name, settings in sorted(feedback.created, key=lambda each: each[0]):
             if name not in self.graph.contexts:
                 epoch.created[name] = ledger.created[name] = settings
@@ -159,22 +159,35 @@ class Conductor:
         while self.settle_step():
             pass
 
-    @contextmanager
-    def aside(self) -> Iterator[None]:
-        """For epochs that an uninterrupted run would not have had: saved feedback keeps its turn."""
-        ledger = self.ledger
-        kept = ledger.epoch, ledger.feedback
-        self._aside, ledger.feedback = True, {}
-        yield
-        self.settle()
-        self._aside = False
-        ledger.epoch, ledger.feedback = kept
+    def begin(self, recovering: bool) -> None:
+        """Start to load the monitors that were not restored. `aside_step` does the rest."""
+        if recovering:
+            self.aside("on_begin_recovery", "load", "on_conclude_recovery")
+        else:
+            self.aside("load")
 
-    def recover(self) -> None:
-        """Run the hooks of a recovery, and load the monitors that it did not restore."""
-        for hook in ("on_begin_recovery", "load", "on_conclude_recovery"):
-            with self.aside():
-                self.open(hook=hook)
+    def aside(self, *hooks: Hook) -> None:
+        """Start on hooks that run wherever a run happens to start or stop.
+
+        They settle their own feedback, and what was waiting keeps its turn.
+        """
+        ledger = self.ledger
+        self._kept, ledger.feedback = (ledger.epoch, ledger.feedback), {}
+        self._hooks = list(hooks)
+        self.aside_step()
+
+    def aside_step(self) -> bool:
+        """False once the hooks are done."""
+        if self._kept is not None and not self.settle_step():
+            if self._hooks:
+                self.open(hook=self._hooks.pop(0))
+            else:
+                (self.ledger.epoch, self.ledger.feedback), self._kept = self._kept, None
+        return self._kept is not None
+
+    def finish_aside(self) -> None:
+        while self.aside_step():
+            pass
 
     def _has_room(self, number: int) -> bool:
         return not self.flights or self.flights[0].number > number - WINDOW

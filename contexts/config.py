@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from ..adapters.settings import SinkSettings, SourceSettings
+from ..adapters.settings import STANDARD_STREAM, SinkSettings, SourceSettings
 
 DEFAULT_CHANNEL = ""
 MAX_PROCESSES = 64
@@ -60,6 +60,11 @@ class App(Settings):
     engine: EngineSettings = msgspec.field(default_factory=EngineSettings)
     file: str = ""
     """Where it was read from; no config sets it. Its other paths have been resolved."""
+
+    @property
+    def writes_to_stdout(self) -> bool:
+        sinks = [*self.sinks.values(), *([self.errors] if self.errors else [])]
+        return any(sink.path in (STANDARD_STREAM, "/dev/stdout") for sink in sinks)
 
     @property
     def folder(self) -> Path:

@@ -144,7 +144,6 @@ class Harness:
             self._params = self._params if params is None else params
             self._app.contexts[_CONTEXT].monitors = self._entries()
         self._launch()
-        self._conductor.recover()
 
     def close(self) -> None:
         """Stop the plug-ins. It also happens when the harness is collected."""
@@ -172,7 +171,6 @@ class Harness:
         self._input: list[Event] = []
         app.sinks = {"all": SinkSettings(path="-")}
         self._launch()
-        self._run("load")
         if start is not None:
             self._conductor.open(until=start)
             self._conductor.settle()
@@ -188,6 +186,8 @@ class Harness:
         self._conductor = Conductor(self._app, ledger, self._links, implicit, self._deliver)
         self._conductor.start(self._shared.handles)
         self._conductor.wait()
+        self._conductor.begin(recovering=bool(ledger.heads))
+        self._conductor.finish_aside()
 
     def _host(self, start: Start) -> Host:
         """Events come in and go out as the objects that they are."""

@@ -94,10 +94,10 @@ class Host:
         return self._save() if isinstance(request, Save) else self.status()
 
     def status(self) -> Status:
-        context, listened = self.context, []
-        for kind in context.types.listened.values():
+        context, listened = self.context, {}
+        for name, kind in context.types.listened.items():
             with suppress(TypeError):  # a local class, which no file can hold
-                listened.append(context.codec.names.name(kind))
+                listened[name] = context.codec.names.name(kind)
         groups = context.groups.values()
         pending = context.pending()
         return Status(

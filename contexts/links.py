@@ -21,6 +21,19 @@ class Links(Protocol):
         """The next reply of any host, or None if none came in time."""
 
 
+class RunLinks(Links, Protocol):
+    def finish(self) -> None:
+        """Let the hosts end cleanly."""
+
+    def close(self) -> None:
+        """End them, whatever they are doing."""
+
+
+class HostDied(Exception):
+    def __init__(self, address: Address, how: str) -> None:
+        self.address, self.how = address, how
+
+
 class InlineLinks:
     def __init__(self, make_host: Callable[[Start], Host]) -> None:
         self.hosts: dict[Address, Host] = {}

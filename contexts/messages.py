@@ -110,7 +110,8 @@ class Inspect(Message):
 
 
 class Status(Message):
-    listened: list[str]
+    listened: dict[str, str]
+    """Event classes as "module:Class", by wire name."""
     timed: str | None
     """A monitor that depends on time, if there is one."""
     timers: int

@@ -8,8 +8,6 @@ from pathlib import Path
 from ..runtime.errors import ConfigError, StateError
 from .lmdb_snapshots import FILE_NAME, LmdbSnapshots
 
-ERRORS_FILE = "errors.jsonl"
-
 _LOCK_FILE = "correlator.lock"
 _SCRATCH = "correlator.scratch"
 

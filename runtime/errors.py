@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from types import FrameType
 
 _PACKAGE = __name__.partition(".")[0]
 
@@ -47,10 +48,14 @@ def place(file: str, line: int) -> str:
     return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{line}"
 
 
+def is_ours(frame: FrameType) -> bool:
+    return bool(frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE)
+
+
 def caller() -> str:
     """The place in the user's code from which this package was called."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
+    while frame.f_back and is_ours(frame):
         frame = frame.f_back
     return place(frame.f_code.co_filename, frame.f_lineno)
 

@@ -1,0 +1,63 @@
+"""`correlator check`."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from contextlib import closing, redirect_stdout
+
+from ..adapters.input import FileInput
+from ..adapters.output import FileSink
+from ..contexts.catalog import Catalog
+from ..contexts.dry_run import dry_run
+from ..contexts.host import Host
+from ..contexts.validation import unfed_inputs
+from ..runtime.events import wire_name
+from ..runtime.plans import repeats
+from .options import add_app_arguments, app_of
+
+add_arguments = add_app_arguments
+
+
+def main(arguments: argparse.Namespace) -> int:
+    with app_of(arguments) as app, redirect_stdout(sys.stderr):
+        catalog = Catalog(app)
+        hosts = dry_run(catalog)
+        for name, source in app.sources.items():
+            if source.event:
+                catalog.event(source.event, ("sources", name, "event"))
+        with closing(FileInput(app.sources, None, None)):
+            pass
+        for sink in app.sinks.values():
+            FileSink.check(sink, None)
+    firsts = [host for host in hosts if host.services.partition == 0]
+    warnings = unfed_inputs(app, hosts[0].services.graph.implicit)
+    for host in firsts:
+        print(*_describe(host), sep="\n")
+        warnings += [
+            f"{declared.place}: {group.name}.{declared.name}: {warning}"
+            for group in host.context.groups.values()
+            for declared in group.declarations.listeners
+            for warning in dict.fromkeys(declared.plan.warnings)
+        ]
+    for warning in warnings:
+        print(f"warning: {warning}")
+    print(f"ok, with {len(warnings)} warning(s)" if warnings else "ok")
+    return 0
+
+
+def _describe(host: Host) -> Iterator[str]:
+    settings = host.services.settings
+    facts = [
+        f"reads {', '.join(c or 'the default channel' for c in settings.channels) or 'nothing'}"
+    ]
+    facts += [f"sends on {', '.join(settings.outputs)}"] if settings.outputs else []
+    facts += [f"{settings.partitions} partitions"] if settings.partitions > 1 else []
+    yield f"context {host.context.name}: {'; '.join(facts)}"
+    for group in host.context.groups.values():
+        yield f"  {'session' if group.cls._engine_keyed else 'monitor'} {group.name}"
+        for declared in group.declarations.listeners:
+            kinds = dict.fromkeys(wire_name(s.template.kind) for s in declared.plan.templates())
+            often = "repeats" if repeats(declared.plan.root) else "fires once"
+            yield f"    {declared.name}: {often}, on {', '.join(kinds) or 'time'} ({declared.place})"
+        if group.overrides("on_load"):
+            yield "    on_load may add more; it was not run"

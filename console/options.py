@@ -1,0 +1,111 @@
+"""The arguments that name an app and override its config."""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from ..adapters.settings import STANDARD_STREAM, SinkSettings, SourceSettings
+from ..contexts.catalog import Catalog
+from ..contexts.config import DEFAULT_CHANNEL, App, PersistenceSettings
+from ..contexts.config_file import Misfit, read_app
+from ..contexts.validation import validate
+from ..runtime.errors import ConfigError
+
+End = TypeVar("End", SourceSettings, SinkSettings)
+
+
+def add_app_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "app", metavar="APP", help="a .toml config, or a .py file whose monitors run in one context"
+    )
+    add(
+        "--input",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="JSON Lines or CSV, plain or gzip; - is standard input. Repeat it for several files."
+        " SOURCE=FILE says which source of the config it replaces",
+    )
+    add(
+        "--output",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="where emitted events go, or SINK=FILE (default: JSON Lines on standard output)",
+    )
+    add("--state", metavar="DIR", help="take snapshots in DIR, and resume from the last one")
+    add("--partitions", type=int, metavar="N", help="processes for each context that has a key")
+    add("--partition-by", metavar="FIELD", help="the key, for contexts whose config names none")
+    add("--memstore", action="store_true", help="opt in to the MemoryStore")
+
+
+@contextmanager
+def app_of(arguments: argparse.Namespace) -> Iterator[App]:
+    """Inside it, a wrong value in the config is reported with its line."""
+    try:
+        app = read_app(arguments.app)
+        _override(app, arguments)
+        validate(app)
+        yield app
+    except Misfit as misfit:
+        raise misfit.located(arguments.app) from None
+
+
+def _override(app: App, arguments: argparse.Namespace) -> None:
+    read = {channel for context in app.contexts.values() for channel in context.channels}
+    channel = read.pop() if len(read) == 1 else DEFAULT_CHANNEL
+    _redirect(app.sources, arguments.input, "input", SourceSettings(path="", channel=channel))
+    outputs = arguments.output or ([] if app.sinks else [STANDARD_STREAM])
+    _redirect(app.sinks, outputs, "output", SinkSettings(path=""))
+    if arguments.state is not None:
+        app.persistence = app.persistence or PersistenceSettings("")
+        app.persistence.path = arguments.state
+    if arguments.memstore and app.memstore is None:
+        app.memstore = {}
+    if arguments.partitions is not None:
+        _partition(app, arguments.partitions, arguments.partition_by)
+    elif arguments.partition_by:
+        raise ConfigError("--partition-by needs --partitions")
+
+
+def _redirect(ends: dict[str, End], given: list[str], option: str, default: End) -> None:
+    """A lone source or sink lends its settings to each file that is given."""
+    from copy import copy
+
+    plain = []
+    for text in given:
+        name, equals, path = text.partition("=")
+        if equals and name in ends:
+            ends[name].path = path
+        else:
+            plain.append(text)
+    if plain and len(ends) > 1:
+        raise ConfigError(
+            f"the app has several places for --{option} {plain[0]} to stand for;"
+            f" write --{option} NAME={plain[0]}, with one of {', '.join(ends)}"
+        )
+    first, model = next(iter(ends.items()), (option, default))
+    for number, path in enumerate(plain, 1):
+        end = ends[first if number == 1 else f"{first}-{number}"] = copy(model)
+        end.path = path
+
+
+def _partition(app: App, count: int, by: str | None) -> None:
+    if count < 1:
+        raise ConfigError("--partitions takes a number of 1 or more")
+    catalog, keyed = Catalog(app), []
+    for name, context in app.contexts.items():
+        context.partition_by = context.partition_by or (by.split(",") if by else None)
+        if context.partition_by or context.partitions > 1:
+            keyed.append(context)
+        elif specs := catalog.monitors(name):
+            keyed += [context] if all(spec.cls._engine_keyed for spec in specs) else []
+    if not keyed and count > 1:
+        raise ConfigError(
+            "no context has a key to partition by: add --partition-by FIELD, or set partition_by"
+            " in the config. A context of sessions alone uses their key"
+        )
+    for context in keyed:
+        context.partitions = count

@@ -1,0 +1,95 @@
+"""`correlator run`."""
+
+import argparse
+import signal
+import sys
+import time
+from typing import Any
+
+from ..contexts import logs
+from ..contexts.attempt import Summary
+from ..contexts.config import App
+from ..contexts.launch import Launch
+from ..contexts.supervisor import supervise
+from ..runtime.errors import ConfigError
+from .options import add_app_arguments, app_of
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_app_arguments(parser)
+    parser.add_argument(
+        "--drain",
+        action="store_true",
+        help="at the end of the input, move the clock on to the last deadline that is pending",
+    )
+
+
+def main(arguments: argparse.Namespace) -> int:
+    began = time.monotonic()
+    with app_of(arguments) as app:
+        if not app.sources and app.file.endswith(".py"):
+            raise ConfigError("there is no input: add --input FILE, or --input - for a pipe")
+        launch = _TerminalLaunch(app, arguments.drain)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: launch.stop())
+        try:
+            summary = supervise(launch)
+        finally:
+            launch.clear_bar()
+    _summarise(summary, time.monotonic() - began)
+    if summary.outcome == "stopped" and app.persistence is None:
+        return 1  # the rest of the input is not done, and cannot be resumed
+    return 3 if summary.totals.errors else 0
+
+
+class _TerminalLaunch(Launch):
+    """Shows progress on a terminal that the output does not go to."""
+
+    def __init__(self, app: App, drain: bool) -> None:
+        super().__init__(app, drain)
+        self._wanted = sys.stderr.isatty() and not (app.writes_to_stdout and sys.stdout.isatty())
+        self._bar: Any = None
+
+    def sorting(self, done: int, total: int) -> None:
+        self._show("sorting", done, total)
+
+    def progress(self, done: int, total: int) -> None:
+        self._show("running", done, total)
+
+    def clear_bar(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self._bar = None
+
+    def _show(self, doing: str, done: int, total: int) -> None:
+        if not self._wanted:
+            return
+        if self._bar is None or self._bar.desc != doing:
+            from threading import RLock
+
+            from tqdm import tqdm
+
+            self.clear_bar()
+            tqdm.set_lock(RLock())  # its own lock would start a process to watch over it
+            self._bar = tqdm(desc=doing, total=total, unit="B", unit_scale=True, leave=False)
+        self._bar.update(done - self._bar.n)
+
+
+def _summarise(summary: Summary, seconds: float) -> None:
+    log, totals = logs.logger(), summary.totals
+    if summary.outcome == "already finished":
+        log.info("nothing to do: the state directory holds a finished run, and no input is new")
+        return
+    if totals.ignored:
+        commonest = sorted(totals.ignored.items(), key=lambda item: -item[1])[:20]
+        log.warning("nothing listens for these types", counts=dict(commonest))
+    log.info(
+        summary.outcome,
+        events=totals.events,
+        emitted=totals.emitted,
+        errors=totals.errors,
+        **({"late": totals.late} if totals.late else {}),
+        open_timers=summary.timers,
+        open_sessions=summary.sessions,
+        seconds=round(seconds, 2),
+    )

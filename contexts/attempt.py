@@ -1,0 +1,223 @@
+"""One try at a run: from the last snapshot, if there is one, until the end or a process dies."""
+
+import sys
+import time
+from contextlib import ExitStack, redirect_stdout
+from typing import NamedTuple
+
+from ..adapters.input import FileInput
+from ..runtime.durations import seconds
+from . import logs
+from .catalog import Catalog
+from .committer import Committer
+from .conductor import Conductor, Finished
+from .config import App
+from .cut import check_contexts, cut
+from .feeding import prepare_files
+from .launch import Launch
+from .ledger import Ledger, Totals, read_ledger
+from .links import Address
+from .messages import Inspect, Status
+from .outputs import OUTBOX_LIMIT, Outputs, has_outbox
+from .plugins import configured_plugins, implicit_channels
+from .shared_parts import SharedParts
+from .validation import unfed_inputs
+
+
+class Summary(NamedTuple):
+    outcome: str
+    """"finished", "stopped", or "already finished"."""
+    totals: Totals
+    timers: int = 0
+    sessions: int = 0
+
+
+class Attempt:
+    conductor: Conductor
+
+    def __init__(self, app: App, launch: Launch, resources: ExitStack) -> None:
+        """`resources` takes all that must be closed afterwards."""
+        self._app, self._launch, self._resources = app, launch, resources
+        self._snapshots = launch.snapshots
+        saved = read_ledger(self._snapshots) if self._snapshots else None
+        self._recovering = saved is not None
+        self._ledger = saved or Ledger()
+        self._interval = seconds(app.persistence.interval) if app.persistence else None
+        self._snapshot_at = 0.0
+
+    def run(self) -> Summary:
+        app, ledger, launch, snapshots = self._app, self._ledger, self._launch, self._snapshots
+        self._files = FileInput(
+            app.sources,
+            ledger.input,
+            launch.scratch,
+            app.engine.batch_bytes,
+            fingerprint=snapshots is not None,
+        )
+        self._resources.callback(self._files.close)
+        with redirect_stdout(sys.stderr):
+            self._catalog = Catalog(app)
+            plugins = configured_plugins(self._catalog)
+        self._shared = SharedParts(plugins, app.folder, launch.scratch, ledger, snapshots)
+        self._resources.callback(self._shared.close)
+        if ledger.stage == "finished":
+            assert snapshots is not None
+            if not (self._files.unread_bytes or has_outbox(snapshots)):
+                self._shared.finish()
+                return Summary("already finished", Totals())
+            if self._files.unread_bytes:
+                ledger.totals = Totals()
+        if self._recovering and self._files.unread_bytes:
+            ledger.stage = "input"
+        self._outputs = Outputs(app, ledger, snapshots)
+        self._resources.callback(self._outputs.close)
+        self._committer = Committer(snapshots, self._outputs)
+        self._resources.callback(self._committer.wait)
+        self._start(implicit_channels(plugins))
+        finished = self._take_input() and self._end()
+        statuses = self.conductor.ask(Inspect()).values()
+        if not finished:
+            self._close_down()
+        self._snapshot()
+        self._committer.wait()
+        self._links.finish()
+        self._shared.finish()
+        heard = {name for status in statuses for name in status.listened}
+        ledger.totals.ignored = {n: c for n, c in ledger.totals.ignored.items() if n not in heard}
+        return Summary(
+            "finished" if finished else "stopped",
+            ledger.totals,
+            sum(status.timers for status in statuses),
+            sum(status.sessions for status in statuses),
+        )
+
+    def _start(self, implicit: list[str]) -> None:
+        app, launch = self._app, self._launch
+        self._links = launch.links()
+        self._resources.callback(self._links.close)
+        conductor = self.conductor = Conductor(
+            app, self._ledger, self._links, implicit, self._deliver, launch.suspects
+        )
+        if self._snapshots is not None:
+            check_contexts(conductor, self._snapshots)
+        conductor.start(self._shared.handles)
+        with redirect_stdout(sys.stderr):  # these take as long as the hosts take to start
+            for name in app.contexts:
+                self._catalog.monitors(name)
+            log = logs.logger()
+        conductor.wait()
+        conductor.begin(self._recovering)
+        statuses = prepare_files(self._files, self._catalog, conductor, launch.sorting)
+        self._outputs.open()
+        if self._recovering:
+            self._say_what_was_restored(statuses)
+        if launch.attempts == 1:
+            for warning in [
+                *unfed_inputs(app, conductor.graph.implicit),
+                *self._weaknesses(statuses),
+            ]:
+                log.warning(warning)
+        self._snapshot_at = time.monotonic()
+
+    def _take_input(self) -> bool:
+        """False if the run was told to stop first."""
+        conductor, launch = self.conductor, self._launch
+        launch.started()
+        while self._ledger.stage == "input":
+            if launch.stopping:
+                return False
+            self._snapshot_if_due()
+            if not conductor.make_room():
+                conductor.open()
+            elif (batch := self._files.next_batch()) is not None:
+                conductor.open(batch)
+                launch.progress(*self._files.progress())
+            else:
+                break
+        return True
+
+    def _end(self) -> bool:
+        """Each stage is saved with the epoch that begins it, so that none happens twice."""
+        conductor, ledger = self.conductor, self._ledger
+        while ledger.stage != "finished":
+            if not self._settle():
+                return False
+            if ledger.stage == "input":
+                ledger.stage = "drained"
+                if self._launch.drain:
+                    statuses = conductor.ask(Inspect()).values()
+                    deadlines = [s.last_deadline for s in statuses if s.last_deadline is not None]
+                    self._drain_to(max(deadlines, default=None))
+            elif ledger.stage == "drained":
+                ledger.stage = "ended"
+                conductor.open(hook="on_end")
+            else:
+                ledger.stage = "finished"
+                self._close_down()
+        return True
+
+    def _drain_to(self, deadline: float | None) -> None:
+        if deadline is not None:
+            if self._ledger.clock is None:  # no event came, so timers count from zero
+                self.conductor.open(until=0.0)
+            self.conductor.open(until=deadline)
+
+    def _settle(self) -> bool:
+        while self.conductor.settle_step():
+            if self._launch.stopping:
+                return False
+            self._snapshot_if_due()
+        return True
+
+    def _close_down(self) -> None:
+        self.conductor.wait()
+        self.conductor.aside("unload")
+        self.conductor.finish_aside()
+
+    def _deliver(self, finished: Finished) -> None:
+        self._outputs.take(finished)
+        self._shared.advance(finished.closing)
+
+    def _snapshot_if_due(self) -> None:
+        if self._interval is not None and (
+            self._outputs.waiting_bytes > OUTBOX_LIMIT
+            or (
+                time.monotonic() >= self._snapshot_at + self._interval and self._committer.is_idle()
+            )
+        ):
+            self._snapshot()
+
+    def _snapshot(self) -> None:
+        if self._snapshots is None:
+            return
+        self._committer.wait()
+        updates = cut(self.conductor, self._shared)
+        self._ledger.input = self._files.position()
+        self._committer.commit(updates | self._outputs.cut() | self._ledger.update())
+        self._launch.suspects.progressed()
+        self._snapshot_at = time.monotonic()
+
+    def _say_what_was_restored(self, statuses: dict[Address, Status]) -> None:
+        logs.logger().info(
+            "recovered from the last snapshot",
+            events=self._ledger.totals.events,
+            clock=self._ledger.clock,
+            instances=sum(status.restored for status in statuses.values()),
+            timers=sum(status.timers for status in statuses.values()),
+        )
+
+    def _weaknesses(self, statuses: dict[Address, Status]) -> list[str]:
+        if self._snapshots is None:
+            return []
+        volatile = dict.fromkeys(name for each in statuses.values() for name in each.volatile)
+        return [
+            *(
+                f"monitor {name} is not persistent, so it starts afresh after a crash"
+                for name in volatile
+            ),
+            *(
+                f"{'standard output' if path == '-' else path} cannot be cut back,"
+                " so a crash may repeat its last lines"
+                for path in self._outputs.streams
+            ),
+        ]

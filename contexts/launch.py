@@ -1,0 +1,47 @@
+"""What lasts through all the attempts at one run, and what ties it to the world around it."""
+
+from pathlib import Path
+
+from ..persistence.snapshots import Snapshots
+from ..runtime.errors import CorrelatorError
+from .config import App
+from .links import Address, RunLinks
+from .suspects import Suspects
+
+
+class Launch:
+    """A front end overrides `sorting` and `progress`, and calls `stop`."""
+
+    def __init__(self, app: App, drain: bool = False) -> None:
+        self.app, self.drain = app, drain
+        self.snapshots: Snapshots | None = None
+        self.scratch: Path | None = None
+        self.suspects = Suspects()
+        self.attempts = 0
+        self.stopping = False
+        self._is_running = False
+
+    def links(self) -> RunLinks:
+        from .processes import ProcessLinks
+
+        self._is_running = False
+        return ProcessLinks(self.app, self._on_silence)
+
+    def started(self) -> None:
+        self._is_running = True
+
+    def stop(self) -> None:
+        """For a signal handler. Raises if it cannot wait: the run is starting, or was told before."""
+        if self.stopping or not self._is_running:
+            raise CorrelatorError("interrupted")
+        self.stopping = True
+
+    def sorting(self, done: int, total: int) -> None:
+        """This many bytes of the input have been read to be put in order."""
+
+    def progress(self, done: int, total: int) -> None:
+        """This many bytes of the input have been given to the contexts."""
+
+    def _on_silence(self, address: Address) -> None:
+        if self.stopping:
+            raise CorrelatorError(f"interrupted; context {address.context} did not stop in time")
