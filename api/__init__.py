@@ -19,23 +19,33 @@ from .runtime.events import Event, Failure, Metric
 from .runtime.expressions import param
 from .runtime.monitors import Monitor, Session
 from .runtime.patterns import Pattern, at, completed, every, match, repeat, unmatched, wait, within
-from .runtime.plugins import Plugin, PluginHost, SharedPart
+from .runtime.plugins import Handle, Plugin, PluginHost, SharedPart
+from .runtime.scenario_events import CreateScenario, DeleteScenario, EditScenario, ScenarioStatus
+from .runtime.scenario_parts import State, output, transition
+from .runtime.scenarios import Scenario
 from .runtime.sequencer import Listener
 
 __all__ = [
     "ConfigError",
     "CorrelatorError",
+    "CreateScenario",
     "DefinitionError",
+    "DeleteScenario",
+    "EditScenario",
     "Event",
     "Failure",
+    "Handle",
     "Listener",
     "Metric",
     "Monitor",
     "Pattern",
     "Plugin",
     "PluginHost",
+    "Scenario",
+    "ScenarioStatus",
     "Session",
     "SharedPart",
+    "State",
     "StateError",
     "above",
     "at",
@@ -50,10 +60,12 @@ __all__ = [
     "on",
     "one_of",
     "other_than",
+    "output",
     "param",
     "regex",
     "repeat",
     "starts_with",
+    "transition",
     "unmatched",
     "wait",
     "within",

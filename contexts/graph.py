@@ -25,6 +25,7 @@ class Graph:
         self.upstream: dict[str, list[str]] = {name: [] for name in contexts}
         self._configured = list(contexts)
         self._edges: dict[tuple[str, str], list[Edge]] = {}
+        self._readers: dict[str, list[str]] = {}
         for name, settings in contexts.items():
             self._connect(name, settings.outputs)
         for name in contexts:
@@ -42,12 +43,16 @@ class Graph:
             if any(self.is_channel(sender, channel) for channel in settings.channels)
         ]
         self._edges.clear()
+        self._readers.clear()
 
     def is_channel(self, sender: str, to: str) -> bool:
         return to in self.contexts[sender].outputs or to in self.implicit
 
     def readers(self, channel: str) -> list[str]:
-        return [name for name, settings in self.contexts.items() if channel in settings.channels]
+        if channel not in self._readers:
+            contexts = self.contexts.items()
+            self._readers[channel] = [name for name, each in contexts if channel in each.channels]
+        return self._readers[channel]
 
     def edges(self, sender: str, channel: str) -> list[Edge]:
         if (sender, channel) not in self._edges:

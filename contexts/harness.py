@@ -90,7 +90,7 @@ class Harness:
         return self.plugin("memstore")
 
     def plugin(self, name: str) -> Any:
-        return next(iter(self._links.hosts.values())).services.plugin(name)
+        return next(iter(self._links.hosts.values())).services.plugins[name]
 
     def send(self, *events: Event, channel: str | None = None) -> None:
         """Give events as input, in this order. One with no time happens now.

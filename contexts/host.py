@@ -125,6 +125,8 @@ class Host:
         waiting = len(services.slow_work.answers)
         if epoch.opening is not None and not context.started:
             context.start_clock(epoch.opening)
+            for plugin in services.plugins.values():
+                plugin.start_clock(epoch.opening)
         if epoch.hook == "load":
             self._load()
         elif epoch.hook in ("on_begin_recovery", "on_conclude_recovery"):
@@ -163,7 +165,7 @@ class Host:
 
     def _stamp_if_needed(self) -> None:
         if len(self.services.graph.contexts) > 1 or self._partitioning is not None:
-            self.context.outbox.start_stamping()
+            self.context.outbox.stamped = True
 
     def _start_plugins(self, catalog: Catalog, start: Start, heads: list[HostHead]) -> None:
         saved = heads[start.partition].plugins if start.partition < len(heads) else {}
@@ -176,6 +178,7 @@ class Host:
         for name, (cls, settings) in configured_plugins(catalog).items():
             try:
                 plugin = cls(settings, self.services, start.handles.get(name))
+                plugin.name = name
                 if name in saved:
                     plugin.restore(self._unpacked(saved[name]))
                 plugin.start()

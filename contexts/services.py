@@ -32,6 +32,11 @@ class Spawned(Event, tag="correlator.Spawned"):
     packed: bytes
 
 
+class _Plugins(dict[str, Plugin]):
+    def __missing__(self, name: str) -> Plugin:
+        raise LookupError(how_to_opt_in(name))
+
+
 class Services:
     context: Context
 
@@ -41,7 +46,7 @@ class Services:
         self.settings = graph.contexts[name]
         self.subscribed = set(self.settings.inputs)
         self.guests: dict[str, Origin] = {}
-        self.plugins: dict[str, Plugin] = {}
+        self.plugins = _Plugins()
         self.created: dict[str, ContextSettings] = {}  # in this epoch
         self.known = [each for each in graph.contexts if each not in catalog.app.contexts]
         """The contexts made at run time that this one has heard of."""
@@ -54,16 +59,15 @@ class Services:
         return self.context.now
 
     @property
+    def started(self) -> bool:
+        return self.context.started
+
+    @property
     def codec(self) -> Codec:
         return self.context.codec
 
     def logger(self, source: str) -> Any:
         return logs.logger(context=self.name, monitor=source)
-
-    def plugin(self, name: str) -> Any:
-        if name not in self.plugins:
-            raise LookupError(how_to_opt_in(name))
-        return self.plugins[name]
 
     def is_read(self, channel: str) -> bool:
         return bool(self.graph.readers(channel))

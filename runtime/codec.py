@@ -82,6 +82,16 @@ _MAPPINGS = {"dict": dict, "ordered": OrderedDict, "counter": Counter, "defaultd
 _TAGS = {cls: tag for tag, cls in (_FROZEN | _SEQUENCES | _MAPPINGS).items()}
 
 
+class Handle:
+    """Something that a plug-in gives a monitor, and that the monitor may keep in its state."""
+
+    __slots__ = ()
+
+    def describe(self) -> tuple[Any, Any]:
+        """Its plug-in, and the plain data from which that one's `revive` makes it again."""
+        raise NotImplementedError
+
+
 class Codec:
     def __init__(self) -> None:
         self.names = Names()
@@ -162,6 +172,10 @@ class Writer:
             return ["method", value.__name__]
         if value is self._owner:
             return ["self"]
+        if isinstance(value, Handle):
+            self._remember(value, frozen=False)
+            plugin, described = value.describe()
+            return ["handle", plugin.name, self.tree(described)]
         if kind is random.Random:
             self._remember(value, frozen=False)
             return ["random", self.tree(value.getstate())]
@@ -251,6 +265,12 @@ class Reader:
 
     def _read_self(self) -> Any:
         return self._owner
+
+    def _read_handle(self, plugin: str, described: Any) -> Any:
+        number = len(self._seen)
+        self._seen.append(None)
+        self._seen[number] = self._owner.plugin(plugin).revive(self.value(described))
+        return self._seen[number]
 
     def _read_random(self, state: Any) -> random.Random:
         generator: random.Random = self._remember(random.Random())

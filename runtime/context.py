@@ -42,6 +42,7 @@ class Context:
         "now",
         "outbox",
         "partition_rules",
+        "plugins",
         "position",
         "routed",
         "sequencer",
@@ -63,7 +64,7 @@ class Context:
         """`durable` says that snapshots will be taken, so listeners must be fit to be saved."""
         self.name = name
         self.durable = durable
-        self.surroundings = surroundings
+        self.surroundings, self.plugins = surroundings, surroundings.plugins
         self.partition_rules: PartitionRules | None = None
         self.now = 0.0
         self.started = False
@@ -109,18 +110,7 @@ class Context:
 
     def process(self, events: Sequence[Event]) -> None:
         """Take events that are in time order and not late, where positions are of no interest."""
-        dispatchers, timers, routed = self.dispatchers, self.timers, self.routed
-        for event in events:
-            time = event.time
-            if time >= timers.next_due:
-                self.advance(time)
-            self.now = time
-            try:
-                dispatchers[type(event)](event)
-            except Exception as error:
-                self.report(None, event, error)
-            if routed:
-                self.settle()
+        self.dispatchers.run(iter(events))
 
     def process_stamped(self, arrivals: Iterable[tuple[float, int, Any, Event]]) -> None:
         """Take events with the clock reading and position that each has. The clock never falls."""

@@ -13,9 +13,9 @@ from .conditions import Condition
 from .durations import seconds
 from .errors import DefinitionError, caller, place
 from .events import Event
-from .expressions import Flattening, Form, Parameter
+from .expressions import Form, Parameter
 from .fields import ATOMS, field_classes, hashable
-from .patterns import Pattern, Template, every
+from .patterns import Pattern, Template, every, flattened
 from .plans import Plan
 from .templates import no_field
 
@@ -142,8 +142,7 @@ class Declarations:
     def _add_listener(self, name: str, function: Any, pattern: Pattern, where: str) -> None:
         if not callable(function):  # a subclass has set the method to None
             return
-        flat = Flattening()
-        form = pattern._form(flat)
+        form, flat = flattened(pattern)
         plan = self.plan(form)
         self._problems += plan.problems(flat.templates, where)
         self._problems += [f"{where}: {each}" for each in action_problems(function, 1, plan)]

@@ -1,53 +1,131 @@
-"""Writes, for each event class, the function that takes an event to its listeners."""
+"""Writes, for each event class, the source that takes an event to its listeners.
 
-from collections.abc import Callable
+It becomes a function for that class, and a branch of the loop that takes a whole batch.
+"""
+
+from collections.abc import Callable, Iterator
 from functools import partial
-from operator import call
+from operator import attrgetter, call
 from typing import TYPE_CHECKING, Any
 
 from .declarations import Declared
 from .events import Event
 from .matcher import key_source
+from .sequencer import NO_ARGUMENT
 from .sessions import SessionGroup
 from .source import define, indent
 
 if TYPE_CHECKING:
     from .context import Context
 
+_BRANCHES = 6
+"""Past this many, a look-up and a call are faster than a chain of tests."""
+
 
 class Dispatchers(dict[type, Callable[[Any], None]]):
     """Made on first use. Clear it when anything changes that the source depends on."""
 
-    __slots__ = ("_context", "special")
+    __slots__ = ("_branches", "_context", "_loop", "_names", "special")
 
     def __init__(self, context: "Context") -> None:
         self._context = context
         # Besides events, the queue of routed events holds calls that wait their turn.
         self.special: dict[type, Callable[[Any], None]] = {partial: call}
+        self._names = _Names(context)
+        self._branches: dict[type, list[str]] = {}
+        self._loop: Callable[[Iterator[Event]], bool] | None = None
 
     def __missing__(self, kind: type) -> Callable[[Any], None]:
-        self[kind] = self.special.get(kind) or _Writer(self._context, kind).function()
+        self[kind] = self.special.get(kind) or define(
+            "event", ["ordinary = []", *self._lines(kind)], self._names.values
+        )
         return self[kind]
+
+    def clear(self) -> None:
+        super().clear()
+        self._branches.clear()
+        self._names.values["stale"] = True
+        self._names, self._loop = _Names(self._context), None
+
+    def run(self, events: Iterator[Event]) -> None:
+        """Take events that are in time order. The loop returns early once it is out of date."""
+        while True:
+            self._loop = self._loop or self._write_loop()
+            if self._loop(events):
+                return
+
+    def _lines(self, kind: type[Event]) -> list[str]:
+        return _Writer(self._context, kind, self._names).lines()
+
+    def _take_other(self, event: Event) -> None:
+        kind = type(event)
+        if len(self._branches) < _BRANCHES and kind not in self._branches:
+            branches = {**self._branches, kind: []}
+            self.clear()
+            self._branches = {each: self._lines(each) for each in branches}
+        self[kind](event)
+
+    def _write_loop(self) -> Callable[[Iterator[Event]], bool]:
+        name = self._names.name
+        dispatch = ["if stale:", "    context.dispatchers[kind](event)"]
+        for kind, lines in self._branches.items():
+            dispatch += [f"elif kind is {name(kind)}:", *indent(lines or ["pass"])]
+        full = len(self._branches) == _BRANCHES
+        other = "context.dispatchers[kind]" if full else name(self._take_other)
+        step = [
+            "time = event.time",
+            "if time >= timers.next_due: context.advance(time)",
+            "context.now = time",
+            "kind = type(event)",
+            "try:",
+            *indent([*dispatch, f"else: {other}(event)"]),
+            "except Exception as error:",
+            "    ordinary = []",
+            "    context.report(None, event, error)",
+            "if routed: context.settle()",
+            "if stale: return False",
+        ]
+        start = ["timers, routed, ordinary = context.timers, context.routed, []"]
+        body = [*start, "for event in events:", *indent(step), "return True"]
+        return define("events, context=context", body, self._names.values)
+
+
+class _Names:
+    """The globals of generated source."""
+
+    def __init__(self, context: "Context") -> None:
+        self.values: dict[str, Any] = {
+            "context": context,
+            "partial": partial,
+            "stale": False,
+        }
+        self._deliver = ""
+
+    def name(self, value: Any) -> str:
+        name = f"g{len(self.values)}"
+        self.values[name] = value
+        return name
+
+    def deliver(self, lines: Callable[[str], list[str]]) -> str:
+        self._deliver = self._deliver or self.name(
+            define("hits, event", lines("hits"), self.values)
+        )
+        return self._deliver
 
 
 class _Writer:
-    def __init__(self, context: "Context", kind: type[Event]) -> None:
-        self.context, self.kind = context, kind
-        self.names: dict[str, Any] = {"context": context, "partial": partial}
+    def __init__(self, context: "Context", kind: type[Event], names: _Names) -> None:
+        self.context, self.kind, self.names, self.name = context, kind, names, names.name
         self.tables = {
             phase: list(context.matcher.tables_for(kind, phase))
             for phase in ("ordinary", "unmatched", "completed")
         }
 
-    def name(self, value: Any) -> str:
-        name = f"g{len(self.names)}"
-        self.names[name] = value
-        return name
+    def lines(self) -> list[str]:
+        """All look-ups come before any action, so a listener made by one misses the event.
 
-    def function(self) -> Callable[[Any], None]:
-        """All look-ups come before any action, so a listener made by one misses the event."""
-        sequencer = self.context.sequencer
-        deliver = self.name(sequencer.deliver)
+        The list `ordinary` is empty before these lines, and after them.
+        """
         lines: list[str] = []
         standing: list[tuple[int, list[str]]] = []
         for group in self.context.groups.values():
@@ -57,24 +135,62 @@ class _Writer:
             lines += self._look_up(phase)
         if self.tables["unmatched"]:
             lines.append(f"taken = {'bool(ordinary)' if self.tables['ordinary'] else False}")
-        before = self.name(sequencer.deliver_before)
+        deliver = partial(self.names.deliver, self._deliver)
         for rank, action in sorted(standing):
             if self.tables["ordinary"]:
-                lines.append(f"if ordinary: ordinary = {before}({rank}, ordinary, event)")
+                lines += [
+                    "if ordinary:",
+                    f"    {deliver()}([each for each in ordinary if each.rank < {rank}], event)",
+                    f"    ordinary = [each for each in ordinary if each.rank >= {rank}]",
+                ]
             lines += action
         if self.tables["ordinary"]:
-            lines.append(f"if ordinary: {deliver}(ordinary, event)")
+            lines += ["if ordinary:", *indent([*self._deliver("ordinary"), "ordinary = []"])]
         if self.tables["unmatched"]:
-            lines.append(f"if unmatched and not taken: {deliver}(unmatched, event)")
+            lines.append(f"if unmatched and not taken: {deliver()}(unmatched, event)")
         if self.tables["completed"]:
-            later = f"partial({deliver}, completed, event)"
+            later = f"partial({deliver()}, completed, event)"
             lines.append(f"if completed: context.routed.append({later})")
-        return define("event", lines or ["pass"], self.names)
+        return lines
+
+    def _deliver(self, hits: str) -> list[str]:
+        """Lines that run the listeners of the waiters in `hits`, in order.
+
+        Waiters of one rank are gathered, as one event reaches them together.
+        """
+        sequencer = self.context.sequencer
+        one, several = self.name(sequencer.advance), self.name(sequencer.advance_each)
+        advance = f"({one} if len(gathered) == 1 else {several})"
+        return [
+            f"if len({hits}) > 1:",
+            f"    if len({hits}) > 2: {hits}.sort(key={self.name(attrgetter('rank'))})",
+            f"    elif {hits}[0].rank > {hits}[1].rank: {hits}.reverse()",
+            "gathered = None",
+            f"for waiter in {hits}:",
+            "    if gathered is not None:",
+            "        if waiter.rank == gathered[0].rank:",
+            "            gathered.append(waiter)",
+            "            continue",
+            f"        {advance}(gathered, event)",
+            "        gathered = None",
+            "    action = waiter.function",
+            "    if action is None:",
+            "        gathered = [waiter]",
+            "        continue",
+            "    owner, argument = waiter.owner, waiter.argument",
+            *indent(self._touch("owner")),
+            "    try:",
+            f"        if argument is {self.name(NO_ARGUMENT)}: action(owner, event)",
+            "        else: action(owner, argument, event)",
+            "    except Exception as error:",
+            "        context.fail(owner, event, error)",
+            f"if gathered is not None: {advance}(gathered, event)",
+        ]
 
     def _look_up(self, phase: str) -> list[str]:
         """Lines that put the phase's hits in a list of that name."""
         tables = self.tables[phase]
-        lines = [f"{phase} = []"] if tables else []
+        lines = [f"{phase} = []"] if tables and phase != "ordinary" else []
         tested = [table for table in tables if table.shape.tested]
         for table in tested:
             lines += table.lookup_source(self.name, phase)
@@ -92,17 +208,20 @@ class _Writer:
         """Lines that find or make the event's sessions. Adds their actions to `standing`."""
         sessions = self.name(group.sessions)
         own = f"own_{sessions}"
-        actions = [
-            (group.ranks[declared.name], self._act(declared))
-            for declared in group.declarations.listeners
-            if declared.standing and issubclass(self.kind, declared.plan.root.template.kind)
+        declared = [
+            each
+            for each in group.declarations.listeners
+            if each.standing and issubclass(self.kind, each.plan.root.template.kind)
         ]
         fields = group.declarations.key_fields(self.kind)
         if not fields:
-            standing += [(rank, [f"for session in {own}:", *indent(a)]) for rank, a in actions]
-            return [f"{own} = list({sessions}.values())"] if actions else []
-        for rank, action in actions:
-            standing.append((rank, [f"if (session := {own}) is not None:", *indent(action)]))
+            for each in declared:
+                action = [f"for session in {own}:", *indent(self._act(each, "session"))]
+                standing.append((group.ranks[each.name], action))
+            return [f"{own} = list({sessions}.values())"] if declared else []
+        for each in declared:
+            action = [f"if {own} is not None:", *indent(self._act(each, own))]
+            standing.append((group.ranks[each.name], action))
         lines = [f"key = {key_source(fields)}", f"{own} = {sessions}.get(key)"]
         if group.timeout is not None:
             lines += [
@@ -113,24 +232,24 @@ class _Writer:
                 "    idle.position = context.position",
                 *indent(self._touch(own)),
             ]
-        if opener := group.opener(self.kind):
-            lines.append(f"if {own} is None: {own} = {self.name(opener)}(key, event)")
+        if opening := group.open_source(self.kind, own, self.name):
+            lines += [f"if {own} is None:", *indent(opening)]
         return lines
 
-    def _act(self, declared: Declared) -> list[str]:
-        test = "session._engine_alive"
+    def _act(self, declared: Declared, session: str) -> list[str]:
+        test = f"{session}._engine_alive"
         if fits := declared.plan.root.template.fits:
-            test += f" and {self.name(fits)}(event, {self.name(declared.constants)}, session)"
+            test += f" and {self.name(fits)}(event, {self.name(declared.constants)}, {session})"
         return [
             "try:",
             f"    if {test}:",
             *indent(indent(["taken = True"] if self.tables["unmatched"] else [])),
-            *indent(indent(self._touch("session"))),
-            f"        {self.name(declared.function)}(session, event)",
+            *indent(indent(self._touch(session))),
+            f"        {self.name(declared.function)}({session}, event)",
             "except Exception as error:",
-            "    context.fail(session, event, error)",
+            f"    context.fail({session}, event, error)",
         ]
 
-    def _touch(self, session: str) -> list[str]:
+    def _touch(self, instance: str) -> list[str]:
         journal = self.context.journal
-        return [] if journal is None else [f"{self.name(journal.changed)}[{session}] = None"]
+        return [] if journal is None else [f"{self.name(journal.changed)}[{instance}] = None"]

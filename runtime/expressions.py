@@ -7,6 +7,8 @@ from .errors import DefinitionError, caller
 
 T = TypeVar("T")
 
+MAX_DEPTH = 100
+
 Form = tuple[Any, ...]
 """The structure of a pattern or expression as nested tuples, with each constant's class in its
 place. Patterns that differ only in their constants have one form, and so share one plan."""

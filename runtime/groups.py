@@ -11,12 +11,12 @@ import msgspec
 from .actions import action_problems
 from .declarations import Declared
 from .errors import DefinitionError, caller, user_traceback
-from .expressions import Flattening, Form
+from .expressions import Form
 from .fields import ATOMS
-from .monitors import Monitor, Session
+from .monitors import Monitor, Session, end
 from .nodes import NODES
 from .parameters import configured
-from .patterns import Pattern, checked
+from .patterns import Pattern, flattened
 from .plans import Plan
 from .sequencer import Listener
 
@@ -47,10 +47,11 @@ class Group:
         self.original: Monitor | None = None
         self._plans: dict[Form, Plan] = {}
         self._checked_actions: set[tuple[Any, int, Plan]] = set()
-        self._plain = not (
+        self.is_plain = not (
             self.parameters or self.declarations.defaults or self.overrides("__init__")
         )
         self._mourns = self.overrides("on_die")
+        self.needs_release = self._mourns or self.declarations.timeout is not None
         slotted = any(vars(base).get("__slots__") for base in self.cls.__mro__)
         if slotted or self.cls.__hash__ is not object.__hash__:
             raise DefinitionError(
@@ -108,7 +109,7 @@ class Group:
         instance = self.blank()
         if key is not None:
             instance.key = key
-        if not self._plain:
+        if not self.is_plain:
             for name, default in self.declarations.defaults.items():
                 setattr(instance, name, default())
             for name, value in self.parameters.items():
@@ -120,6 +121,7 @@ class Group:
         instance = object.__new__(self.cls)
         instance._engine_context = self.context
         instance._engine_group = self
+        instance._engine_alive = True
         return instance
 
     def admit(self, instance: Monitor, number: int) -> None:
@@ -127,15 +129,9 @@ class Group:
         self.instances[number] = instance
         self.context.touch(instance)
 
-    def end(self, instance: Any) -> None:
-        if not instance._engine_alive:
-            return
-        instance._engine_alive = False
+    def release(self, instance: Any) -> None:
+        """The rest of `Monitor.die`, for a group whose instances may have more to let go of."""
         context = self.context
-        if instance._engine_id is None:
-            del self.sessions[instance.key]
-        else:
-            del self.instances[instance._engine_id]
         if instance._engine_idle is not None:
             instance._engine_idle.cancel()
         if instance._engine_listeners:
@@ -143,8 +139,6 @@ class Group:
                 listener.quit()
         if self._mourns:
             context.call(instance, None, instance.on_die)
-        if context.journal is not None:
-            context.journal.drop(instance, instance._engine_row)
 
     def spawn(
         self, parent: Monitor, action: Callable[..., object], args: tuple[Any, ...], to: str | None
@@ -168,7 +162,7 @@ class Group:
 
     def _end_if_idle(self, instance: Monitor) -> None:
         if not instance._engine_listeners:
-            self.end(instance)
+            end(instance)
 
     def plan(self, form: Form, templates: Any = ()) -> Plan:
         """The plan of `form`, tied to this context's matcher. Raises DefinitionError."""
@@ -200,8 +194,8 @@ class Group:
     def listen(
         self, owner: Monitor, pattern: Pattern, action: Any, args: tuple[Any, ...]
     ) -> Listener:
-        flat = Flattening()
-        plan = self.plan(checked(pattern)._form(flat), flat.templates)
+        form, flat = flattened(pattern)
+        plan = self.plan(form, flat.templates)
         is_method = type(action) is MethodType and action.__self__ is owner
         function = action.__func__ if is_method else action
         signature = (getattr(function, "__code__", None), is_method + len(args), plan)
@@ -245,7 +239,7 @@ class Group:
         listener.args, listener.name = (), None
         listener.rank = listener.serial = serial
         if owner._engine_listeners is None:
-            owner._engine_listeners = {}
+            owner._engine_listeners, self.needs_release = {}, True
         owner._engine_listeners[listener] = None
         return listener
 

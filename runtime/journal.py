@@ -10,10 +10,11 @@ class Journal:
 
     def __init__(self) -> None:
         self.changed: dict[Any, None] = {}
-        self.gone: list[Any] = []
+        self.gone: list[bytes] = []
+        """The keys of the rows to delete."""
 
-    def drop(self, thing: Any, saved: object) -> None:
-        """What begins and ends between two snapshots leaves no trace."""
+    def drop(self, thing: Any, row: bytes) -> None:
+        """What begins and ends between two snapshots has no row, and leaves no trace."""
         self.changed.pop(thing, None)
-        if saved:
-            self.gone.append(thing)
+        if row:
+            self.gone.append(row)

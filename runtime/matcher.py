@@ -1,11 +1,13 @@
 """The index of waiting templates: a hash on their equalities, then a tree on their ranges."""
 
 from collections.abc import Callable, Iterator
+from operator import gt, lt
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
 from .events import Event
+from .fields import field_classes
 from .source import grouped, indent
 from .sweeps import SHORT, Axis, Bounds, Entry, Space, Sweep
 
@@ -33,87 +35,131 @@ class _Tree(msgspec.Struct, eq=False):
         return [(item.bounds, item) for leaf in self.root.leaves() for item in leaf.items]
 
 
-class Bucket(dict[Any, Bounds]):
-    """The templates with one hash key: the newest in the dict itself, the rest in trees.
+class Loose(dict[Any, Bounds]):
+    """The newest templates with one hash key, which a look-up tries one by one."""
 
-    A tree loses items but never gains any. New ones are packed once a look-up finds too many, and
+    __slots__ = ("reach",)
+    reach: Any
+    """No item's first bound is wider than this, so most events need try none."""
+
+
+class Forest:
+    """The older templates with one hash key.
+
+    A tree loses items but never gains any. Loose ones are packed once a look-up finds too many, and
     trees of like size are then merged, so there are O(log n) trees and an insert is O(log n).
     """
 
-    __slots__ = ("homes", "roots", "trees")
-    roots: tuple[Sweep, ...]
-    trees: list[_Tree]
-    homes: dict[Any, tuple[_Tree, Sweep]]
+    __slots__ = ("homes", "trees")
 
-    def pack(self, space: Space) -> None:
-        if not self.roots:
-            self.trees, self.homes = [], {}
-        entries = [(bounds, item) for item, bounds in self.items()]
-        self.clear()
+    def __init__(self) -> None:
+        self.trees: list[_Tree] = []
+        self.homes: dict[Any, tuple[_Tree, Sweep]] = {}
+
+    def plant(self, entries: list[Entry], space: Space) -> None:
         while self.trees and self.trees[-1].size <= 2 * len(entries):
             entries += self.trees.pop().entries()
         tree = _Tree(space.build(entries), len(entries), len(entries))
         for leaf in tree.root.leaves():
             self.homes.update(dict.fromkeys(leaf.items, (tree, leaf)))
         self.trees.append(tree)
-        self.roots = tuple(tree.root for tree in self.trees)
 
-    def remove_packed(self, item: Indexed) -> None:
+    def remove(self, item: Indexed) -> list[Entry] | None:
+        """If that fells a tree, whose bounding boxes have grown stale, returns what was in it."""
         tree, leaf = self.homes.pop(item)
         leaf.remove(item)
         tree.size -= 1
-        if tree.size * 4 <= tree.built:  # its bounding boxes have grown stale
-            for bounds, survivor in tree.entries():
-                self[survivor] = bounds
-                del self.homes[survivor]
-            self.trees.remove(tree)
-            self.roots = tuple(tree.root for tree in self.trees)
+        if tree.size * 4 > tree.built:
+            return None
+        self.trees.remove(tree)
+        survivors = tree.entries()
+        for _, survivor in survivors:
+            del self.homes[survivor]
+        return survivors
+
+    @staticmethod
+    def scan(forest: "Forest", hits: list[Any], *values: Any) -> None:
+        for tree in forest.trees:
+            tree.root.scan(tree.root, hits, *values)
 
 
 class Table:
     """The waiting templates of one shape."""
 
-    __slots__ = ("buckets", "shape", "space")
+    __slots__ = ("_forests", "_wider", "loose", "roots", "shape", "space")
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
         self.space = Space(shape.axes)
-        self.buckets: dict[Any, Bucket] = {}
+        self.loose: dict[Any, Loose] = {}
+        self.roots: dict[Any, Sweep | Forest] = {}  # a lone tree stands for its forest
+        self._forests: dict[Any, Forest] = {}
+        self._wider = None if not shape.axes else lt if shape.axes[0].low else gt
 
     def add(self, key: Any, item: Indexed) -> None:
-        bucket = self.buckets.get(key)
-        if bucket is None:
-            bucket = self.buckets[key] = Bucket()
-            bucket.roots = ()
-        bucket[item] = item.bounds
+        loose, bounds = self.loose.get(key), item.bounds
+        if loose is None:
+            loose = self.loose[key] = Loose()
+        if self._wider is not None and (not loose or self._wider(bounds[0], loose.reach)):
+            loose.reach = bounds[0]
+        loose[item] = bounds
 
     def remove(self, key: Any, item: Indexed) -> None:
-        bucket = self.buckets[key]
-        if bucket.pop(item, None) is None:
-            bucket.remove_packed(item)
-        if not bucket and not bucket.roots:
-            del self.buckets[key]
+        loose = self.loose.get(key)
+        if loose is not None and loose.pop(item, None) is not None:
+            if not loose:
+                del self.loose[key]
+        elif (survivors := self._forests[key].remove(item)) is not None:
+            self._note_root(key)
+            for _, survivor in survivors:
+                self.add(key, survivor)
+
+    def pack(self, key: Any) -> None:
+        entries = [(bounds, item) for item, bounds in self.loose.pop(key).items()]
+        self._forests.setdefault(key, Forest()).plant(entries, self.space)
+        self._note_root(key)
+
+    def _note_root(self, key: Any) -> None:
+        forest = self._forests[key]
+        if forest.trees:
+            self.roots[key] = forest.trees[0].root if len(forest.trees) == 1 else forest
+        else:
+            del self.roots[key], self._forests[key]
 
     def lookup_source(self, name: Callable[[Any], str], hits: str) -> list[str]:
         """Lines that add to the list `hits` whatever here fits `event`."""
-        space = self.space
+        space, loose, roots = self.space, name(self.loose), name(self.roots)
         key = grouped([key_source(fields) for fields in self.shape.equal])
-        start = [f"bucket = {name(self.buckets)}.get({key})", "if bucket is not None:"]
         if not space.axes:
-            return [*start, f"    {hits} += bucket"]
+            return [f"if {key} in {loose}: {hits} += {loose}[{key}]"]
+        classes = field_classes(self.shape.kind)
+        values = [f"v{n} = event.{axis.field}" for n, axis in enumerate(space.axes)]
+        # None fits no range, nor does NaN, which raises if it is a Decimal.
+        doubtful = [
+            f"v{n} is not None and v{n} == v{n}"
+            for n, axis in enumerate(space.axes)
+            if not {int, float, str}.issuperset(classes[axis.field])
+        ]
+
+        def given_values(lines: list[str]) -> list[str]:
+            guarded = [f"if {' and '.join(doubtful)}:", *indent(lines)] if doubtful else lines
+            return indent([*values, *guarded])
+
         bounds = [f"b{column}" for column in range(space.width)]
         fits = " and ".join(space.test(column, bound) for column, bound in enumerate(bounds))
-        search = [
-            "if bucket:",
-            f"    if len(bucket) > {SHORT // 2}: bucket.pack({name(space)})",
-            f"    for item, ({', '.join(bounds)},) in bucket.items():",
-            f"        if {fits}: {hits}.append(item)",
-            f"for root in bucket.roots: root.scan(root, {hits}, {space.values})",
+        try_loose = [
+            f"if {space.test(0, 'loose.reach')}:",
+            f"    if len(loose) > {SHORT // 2}: {name(self.pack)}({key})",
+            "    else:",
+            f"        for item, ({', '.join(bounds)},) in loose.items():",
+            f"            if {fits}: {hits}.append(item)",
         ]
-        numbers = range(len(space.axes))
-        values = [f"v{n} = event.{space.axes[n].field}" for n in numbers]
-        present = " and ".join(f"v{n} is not None" for n in numbers)
-        return [*start, *indent([*values, f"if {present}:", *indent(search)])]
+        return [
+            f"if {loose} and (loose := {loose}.get({key})) is not None:",
+            *given_values(try_loose),
+            f"if {roots} and (sweep := {roots}.get({key})) is not None:",
+            *given_values(space.scan_source(name, hits)),
+        ]
 
 
 class Matcher:

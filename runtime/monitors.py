@@ -19,14 +19,16 @@ if TYPE_CHECKING:
 METRICS = "metrics"
 
 
-class _Service:
+class _Log:
     """Like a property, but a monitor may use the name for an attribute of its own."""
 
-    def __init__(self, find: Callable[["Monitor"], Any]) -> None:
-        self._find = find
-
     def __get__(self, instance: "Monitor | None", owner: type) -> Any:
-        return self if instance is None else self._find(instance)
+        return self if instance is None else instance._engine_group.log
+
+
+class _Store:
+    def __get__(self, instance: "Monitor | None", owner: type) -> Any:
+        return self if instance is None else instance._engine_context.plugins["memstore"]
 
 
 class Monitor:
@@ -34,10 +36,10 @@ class Monitor:
 
     persistent: ClassVar[bool] = True
 
-    log = _Service(lambda self: self._engine_group.log)
+    log = _Log()
     """A structlog logger that names the monitor and its context."""
 
-    store = _Service(lambda self: self.plugin("memstore"))
+    store = _Store()
     """The MemoryStore, if the app's config opts in to it."""
 
     _engine_declarations: ClassVar[Declarations]
@@ -47,6 +49,7 @@ class Monitor:
     _engine_alive = True
     _engine_id: int | None = None  # None for the session of a key
     _engine_listeners: dict[Listener, None] | None = None
+    _engine_sharing: dict[Listener, None] | None = None  # see Listener.share_args
     _engine_idle: "Idle | None" = None
     _engine_row = b""  # its key in the snapshot, once it is in one
     _engine_age = 0  # orders the sessions in a snapshot
@@ -81,8 +84,10 @@ class Monitor:
         """Give `event` to the sinks."""
         context = self._engine_context
         outbox = context.outbox
-        if type(event) in outbox.simple and event.time == UNTIMED and not channel:
+        if type(event) in outbox.immutable and not channel and event.time is UNTIMED:
             outbox.emitted.append(replace(event, time=context.now))
+            if outbox.stamped:
+                outbox.stamps.append((context.now, context.position))
         else:
             outbox.emit(event, channel, context.now, context.position)
 
@@ -121,11 +126,23 @@ class Monitor:
 
     def plugin(self, name: str) -> Any:
         """The plug-in that the config sets up under `[plugins.name]`."""
-        return self._engine_context.surroundings.plugin(name)
+        return self._engine_context.plugins[name]
 
     def die(self) -> None:
         """End this instance and its listeners."""
-        self._engine_group.end(self)
+        if not self._engine_alive:
+            return
+        self._engine_alive = False
+        group = self._engine_group
+        if self._engine_id is None:
+            del group.sessions[self.key]  # type: ignore[attr-defined]
+        else:
+            del group.instances[self._engine_id]
+        if group.needs_release:
+            group.release(self)
+        journal = self._engine_context.journal
+        if journal is not None:
+            journal.drop(self, self._engine_row)
 
     def on_load(self) -> None:
         """Called once, as the instance is made; not after a recovery, nor for a spawned copy."""
@@ -150,6 +167,10 @@ class Monitor:
         """Called on every live instance when finite input is done."""
 
 
+end = Monitor.die
+"""Ends an instance, even if its class has a `die` of its own."""
+
+
 class Session(Monitor):
     """A monitor with one instance for each key, which sees only that key's events."""
 
@@ -161,9 +182,8 @@ class Session(Monitor):
 
     _engine_keyed = True
 
-    def invalidate(self) -> None:
-        """End the session. The key's next event starts a new one."""
-        self._engine_group.end(self)
+    invalidate = Monitor.die
+    """End the session. The key's next event starts a new one."""
 
     def on_timeout(self) -> None:
         """Called when the key has had no event for `timeout`; the session then ends."""

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from .plans import Step
+from .row_keys import node_row
 from .schedule import next_time
 
 if TYPE_CHECKING:
@@ -43,7 +44,8 @@ class Node(msgspec.Struct, eq=False):
         self.done = True
         journal = self.listener.context.journal
         if journal is not None:
-            journal.drop(self, self.saved)
+            row = node_row(self.listener.owner._engine_row, self.serial) if self.saved else b""
+            journal.drop(self, row)
 
     def touch(self) -> None:
         journal = self.listener.context.journal
@@ -222,13 +224,11 @@ class Wait(Branch):
         self.listener.context.sequencer.advance([self], None)
 
     def take(self, event: Any) -> Firings:
-        firings = [self.bound]
         self.stop()
-        return firings
+        return [self.bound]
 
     def stop(self) -> None:
         Branch.stop(self)
-        self.bound = []  # it stays in the queue for a while
         if self.queued:
             self.listener.context.timers.cancelled()
 

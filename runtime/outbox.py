@@ -19,29 +19,23 @@ class Outbox:
 
     __slots__ = (
         "_check_address",
-        "_immutable",
         "_order",
         "channels",
         "emitted",
         "failures",
+        "immutable",
         "sent",
-        "simple",
         "stamped",
         "stamps",
     )
 
     def __init__(self, check_address: Callable[[str], None]) -> None:
         self._check_address = check_address
-        self._immutable: set[type] = set()
+        self.immutable: set[type] = set()
+        """Event classes that need no copy to be given out."""
         self.stamped = False
         """Whether emitted events need stamps, as they do if several processes feed a sink."""
-        self.simple: set[type] = set()
-        """Classes for which emitting is no more than setting the time and appending."""
         self.clear()
-
-    def start_stamping(self) -> None:
-        self.stamped = True
-        self.simple.clear()
 
     def clear(self) -> None:
         self.emitted: list[Event] = []
@@ -54,11 +48,11 @@ class Outbox:
     def seal(self, event: Event, now: float) -> Event:
         """The event with a time, safe from what the monitor later does to a list or dict in it."""
         kind = type(event)
-        if kind not in self._immutable:
+        if kind not in self.immutable:
             if not isinstance(event, Event):
                 raise TypeError(f"only an instance of an Event class can be given out: {event!r}")
             if is_immutable(kind):
-                self._immutable.add(kind)
+                self.immutable.add(kind)
             else:
                 event = deepcopy(event)
         return replace(event, time=now) if event.time == UNTIMED else event
@@ -72,8 +66,6 @@ class Outbox:
         self.emitted.append(event)
         if self.stamped:
             self.stamps.append((now, position))
-        elif type(event) in self._immutable:
-            self.simple.add(type(event))
 
     def send(self, event: Event, to: str, now: float, position: int) -> None:
         event = self.seal(event, now)

@@ -11,7 +11,7 @@ from .conditions import Condition
 from .durations import Duration, seconds
 from .errors import DefinitionError, caller
 from .events import Event
-from .expressions import Expression, FieldReference, Flattening, Form
+from .expressions import MAX_DEPTH, Expression, FieldReference, Flattening, Form
 from .schedule import next_time
 
 
@@ -187,6 +187,14 @@ def _duration(duration: Duration) -> Any:
         return duration if isinstance(duration, Expression) else seconds(duration)
     except ValueError as error:
         raise DefinitionError(f"{caller()}: {error}") from None
+
+
+def flattened(pattern: Pattern) -> tuple[Form, Flattening]:
+    flat = Flattening()
+    try:
+        return checked(pattern)._form(flat), flat
+    except RecursionError:
+        raise DefinitionError(f"{caller()}: patterns nest at most {MAX_DEPTH} deep") from None
 
 
 def checked(pattern: Pattern) -> Pattern:

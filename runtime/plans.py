@@ -6,12 +6,10 @@ from typing import Any
 from .durations import seconds
 from .errors import place
 from .events import Event
-from .expressions import Form
+from .expressions import MAX_DEPTH, Form
 from .matcher import Table
-from .source import define
+from .source import as_tuple, define
 from .templates import HELPERS, Scope, TemplatePlan, Values
-
-MAX_DEPTH = 100
 
 KeyFields = Callable[[type[Event]], tuple[str, ...]]
 """The fields that hold a session's key in an event class. Raises ValueError if it has none."""
@@ -67,6 +65,10 @@ class Plan:
         self.slots = self._values.slots
         self.unbound = [None] * len(self.slots)
         self.parameters = self._values.parameters_used
+        # Each action gets its own copy of a list, which other partial matches may share.
+        copy = "bound[{0}] and bound[{0}].copy()"
+        events = [(copy if self.slots[n][1] else "bound[{0}]").format(n) for n in self.arguments]
+        self.events = define("bound", [f"return {as_tuple(events)}"], {})
 
     def templates(self) -> Iterator[Step]:
         return (step for step in self.steps if step.operator == "match")

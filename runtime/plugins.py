@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 from .codec import Codec
+from .codec import Handle as Handle
 from .events import Event
 from .records import Row
 
@@ -19,6 +20,10 @@ class PluginHost(Protocol):
 
     @property
     def now(self) -> float: ...
+
+    @property
+    def started(self) -> bool:
+        """Whether the clock has started. Until then `now` is zero."""
 
     @property
     def codec(self) -> Codec: ...
@@ -68,12 +73,21 @@ class Plugin:
     """What its table in the config is converted to: any type that msgspec can convert to."""
     channels: ClassVar[Sequence[str]] = ()
     shared: ClassVar[type[SharedPart] | None] = None
+    name: str
+    """As the config calls it. Set before `restore` and `start`."""
 
     def __init__(self, settings: Any, host: PluginHost, handle: Any) -> None:
         self.settings, self.host, self.handle = settings, host, handle
 
     def start(self) -> None:
         """Called before any monitor is loaded or restored."""
+
+    def start_clock(self, time: float) -> None:
+        """The first event has come, at `time`."""
+
+    def revive(self, described: Any) -> Any:
+        """The Handle whose `describe` gave this."""
+        raise NotImplementedError
 
     def save(self) -> Any:
         """State for the snapshot, of any kind that a monitor may hold; None for no state."""

@@ -11,17 +11,8 @@ from .groups import ORIGINAL, Group
 from .monitors import Monitor
 from .nodes import Branch, Node
 from .plans import Plan
-from .records import (
-    Head,
-    InstanceRow,
-    ListenerPart,
-    MonitorHead,
-    NodeRow,
-    Row,
-    node_row,
-    parse_row,
-    serials_after,
-)
+from .records import Head, InstanceRow, ListenerPart, MonitorHead, NodeRow, Row, serials_after
+from .row_keys import node_row, parse_row
 from .saving import Saver
 from .sequencer import Listener
 from .sessions import Idle, SessionGroup
@@ -49,7 +40,7 @@ class Restorer:
         context.now, context.started, context.position = head.now, head.started, head.position
         context.serials = serials_after(max(h.serial for h in self.heads), self.saver.partition)
         self.saver.age = max(each.age for each in self.heads)
-        journal = self.saver.start_journal()
+        journal = self._journal = self.saver.start_journal()
         groups = [
             g for g in context.groups.values() if g.name in head.monitors and g.cls.persistent
         ]
@@ -118,7 +109,7 @@ class Restorer:
             args = reader.value(tree)
             if serial in handles:
                 handles[serial].args = args
-                self.saver.sharing.setdefault(instance, {})[handles[serial]] = None
+                handles[serial].share_args()
         for listener, tree in trees:
             self._nodes(listener, tree)
         if number in (None, ORIGINAL) and before.fingerprints != now.fingerprints:
@@ -159,7 +150,7 @@ class Restorer:
                 return group.declared_listener(owner, declared, plan, root.parent)
             if any(node.has_matched for _, node in tree):
                 raise ValueError(f"its listener {name} has partial matches, but was changed")
-            self.saver.obsolete += [node_row(owner._engine_row, serial) for serial, _ in tree]
+            self._journal.gone += [node_row(owner._engine_row, serial) for serial, _ in tree]
             return None
         part = ListenerPart(*root.listener or ())
         if (group, part.form) not in self._plans:

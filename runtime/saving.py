@@ -12,19 +12,8 @@ from .journal import Journal
 from .monitors import Monitor
 from .nodes import Node
 from .plans import Plan
-from .records import (
-    Changes,
-    Head,
-    ListenerPart,
-    MonitorHead,
-    Row,
-    digest,
-    fingerprint,
-    instance_row,
-    node_row,
-    session_row,
-    stable_text,
-)
+from .records import Changes, Head, ListenerPart, MonitorHead, Row, fingerprint, stable_text
+from .row_keys import digest, instance_row, node_row, session_row
 from .sequencer import Listener
 
 
@@ -33,9 +22,6 @@ class Saver:
         self.context, self.partition = context, partition
         self.age = 0
         self.forms: dict[Plan, tuple[bytes, bytes]] = {}
-        self.sharing: dict[Monitor, dict[Listener, None]] = {}
-        """Listeners with arguments that can change, which are saved with their owner's state."""
-        self.obsolete: list[bytes] = []
         self._names, self._pack = context.codec.names, context.codec.pack
         self._heads: dict[Group, MonitorHead] = {}
 
@@ -60,15 +46,8 @@ class Saver:
                     self._place(thing)
         put = [self._node(node, instances) for node in nodes]
         put += map(self._instance, instances)
-        delete, self.obsolete = self.obsolete, []
-        for thing in journal.gone:
-            if isinstance(thing, Node):
-                delete.append(node_row(thing.listener.owner._engine_row, thing.serial))
-            else:
-                delete.append(thing._engine_row)
-                self.sharing.pop(thing, None)
+        delete, journal.gone = journal.gone, []
         journal.changed.clear()
-        journal.gone.clear()
         groups = [group for group in context.groups.values() if group.cls.persistent]
         head = Head(
             context.now,
@@ -131,14 +110,16 @@ class Saver:
             if type(state.get(name)) is type(value) and state.get(name) == value:
                 state.pop(name, None)  # so that an edit of the default takes effect
         values, shared = list(state.values()), []
-        if not SCALARS.issuperset(map(type, values)) or instance in self.sharing:
+        if not SCALARS.issuperset(map(type, values)) or instance._engine_sharing:
             writer = Writer(self._names, instance)
             values = [
                 self._tree(writer, value, instance, f"the attribute {name!r}")
                 for name, value in state.items()
             ]
-            if instance in self.sharing:
-                alive = self.sharing[instance] = {s: None for s in self.sharing[instance] if s.root}
+            if instance._engine_sharing:
+                alive = instance._engine_sharing = {
+                    s: None for s in instance._engine_sharing if s.root
+                }
                 shared = [(listener.serial, writer.tree(listener.args)) for listener in alive]
         idle = instance._engine_idle
         timeout = idle and (idle.due, idle.serial, idle.position)
@@ -172,7 +153,8 @@ class Saver:
         writer = Writer(self._names, owner)
         args = writer.many(listener.args)
         if writer.mutable:
-            self.sharing.setdefault(owner, {})[listener] = instances[owner] = None
+            instances[owner] = None
+            listener.share_args()
             args = []
         return ListenerPart(
             self.form_id(listener.plan),

@@ -14,8 +14,7 @@ if TYPE_CHECKING:
     from .context import Context
     from .monitors import Monitor
 
-_NO_ARGUMENT = object()
-_rank = attrgetter("rank")
+NO_ARGUMENT = object()
 _listener_serial = attrgetter("listener.serial")
 _pattern_order = attrgetter("step.index", "serial")
 
@@ -75,7 +74,13 @@ class Listener:
         simple = self.is_method and len(self.args) <= 1
         if simple and type(root) is Waiter and root.step.repeats:
             root.function, root.owner = self.function, self.owner
-            root.argument = self.args[0] if self.args else _NO_ARGUMENT
+            root.argument = self.args[0] if self.args else NO_ARGUMENT
+
+    def share_args(self) -> None:
+        """Have them saved with the owner's state, which may hold the same lists and dicts."""
+        if self.owner._engine_sharing is None:
+            self.owner._engine_sharing = {}
+        self.owner._engine_sharing[self] = None
 
     def follow_parameters(self) -> None:
         """Put the waiting templates back in the matcher, with the parameters' new values."""
@@ -110,44 +115,7 @@ class Sequencer:
                 self.context.fail(waiter.listener.owner, event, error)
         return passed
 
-    def deliver(self, hits: list[Waiter], event: Event) -> None:
-        """Run the listeners of `event`, in order."""
-        if len(hits) > 1:
-            hits.sort(key=_rank)
-        gathered = None
-        for waiter in hits:
-            if gathered is not None:
-                if waiter.rank == gathered[0].rank:
-                    gathered.append(waiter)
-                    continue
-                self._advance_each(gathered, event)
-                gathered = None
-            function = waiter.function
-            if function is None:
-                gathered = [waiter]
-                continue
-            owner, argument, journal = waiter.owner, waiter.argument, self.context.journal
-            if journal is not None:
-                journal.changed[owner] = None
-            try:
-                if argument is _NO_ARGUMENT:
-                    function(owner, event)
-                else:
-                    function(owner, argument, event)
-            except Exception as error:
-                self.context.fail(owner, event, error)
-        if gathered is not None:
-            self._advance_each(gathered, event)
-
-    def deliver_before(self, rank: int, hits: list[Waiter], event: Event) -> list[Waiter]:
-        """Run the listeners that come before `rank`, and return the other hits."""
-        self.deliver([waiter for waiter in hits if waiter.rank < rank], event)
-        return [waiter for waiter in hits if waiter.rank >= rank]
-
-    def _advance_each(self, hits: list[Any], event: Event) -> None:
-        if len(hits) == 1:
-            self.advance(hits, event)
-            return
+    def advance_each(self, hits: list[Any], event: Event) -> None:
         # The sessions of one class share a rank, and a broadcast reaches them all.
         for _, own in groupby(sorted(hits, key=_listener_serial), _listener_serial):
             self.advance(list(own), event)
@@ -182,13 +150,12 @@ class Sequencer:
                 firings = parent.hear([(node, firings)])
                 node = parent
         listener = node.listener
-        owner, arguments = listener.owner, listener.plan.arguments
+        owner, events = listener.owner, listener.plan.events
         args = (owner, *listener.args) if listener.is_method else listener.args
         for bound in firings:
             if listener.root is None:
                 return
-            events = [bound[slot] for slot in arguments]
-            self.context.call(owner, event, listener.function, *args, *events)
+            self.context.call(owner, event, listener.function, *args, *events(bound))
         if node.done:
             listener.quit()
 

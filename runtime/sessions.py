@@ -9,8 +9,9 @@ import msgspec
 from .errors import DefinitionError
 from .events import Event
 from .groups import Group, MonitorSpec
-from .monitors import Session
+from .monitors import Session, end
 from .nodes import Wait
+from .source import indent
 
 if TYPE_CHECKING:
     from .context import Context
@@ -57,7 +58,7 @@ class Idle(msgspec.Struct, eq=False):
             context.touch(session)
         else:
             context.call(session, None, session.on_timeout)
-            session._engine_group.end(session)
+            end(session)
 
 
 class SessionGroup(Group):
@@ -80,49 +81,56 @@ class SessionGroup(Group):
         for session in self if self.overrides("on_unload") else ():
             self.context.call(session, None, session.on_unload)
 
-    def open(self, key: Any, event: Event) -> Any:
-        """The new session of `key`, or None if it cannot be made."""
-        try:
-            if key is None or key != key:
-                raise ValueError(f"the event's key is {key}, so no session can take it")
-            session = self.sessions[key] = self.new(key)
-        except Exception as error:
-            self.context.report(self, event, error)
-            return None
-        context = self.context
-        if context.journal is not None:
-            context.journal.changed[session] = None
-        if self.timeout is not None:
-            due = context.now + self.timeout
-            Idle(session, due, next(context.serials), context.position).arm()
-        if self._busy:
-            self.start_declared(session)
-            context.call(session, event, session.on_load)
-        return session
-
-    def opener(self, kind: type[Event]) -> Callable[[Any, Event], Any] | None:
-        """Like `open`, but only for an event that fits a template of the class's listeners."""
+    def open_source(self, kind: type[Event], own: str, name: Callable[[Any], str]) -> list[str]:
+        """Lines that make the session of `key` and put it in `own`, if `event` may open one."""
         tests = [
             (step.template.fits, declared.constants)
             for declared in self.declarations.listeners
             for step in declared.plan.templates()
             if issubclass(kind, step.template.kind)
         ]
-        if not tests or any(fits is None for fits, _ in tests):
-            return self.open if tests else None
-        newborn = SimpleNamespace(**self.parameters)
+        if not tests:
+            return []
+        group = name(self)
+        make = [f"{own} = {group}.new(key)"]
+        if self.is_plain:  # what `new` would do, less three calls
+            make = [
+                f"{own} = {name(self.cls)}()",
+                f"{own}._engine_context = context",
+                f"{own}._engine_group = {group}",
+                f"{own}._engine_alive = True",
+                f"{own}.key = key",
+            ]
+        make = [
+            f"if key is None or key != key: {name(_refuse_key)}(key)",
+            *make,
+            f"{name(self.sessions)}[key] = {own}",
+        ]
+        if self.context.journal is not None:
+            make.append(f"{name(self.context.journal.changed)}[{own}] = None")
+        if self.timeout is not None or self._busy:
+            make.append(f"{name(self._begin)}({own}, event)")
+        if all(fits for fits, _ in tests):
+            newborn = name(SimpleNamespace(**self.parameters))
+            wanted = [f"{name(fits)}(event, {name(values)}, {newborn})" for fits, values in tests]
+            make = [f"if {' or '.join(wanted)}:", *indent(make)]
+        failed = [f"context.report({group}, event, error)"]
+        return ["try:", *indent(make), "except Exception as error:", *indent(failed)]
 
-        def open_if_wanted(key: Any, event: Event) -> Any:
-            try:
-                wanted = any(fits and fits(event, constants, newborn) for fits, constants in tests)
-            except Exception as error:
-                self.context.report(self, event, error)
-                return None
-            return self.open(key, event) if wanted else None
-
-        return open_if_wanted
+    def _begin(self, session: Session, event: Event) -> None:
+        context = self.context
+        if self.timeout is not None:
+            due = context.now + self.timeout
+            Idle(session, due, next(context.serials), context.position).arm()
+        if self._busy:
+            self.start_declared(session)
+            context.call(session, event, session.on_load)
 
     def listens_for(self, kind: type[Event]) -> bool:
         """Whether a listener, declared or made since, has a template for `kind`."""
         plans = [*(each.plan for each in self.declarations.listeners), *self._plans.values()]
         return any(issubclass(kind, s.template.kind) for plan in plans for s in plan.templates())
+
+
+def _refuse_key(key: Any) -> None:
+    raise ValueError(f"the event's key is {key}, so no session can take it")

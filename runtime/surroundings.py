@@ -1,6 +1,6 @@
 """What a context needs from whatever hosts it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .events import Event
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 class Surroundings(Protocol):
     """Each call raises, inside the user's action, if the app does not allow it."""
 
+    @property
+    def plugins(self) -> Mapping[str, Any]: ...
+
     def check_address(self, to: str) -> None: ...
 
     def spawn(
@@ -25,8 +28,6 @@ class Surroundings(Protocol):
     ) -> None: ...
 
     def subscribe(self, channel: str, wanted: bool) -> None: ...
-
-    def plugin(self, name: str) -> Any: ...
 
     def logger(self, source: str) -> Any: ...
 

@@ -14,6 +14,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, MutableSequence
 from itertools import accumulate
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -41,7 +42,7 @@ class Sweep(msgspec.Struct, eq=False):
     scan: Callable[..., None]
     keys: MutableSequence[Any]
     rows: MutableSequence[Any]
-    items: list[Any]
+    items: tuple[Any, ...]
     inner: bool
     parent: "Sweep | None" = None
 
@@ -56,7 +57,8 @@ class Sweep(msgspec.Struct, eq=False):
         """Bounds above it stay as they are: too wide at worst, never wrong."""
         at = self.items.index(item)
         stride = len(self.rows) // len(self.items)
-        del self.items[at], self.keys[at], self.rows[at * stride : (at + 1) * stride]
+        self.items = self.items[:at] + self.items[at + 1 :]
+        del self.keys[at], self.rows[at * stride : (at + 1) * stride]
         if not self.items and self.parent:
             self.parent.remove(self)
 
@@ -81,6 +83,14 @@ class Space:
         number, end = self._ends[column]
         axis = self.axes[number]
         return f"{bound} {axis.low} v{number}" if end == "low" else f"v{number} {axis.high} {bound}"
+
+    def scan_source(self, name: Callable[[Any], str], hits: str) -> list[str]:
+        """Lines that scan `sweep`. A leaf on the first axis, as most are, needs no call."""
+        lines = ["scan = sweep.scan"]
+        for nested in (False, True) if len(self._columns(0)) == 2 else (False,):
+            test = f"{'elif' if nested else 'if'} scan is {name(self._scan(0, nested, False))}:"
+            lines += [test, *indent(self._walk(0, nested, False, hits, name))]
+        return [*lines, f"else: scan(sweep, {hits}, {self.values})"]
 
     def build(
         self,
@@ -158,12 +168,9 @@ class Space:
             reach = tuple(accumulate(columns[own[1]], max))
             if nested := reach != columns[own[1]]:
                 rest.insert(0, reach)
-        variant = (axis, nested, inner)
-        if variant not in self._scans:
-            self._scans[variant] = self._make_scan(*variant)
         rows = [bound for row in zip(*rest, strict=True) for bound in row]
         keys = list(columns[own[0]])
-        sweep = Sweep(self._scans[variant], _packed(keys), _packed(rows), list(items), inner)
+        sweep = Sweep(self._scan(axis, nested, inner), _packed(keys), _packed(rows), items, inner)
         if inner:
             for child in items:
                 child.parent = sweep
@@ -174,7 +181,16 @@ class Space:
         own = self._columns(axis)
         return own[1:] + [column for column in range(self.width) if column not in own]
 
-    def _make_scan(self, number: int, nested: bool, inner: bool) -> Callable[..., None]:
+    def _scan(self, axis: int, nested: bool, inner: bool) -> Callable[..., None]:
+        if (variant := (axis, nested, inner)) not in self._scans:
+            names = {each.__name__: each for each in (bisect_left, bisect_right)}
+            lines = self._walk(*variant, "hits", attrgetter("__name__"))
+            self._scans[variant] = define(f"sweep, hits, {self.values}", lines, names)
+        return self._scans[variant]
+
+    def _walk(
+        self, number: int, nested: bool, inner: bool, hits: str, name: Callable[[Any], str]
+    ) -> list[str]:
         axis, columns = self.axes[number], self._row_columns(number)
         if nested:
             columns.insert(0, columns[0])
@@ -191,16 +207,15 @@ class Space:
             lines = ["for n in range(n, len(sweep.keys)):"]
         step = [f"at = n * {stride}"] if stride else []
         if axis.low and axis.high:
-            step.append(f"if not {tests.pop(0)}: return")
-        else:
-            lines.insert(0, f"if v{number} != v{number}: return")  # NaN, which fits no range
-        found = "hits.append(sweep.items[n])"
+            step.append(f"if not {tests.pop(0)}: break")
+        found = f"{hits}.append(sweep.items[n])"
         if inner:
-            found = f"child = sweep.items[n]; child.scan(child, hits, {self.values})"
+            found = f"child = sweep.items[n]; child.scan(child, {hits}, {self.values})"
         step.append(f"if {' and '.join(tests) or True}: {found}")
-        start = ["rows = sweep.rows", f"n = bisect(sweep.keys, v{number})"]
-        body = [*start, *lines, *indent(step)]
-        return define(f"sweep, hits, {self.values}", body, {"bisect": bisect})
+        start = ["rows = sweep.rows", f"n = {name(bisect)}(sweep.keys, v{number})"]
+        walk = [*start, *lines, *indent(step)]
+        # NaN fits no range. With two ends, the test of the second one finds that.
+        return walk if axis.low and axis.high else [f"if v{number} == v{number}:", *indent(walk)]
 
 
 def _cut(entries: list[Entry], size: int) -> list[list[Entry]]:

@@ -153,6 +153,8 @@ class TemplatePlan:
         ):
             if operator == "one_of":
                 self._choices, names = names[0], ["choice"]
+            elif not {int, str}.issuperset(classes):  # a dict would find NaN by identity
+                self._steps.append(f"if {names[0]} != {names[0]}: {names[0]} = object()")
             self._equal.append((field,))
             self._key += names
         else:
@@ -209,7 +211,8 @@ def _test_source(value: str, operator: str, names: list[str]) -> str:
     if operator in _RANGES:
         low, high = _RANGES[operator]
         chain = f"{names[0]} {low} {value}" if low else value
-        return f"{value} is not None and {chain}" + (f" {high} {names[-1]}" if high else "")
+        chain += f" {high} {names[-1]}" if high else ""
+        return f"{value} is not None and {value} == {value} and {chain}"
     if operator == "regex":
         return f"{value} is not None and {names[0]}({value})"
     symbol = {"equal": "==", "one_of": "in", "other_than": "not in"}[operator]
