@@ -5,9 +5,9 @@ names a file, like `# monitors.py` or `# app.toml`, is written there. A Python f
 under its own name, and the examples after it see its names.
 """
 
-import importlib
 import re
 import sys
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from textwrap import dedent
 from types import ModuleType
@@ -58,9 +58,10 @@ def run_page(page, module):
         if language == "python" and named:
             # Imported, not run again, so that an app and the page have the same event classes.
             name = ".".join(file.with_suffix("").parts)
-            sys.modules.pop(name, None)
-            importlib.invalidate_caches()
-            names = vars(importlib.import_module(name))
+            spec = spec_from_file_location(name, file.resolve())
+            sys.modules[name] = module_from_spec(spec)
+            spec.loader.exec_module(sys.modules[name])
+            names = vars(sys.modules[name])
             vars(module).update({key: names[key] for key in names if not key.startswith("__")})
         elif language == "python":
             exec(compile("\n" * lines_before + text, page, "exec"), vars(module))
