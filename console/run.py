@@ -37,8 +37,8 @@ def main(arguments: argparse.Namespace) -> int:
         finally:
             launch.clear_bar()
     _summarise(summary, time.monotonic() - began)
-    if summary.outcome == "stopped" and app.persistence is None:
-        return 1  # the rest of the input is not done, and cannot be resumed
+    if summary.outcome == "cut short":
+        return 1
     return 3 if summary.totals.errors else 0
 
 

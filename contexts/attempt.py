@@ -5,19 +5,18 @@ import time
 from contextlib import ExitStack, redirect_stdout
 from typing import NamedTuple
 
-from ..adapters.input import FileInput
 from ..runtime.durations import seconds
 from . import logs
 from .catalog import Catalog
+from .choose_feed import open_feed
 from .committer import Committer
 from .conductor import Conductor, Finished
 from .config import App
 from .cut import check_contexts, cut
-from .feeding import prepare_files
 from .launch import Launch
 from .ledger import Ledger, Totals, read_ledger
 from .links import Address
-from .messages import Inspect, Status
+from .messages import WINDOW, Inspect, Status
 from .outputs import OUTBOX_LIMIT, Outputs, has_outbox
 from .plugins import configured_plugins, implicit_channels
 from .shared_parts import SharedParts
@@ -26,7 +25,7 @@ from .validation import unfed_inputs
 
 class Summary(NamedTuple):
     outcome: str
-    """"finished", "stopped", or "already finished"."""
+    """"finished", "stopped", "cut short" (with no way to resume), or "already finished"."""
     totals: Totals
     timers: int = 0
     sessions: int = 0
@@ -47,14 +46,9 @@ class Attempt:
 
     def run(self) -> Summary:
         app, ledger, launch, snapshots = self._app, self._ledger, self._launch, self._snapshots
-        self._files = FileInput(
-            app.sources,
-            ledger.input,
-            launch.scratch,
-            app.engine.batch_bytes,
-            fingerprint=snapshots is not None,
-        )
-        self._resources.callback(self._files.close)
+        self._feed = open_feed(launch, ledger.input)
+        self._resources.callback(self._feed.close)
+        unread = self._feed.has_unread()
         with redirect_stdout(sys.stderr):
             self._catalog = Catalog(app)
             plugins = configured_plugins(self._catalog)
@@ -62,16 +56,16 @@ class Attempt:
         self._resources.callback(self._shared.close)
         if ledger.stage == "finished":
             assert snapshots is not None
-            if not (self._files.unread_bytes or has_outbox(snapshots)):
+            if not (unread or has_outbox(snapshots)):
                 self._shared.finish()
                 return Summary("already finished", Totals())
-            if self._files.unread_bytes:
+            if unread:
                 ledger.totals = Totals()
-        if self._recovering and self._files.unread_bytes:
+        if self._recovering and unread:
             ledger.stage = "input"
         self._outputs = Outputs(app, ledger, snapshots)
         self._resources.callback(self._outputs.close)
-        self._committer = Committer(snapshots, self._outputs)
+        self._committer = Committer(snapshots, self._outputs, self._feed.committed)
         self._resources.callback(self._committer.wait)
         self._start(implicit_channels(plugins))
         finished = self._take_input() and self._end()
@@ -85,7 +79,7 @@ class Attempt:
         heard = {name for status in statuses for name in status.listened}
         ledger.totals.ignored = {n: c for n, c in ledger.totals.ignored.items() if n not in heard}
         return Summary(
-            "finished" if finished else "stopped",
+            "finished" if finished else "stopped" if self._feed.live or snapshots else "cut short",
             ledger.totals,
             sum(status.timers for status in statuses),
             sum(status.sessions for status in statuses),
@@ -101,13 +95,11 @@ class Attempt:
         if self._snapshots is not None:
             check_contexts(conductor, self._snapshots)
         conductor.start(self._shared.handles)
-        with redirect_stdout(sys.stderr):  # these take as long as the hosts take to start
+        conductor.begin(self._recovering)
+        with redirect_stdout(sys.stderr):
             for name in app.contexts:
                 self._catalog.monitors(name)
-            log = logs.logger()
-        conductor.wait()
-        conductor.begin(self._recovering)
-        statuses = prepare_files(self._files, self._catalog, conductor, launch.sorting)
+        statuses = self._feed.prepare(self._catalog, conductor)
         self._outputs.open()
         if self._recovering:
             self._say_what_was_restored(statuses)
@@ -116,7 +108,7 @@ class Attempt:
                 *unfed_inputs(app, conductor.graph.implicit),
                 *self._weaknesses(statuses),
             ]:
-                log.warning(warning)
+                logs.logger().warning(warning)
         self._snapshot_at = time.monotonic()
 
     def _take_input(self) -> bool:
@@ -127,12 +119,9 @@ class Attempt:
             if launch.stopping:
                 return False
             self._snapshot_if_due()
-            if not conductor.make_room():
-                conductor.open()
-            elif (batch := self._files.next_batch()) is not None:
-                conductor.open(batch)
-                launch.progress(*self._files.progress())
-            else:
+            if len(conductor.flights) == WINDOW:
+                logs.logger()  # imported while the hosts are busy, and not at the end
+            if not self._feed.step(conductor):
                 break
         return True
 
@@ -192,7 +181,7 @@ class Attempt:
             return
         self._committer.wait()
         updates = cut(self.conductor, self._shared)
-        self._ledger.input = self._files.position()
+        self._ledger.input = self._feed.position()
         self._committer.commit(updates | self._outputs.cut() | self._ledger.update())
         self._launch.suspects.progressed()
         self._snapshot_at = time.monotonic()
@@ -211,6 +200,7 @@ class Attempt:
             return []
         volatile = dict.fromkeys(name for each in statuses.values() for name in each.volatile)
         return [
+            *self._feed.weaknesses(),
             *(
                 f"monitor {name} is not persistent, so it starts afresh after a crash"
                 for name in volatile

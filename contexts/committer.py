@@ -1,13 +1,17 @@
 """Makes a snapshot durable on another thread, so that the contexts need not wait for the disk."""
 
 import threading
+from collections.abc import Callable
 
 from ..persistence.snapshots import Snapshots, Update
 from .outputs import Outputs
 
 
 class Committer:
-    def __init__(self, snapshots: Snapshots | None, outputs: Outputs) -> None:
+    def __init__(
+        self, snapshots: Snapshots | None, outputs: Outputs, then: Callable[[], None]
+    ) -> None:
+        self._then = then
         self._snapshots, self._outputs = snapshots, outputs
         self._thread: threading.Thread | None = None
         self._error: BaseException | None = None
@@ -36,5 +40,6 @@ class Committer:
         try:
             self._outputs.sync()
             self._snapshots.commit(updates)
+            self._then()
         except BaseException as error:
             self._error = error

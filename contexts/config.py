@@ -45,7 +45,7 @@ class PersistenceSettings(Settings):
 
 
 class EngineSettings(Settings):
-    batch_bytes: Count = 256 * 1024
+    batch_bytes: Count = 128 * 1024
     stuck_after: float | str = 10.0
 
 

@@ -32,6 +32,7 @@ def serve(connection: Any, app: App) -> None:
     _set_up_process(connection, app)
     decode, encode = msgspec.msgpack.Decoder(Request).decode, _encoder()
     host: Host | None = None
+    reply: Reply | None = None
 
     def send(reply: Reply) -> None:
         connection.send_bytes(encode(reply))
@@ -41,9 +42,10 @@ def serve(connection: Any, app: App) -> None:
             request = decode(connection.recv_bytes())
         except (EOFError, OSError):
             break
-        reply: Reply
         try:
-            if isinstance(request, Start):
+            if isinstance(reply, Refusal):
+                pass  # the run is over, and what was already on its way is not done
+            elif isinstance(request, Start):
                 host = Host(Catalog(app), request, _snapshots(app), send)
                 reply = host.status()
             elif isinstance(request, Job):
@@ -121,6 +123,7 @@ def _set_up_process(connection: Any, app: App) -> None:
         os.dup2(2, 1)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     gc.set_threshold(1_000_000, 20, 20)
+    bytes(16 << 20)  # once it has freed a large block, malloc stops returning each batch's pages
 
 
 class _StuckWatch:
