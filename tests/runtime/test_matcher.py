@@ -254,7 +254,7 @@ def test_64_times_the_templates_take_at_most_3_times_the_work(layout):
 def test_waiting_partial_matches_are_not_scanned():
     def work(size):
         harness = Harness(Ranges)
-        harness.send(*(Box(n, n + 0.5) for n in range(size)), Point(-1))
+        harness.send(*(Box(n, n + 0.5) for n in range(size)), Point(0.75))  # builds the index
         lines = lines_run(harness, [Point(n + 0.25) for n in range(0, size, size // 128)])
         assert len(notes(harness)) == 128
         return lines

@@ -157,6 +157,18 @@ def test_a_pattern_follows_an_output(restarts):
     assert [status.outputs["best"] for status in harness.emitted] == [0, 3, 5]
 
 
+@both_ways
+def test_an_output_that_changes_in_place_is_shown(restarts):
+    class Log(Job):
+        seen = output([])
+
+        def add(self, event):
+            self.seen.append(event.n)
+
+    harness = play(Log, create("x", "Log"), "A1 B1", create("y", "Log"), "B2", restarts=restarts)
+    assert [status.outputs["seen"] for status in harness.emitted] == [[], [], [1], [], [1, 2]]
+
+
 class Noisy(Job):
     def note(self, what):
         self.emit(Note(f"{self.instance} {what}"))

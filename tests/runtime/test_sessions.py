@@ -314,16 +314,18 @@ class Brief(Session):
         self.invalidate()
 
 
-def test_an_ended_session_is_freed():
+def test_ended_sessions_are_freed_as_their_timers_are_swept():
     alive = weakref.WeakSet()
 
     class Tracked(Brief):
         def on_load(self):
             alive.add(self)
 
-    harness = run(Tracked, "A1 A2 D1")
+    harness = Harness(Tracked)
+    harness.send(*map(A, range(3000)), *map(D, range(1, 3000)))
     gc.collect()
-    assert ([session.key for session in alive], harness.open_sessions) == ([2], 1)
+    assert (harness.open_sessions, 0 in {session.key for session in alive}) == (1, True)
+    assert len(alive) < 130
 
 
 @pytest.mark.parametrize("snapshots", [False, True])
