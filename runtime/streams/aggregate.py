@@ -1,0 +1,71 @@
+"""The base class of aggregates, the built-in ones and the user's alike."""
+
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from ..expressions import Flattening, Form
+from .operands import Call, Getter, Name, Operand, getter
+
+Removal = Literal["never", "oldest", "any"]
+"""Which of a window's items can leave while others stay."""
+
+
+class Inline(NamedTuple):
+    """Source that saves a call in the usual case. `{a}` is the aggregate and `{v}` the value."""
+
+    usual: str
+    add: str
+    remove: str
+    value: str
+
+
+class Aggregate:
+    """A running summary of one window. Subclass it, and use it as `MyAggregate.of("field")`.
+
+    It gets the values of each item that enters, and the same values again as that item leaves. It
+    never sees an item with a value that is None or NaN. Its attributes are saved in snapshots.
+    """
+
+    __slots__ = ()
+
+    replayed: ClassVar[bool] = False
+    """Set it if adding the window's values to a new instance gives the same state. That is then
+    how it is restored, so a large state is not written whole in each snapshot."""
+
+    _small: ClassVar[bool] = False  # so saving it beats keeping items only to replay them
+    _sparse: ClassVar[bool] = False  # `add` says whether the value is needed for a replay
+    _numbered: ClassVar[bool] = False  # `add` and `remove` also get the item's serial number
+    _numeric: ClassVar[bool] = False
+    _inline: ClassVar[Inline | None] = None
+
+    def add(self, *values: Any, **unused: Any) -> Any:
+        raise NotImplementedError
+
+    def remove(self, *values: Any, **unused: Any) -> Any:
+        """Leave it out if the aggregate is only for windows that end all at once, or never."""
+        raise NotImplementedError
+
+    def value(self) -> Any:
+        raise NotImplementedError
+
+    @classmethod
+    def of(cls, *inputs: Getter, **options: Any) -> "Aggregation":
+        """`inputs` are read from each item, for `add`. `options` are for `__init__`."""
+        operands = tuple(getter(f"{cls.__name__}.of", each) for each in inputs)
+        return Aggregation(cls, operands, options)
+
+    @classmethod
+    def _variant(cls, removal: Removal) -> "type[Aggregate]":
+        """The class that does the job best in such a window."""
+        return cls
+
+
+class Aggregation(Operand):
+    """An aggregate together with what it reads: an argument of `Stream.aggregate`."""
+
+    cls: type[Aggregate]
+    inputs: tuple[Name | Call, ...]
+    options: dict[str, Any]
+
+    def _form(self, flat: Flattening) -> Form:
+        flat.constants.append(self.options)
+        return (self.cls, *[each._form(flat) for each in self.inputs])

@@ -1,0 +1,158 @@
+"""A running stream: the node that takes its templates' events and gives out its rows."""
+
+from collections.abc import Callable
+from functools import partial
+from types import MethodType
+from typing import TYPE_CHECKING, Any, cast
+
+from ..events import Event
+from ..nodes import Branch, Firings, Reports, Waiter
+from ..plans import Step
+from .stages import Row, Stage
+
+if TYPE_CHECKING:
+    from ..context import Context
+    from .windows import Keeper
+
+
+class StreamStep(Step):
+    """Its children are its templates."""
+
+    columns: range  # the slots of the row that comes out
+    subject: dict[tuple[Step, str], str]
+
+    def __init__(self, label: int, number: int) -> None:
+        super().__init__("stream", number)
+        self.label = label  # the number by which later templates refer to it
+        self.stages: list[Stage] = []
+        self.feeds: dict[Step, Callable[..., None]] = {}  # of `owner, node, event`
+
+
+class Source(Waiter):
+    """A stream's template. If the stream is the whole listener, an event goes straight in."""
+
+    def begin(self) -> None:
+        Waiter.begin(self)
+        flow = cast(Flow, self.parent)
+        # Both sides of a join may take one event, and only the tree keeps them in order.
+        if flow.parent is None and len(flow.step.children) == 1:
+            self.function = cast(StreamStep, flow.step).feeds[self.step]
+            self.owner, self.argument = self.listener.owner, flow
+
+
+class Flow(Branch):
+    """Its children are its sources, and the panes of all its windows."""
+
+    context: "Context" = cast("Context", None)
+    constants: Any = ()
+    windows: "list[Keeper]" = []
+    action: Any = None  # takes a row that comes out
+    out: list[Row] = []  # rows on their way to the pattern that it is part of
+    former: list[dict[str, Any]] = []  # the settings that a snapshot was taken with
+
+    def begin(self) -> None:
+        self._prepare()
+        Branch.begin(self)
+
+    def hear(self, reports: Reports) -> Firings:
+        feeds, owner = cast(StreamStep, self.step).feeds, self.listener.owner
+        for source, firings in reports:
+            if source.done and not self.done:  # its values could not be worked out
+                self.stop()
+            for bound in () if self.done else firings:
+                event = bound[source.step.slots.start]
+                self.context.touch(owner)
+                try:
+                    feeds[source.step](owner, self, event)
+                except Exception as error:
+                    self._fail(event, error)
+        return self.take(None)
+
+    def take(self, event: Any) -> Firings:
+        columns, firings = cast(StreamStep, self.step).columns, []
+        for row in self.out:
+            bound = self.bound.copy()
+            bound[columns.start : columns.stop] = row
+            firings.append(bound)
+        self.out.clear()
+        return firings
+
+    def flush(self) -> None:
+        """Called when a timer has moved a window."""
+        if self.out:
+            self.context.sequencer.advance([self], None)
+
+    def pass_on(self, stage: Stage, key: Any, rows: list[Row]) -> None:
+        """Give the rows of a window to the steps after it. One that fails stops no other."""
+        owner = self.listener.owner
+        for row in rows:
+            if self.done:
+                return
+            self.context.touch(owner)
+            try:
+                stage.onward(owner, self, key, *row)
+            except Exception as error:
+                self._fail(row[0], error)
+
+    def fail_later(self, cause: Any, error: Exception) -> None:
+        """`on_error` may quit the listener, so it waits until no change is half made."""
+        event = cause if isinstance(cause, Event) else None
+        self.context.routed.append(partial(self.context.fail, self.listener.owner, event, error))
+
+    def last_due(self, window: "Keeper", time: float) -> float:
+        """When the windows after `window` are done with a row that it gives at `time`."""
+        stage = window.stage
+        while stage.following is not None:
+            stage = stage.following
+            time = self.windows[stage.index].outlasts(time)
+        return time
+
+    def follow_parameters(self) -> None:
+        for window in self.windows:
+            former, settings = window.settings, self._settings(window.stage)
+            if settings != former:
+                window.configure(settings)
+                window.stop_sweeping()
+                for pane in list(window.panes.values()):
+                    window.adjust(pane, former)
+                    if not pane.done:
+                        pane.touch()
+                self.touch()
+
+    def stop(self) -> None:
+        Branch.stop(self)
+        for window in self.windows:
+            window.stop()
+
+    def state(self) -> Any:
+        return self.bound, [window.settings for window in self.windows]
+
+    def resume(self, state: Any) -> None:
+        self.bound, self.former = state
+        self._prepare()
+        if self.former != [window.settings for window in self.windows]:
+            self.touch()
+
+    def _prepare(self) -> None:
+        listener = self.listener
+        self.context, self.constants = listener.context, listener.constants
+        stages = cast(StreamStep, self.step).stages
+        self.windows = [stage.keeper(self, stage, self._settings(stage)) for stage in stages]
+        if self.parent is not None:
+            self.action = self._collect
+        else:
+            function = listener.function
+            action = MethodType(function, listener.owner) if listener.is_method else function
+            self.action = partial(action, *listener.args) if listener.args else action
+
+    def _settings(self, stage: Stage) -> dict[str, Any]:
+        return stage.settings(self.bound, self.constants, self.listener.owner)
+
+    def _collect(self, *row: Any) -> None:
+        self.out.append(row)
+
+    def _fail(self, cause: Any, error: Exception) -> None:
+        if self.parent is None:
+            self.context.fail(self.listener.owner, cause if isinstance(cause, Event) else None, error)
+        else:
+            self.fail_later(cause, error)

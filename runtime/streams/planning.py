@@ -1,0 +1,312 @@
+"""Checks the form of a stream, and writes its steps as functions.
+
+The steps from one window to the next become one function, in which the row is `c0, c1, ...`.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from ..expressions import Form
+from ..fields import NUMBERS, Classes, comparable, describe, field_classes, hashable
+from ..plans import Step
+from ..source import as_tuple, define, grouped
+from ..templates import HELPERS, Scope, Values, no_field
+from .aggregate import Aggregate
+from .builder import Window
+from .closing import Batches, Gaps, Periods
+from .flow import Flow, Source, StreamStep
+from .operands import CHECKS
+from .panes import Chunk, Pane
+from .picks import Index
+from .stages import Keys, Part, Stage
+from .trails import Trail
+from .windows import Empty, Sliding, Throttle
+
+_CLOSING = {"tumbling": Periods, "hopping": Periods, "batch": Batches, "gap": Gaps}
+_WINDOWS = ("within", "last", "unique", "unbounded", *_CLOSING)
+_TRIGGERS = ("on_arrival", "on_leave", "on_close")
+_TIMED = {"within", "tumbling", "hopping", "gap", "once_per"}
+
+
+def plan_stream(
+    form: Form, steps: list[Step], values: Values, scope: Scope, template: Callable[[Form], Step]
+) -> StreamStep:
+    """Adds the stream's steps to `steps`, and last of all the slots of its row to `values`."""
+    step = StreamStep(form[1], len(steps))
+    step.node = Flow
+    steps.append(step)
+    first_slot = len(values.slots)
+    writer = _Writer(step, steps, values, scope, template)
+    writer.read(form)
+    writer.end_window()
+    writer.end_function([f"node.action({', '.join(writer.row())})"])
+    step.columns = range(len(values.slots), len(values.slots) + len(writer.columns))
+    step.subject = writer.subject_fields()
+    values.slots += [(kind, False) for kind in writer.columns]
+    values.widths[step.label] = len(writer.columns)
+    step.slots = slice(first_slot, len(values.slots))
+    return step
+
+
+class _Writer:
+    """Follows one stream from its template on. The other side of a join has its own."""
+
+    def __init__(
+        self,
+        step: StreamStep,
+        steps: list[Step],
+        values: Values,
+        scope: Scope,
+        template: Callable[[Form], Step],
+    ) -> None:
+        self.step, self.steps, self.values, self.scope = step, steps, values, scope
+        self.template = template
+        self.columns: list[Any] = []  # the class of each value of the row
+        self.key: list[Classes] = []
+        self.keys: Keys = {}
+        self.origin: Step | None = None  # the template whose event is the row's first value
+        self.lines: list[str] = []
+        self.arguments = ""
+        self.upstream: list[Stage] = []  # whose rows the function in hand takes, if any's
+        self.before: list[Stage] = []  # the last stages so far
+        self.window: Stage | None = None  # one that later steps may still add to
+        self.lag = 0
+        self.number = self.window_number = 0  # of the step in hand, for its line
+
+    def read(self, form: Form) -> None:
+        _, _, template, *steps = form
+        source = self.source = self.origin = self.template(("every", template))
+        source.node, source.index = Source, len(self.step.children)
+        self.step.children.append(source)
+        self.columns, self.keys = [source.template.kind], {source: ()}
+        self.arguments, self.lines = "owner, node, c0", ["key = None"]
+        for operator, self.number, *operands in steps:
+            if operator in _WINDOWS:
+                self._window(operator, operands)
+            elif operator in _TRIGGERS:
+                self._open_window().triggers.add(operator)
+            elif operator in ("aggregate", "join"):
+                getattr(self, f"_{operator}")(*operands)
+            else:
+                self.end_window()
+                getattr(self, f"_{operator}")(*operands)
+
+    def row(self) -> list[str]:
+        return [f"c{n}" for n in range(len(self.columns))]
+
+    def subject_fields(self) -> dict[tuple[Step, str], str]:
+        """For a field of a source's events, the field of the row's first value that equals it."""
+        if self.origin is not None:
+            return {(self.origin, name): name for name in field_classes(self.origin.template.kind)}
+        return {}
+
+    def end_function(self, last: list[str]) -> None:
+        lines = [*self.lines, *last]
+        used = [name for name in ("constants", "bound") if any(f"{name}[" in x for x in lines)]
+        body = [*[f"{name} = node.{name}" for name in used], *lines]
+        function = define(self.arguments, body, dict(HELPERS))
+        for stage in self.upstream:
+            stage.onward = function
+        if not self.upstream:
+            self.step.feeds[self.source] = function
+
+    def end_window(self) -> None:
+        stage, self.window = self.window, None
+        if stage is None:
+            return
+        closes = bool(_CLOSING.keys() & stage.kinds)
+        if not (stage.parts or stage.triggers):
+            self._window_problem(
+                "nothing uses this window: follow it at once with aggregate(), on_arrival(),"
+                " on_leave(), on_close() or join(); by() and where() go before it"
+            )
+        stage.triggers = stage.triggers or {"on_close" if closes else "on_arrival"}
+        if "on_close" in stage.triggers and not closes:
+            self._window_problem("on_close() needs tumbling(), hopping(), batch() or gap()")
+        elif "on_close" in stage.triggers and len(stage.triggers) > 1:
+            self._window_problem("on_close() gives other rows than on_arrival() and on_leave() do")
+        elif "on_leave" in stage.triggers and stage.kinds in ([], ["unbounded"]):
+            self._window_problem("on_leave() needs a window that items leave")
+        self._enter(stage)
+        if "on_close" in stage.triggers:
+            self.columns, self.origin = [Window], None
+        aligned = "on_close" in stage.triggers and stage.keeper is Periods
+        self.lag += aligned
+        if "on_leave" in stage.triggers or stage.keeper is Gaps:
+            self.lag = 0
+        self.columns += [object] * len(stage.parts)
+        if stage.keeper is not Trail:
+            self._start_function([stage])
+
+    def _problem(self, problem: str) -> None:
+        self.values.problems.append((self.number, problem))
+
+    def _window_problem(self, problem: str) -> None:
+        self.values.problems.append((self.window_number, problem))
+
+    def _start_function(self, upstream: list[Stage]) -> None:
+        self.upstream, self.lines = upstream, []
+        self.arguments = ", ".join(["owner", "node", "key", *self.row()])
+
+    def _enter(self, stage: Stage, keeper: type | None = None) -> None:
+        """Write the lines that give the row to a stage that is now complete."""
+        stage.settle()
+        for part in stage.parts:
+            if stage.removal != "never" and part.cls.remove is Aggregate.remove:
+                self._window_problem(f"{part.cls.__name__} needs a remove() for this window")
+        closing = next((_CLOSING[kind] for kind in stage.kinds if kind in _CLOSING), None)
+        stage.keeper = keeper or closing or (Trail if stage.is_trail() else Sliding)
+        stage.operator = "window" if _TIMED.intersection(stage.kinds) else "pane"
+        stage.lag = self.lag
+        settings = ", ".join(f"{name!r}: {source}" for name, source in stage.sources.items())
+        names = {**HELPERS, "checks": CHECKS}
+        stage.settings = define("bound, constants, owner", [f"return {{{settings}}}"], names)
+        stage.write_functions()
+        for earlier in self.before:
+            earlier.following = stage
+        self.before = [stage]
+        arrival = stage.arrival_source(len(self.columns))
+        if stage.keeper is Trail:
+            self.lines += arrival
+        else:
+            self.end_function(arrival)
+
+    def _open_window(self) -> Stage:
+        if self.window is None:
+            stage = self.window = Stage(len(self.steps), len(self.step.stages), self.keys)
+            stage.node, stage.chunks = Pane, Step("chunk", len(self.steps) + 1)
+            stage.chunks.node = Chunk
+            self.steps += [stage, stage.chunks]
+            self.step.stages.append(stage)
+            self.window_number = self.number
+        return self.window
+
+    def _window(self, kind: str, operands: list[Any]) -> Stage:
+        if self.window is not None and (self.window.parts or self.window.triggers):
+            self.end_window()
+        stage = self._open_window()
+        for other in stage.kinds:
+            pair = {kind, other}
+            if kind == other or pair & {"batch", "unbounded"} or pair <= _TIMED:
+                self._problem(
+                    f"{kind}() cannot share a window with {other}(); to feed one window into"
+                    " the next, put aggregate() between them"
+                )
+        stage.kinds.append(kind)
+        if kind == "unique":
+            stage.unique = grouped([self._key_part(each)[0] for each in operands])
+            return stage
+        zone, *settings = operands
+        stage.zone = zone or stage.zone
+        for name, check, value in settings:
+            stage.sources[name] = f"checks[{check!r}]({self._value(value)})"
+        return stage
+
+    def _where(self, predicate: Form) -> None:
+        self.lines.append(f"if not {self._getter(predicate)[0]}: return")
+
+    def _select(self, value: Form) -> None:
+        source, _ = self._getter(value)
+        self.lines.append(f"c0 = {source}")
+        self.columns, self.origin = [value[0] == "call" and value[4] or object], None
+
+    def _by(self, *parts: Form) -> None:
+        found = [self._key_part(each) for each in parts]
+        key = grouped([source for source, _ in found]) if found else "None"
+        self.lines.append(f"key = {key}")
+        self.key = [classes for _, classes in found]
+        fields = tuple(each[1] if each[0] == "name" else None for each in parts)
+        self.keys = {self.origin: fields} if self.origin else {}
+
+    def _once_per(self, *operands: Any) -> None:
+        stage = self._window("once_per", list(operands))
+        self.window, stage.removal = None, "oldest"
+        self._enter(stage, Throttle)
+        self._start_function([stage])
+
+    def _aggregate(self, *aggregations: Form) -> None:
+        stage = self._open_window()
+        for cls, *inputs in aggregations:
+            options = self.values.constant()
+            found = [self._getter(each) for each in inputs]
+            for each, (_, classes) in zip(inputs, found, strict=True):
+                if cls._numeric and not comparable(classes, NUMBERS):
+                    self._problem(f"{each[1]} is {describe(classes)}, but this needs a number")
+            if problem := _misfit(cls, len(inputs)):
+                self._problem(problem)
+            stage.parts.append(Part(cls, options, [source for source, _ in found]))
+
+    def _join(self, other: Form, on: Form, other_on: Form) -> None:
+        right = _Writer(self.step, self.steps, self.values, self.scope, self.template)
+        right.read(other)
+        right.number = self.number
+        (first, ours), (second, theirs) = self._join_side(on), right._join_side(other_on)
+        first.partner, second.partner, first.is_left = second, first, True
+        if not (first.kinds or second.kinds):
+            self._problem("join() needs a window on one side at least, such as within() or last()")
+        for what, left, others in ("by()", self.key, right.key), ("on", ours, theirs):
+            if len(left) != len(others):
+                self._problem(f"the two sides of join() need as many fields as each other in {what}")
+            for a, b in zip(left, others, strict=False):
+                if not comparable(a, b):
+                    self._problem(f"join() cannot pair {describe(a)} with {describe(b)} in {what}")
+        self.columns += right.columns
+        self.keys, self.lag, self.before = self.keys | right.keys, 0, [first, second]
+        self._start_function([first, second])
+
+    def _join_side(self, on: Form) -> tuple[Stage, list[Classes]]:
+        if self.window is not None and (self.window.parts or self.window.triggers):
+            self.end_window()
+        stage, self.window = self._open_window(), None
+        found = [self._key_part(each) for each in on]
+        # The constant makes the inputs a tuple even where there is nothing to compare.
+        inputs = ["True", *[source for source, _ in found], as_tuple(self.row())]
+        stage.parts.append(Part(Index, "{}", inputs))
+        self._enter(stage, None if stage.kinds else Empty)
+        return stage, [classes for _, classes in found]
+
+    def _value(self, form: Any) -> str:
+        return self.values.source(form, self.scope, self.number)[0]
+
+    def _key_part(self, form: Form) -> tuple[str, Classes]:
+        source, classes = self._getter(form)
+        if object not in classes and not hashable(classes):
+            self._problem(f"{form[1]} can change, so it cannot be a key")
+        return source, classes
+
+    def _getter(self, form: Form) -> tuple[str, Classes]:
+        """The source that reads a value from the row, and the classes that it may have."""
+        if form[0] == "name":
+            name, kind = form[1], self.columns[0]
+            classes = (object,) if kind is object else field_classes(kind).get(name)
+            if classes is None and not isinstance(getattr(kind, name, None), property):
+                self._problem(no_field(kind, name))
+            return f"c0.{name}", classes or (object,)
+        _, extra, least, most, _, is_test = form
+        function = self.values.constant()
+        arguments = [*self.row(), *map(self._value, extra)]
+        if not least <= len(arguments) <= most:
+            row = ", ".join("a value" if k is object else k.__name__ for k in self.columns)
+            self._problem(
+                f"the function cannot take {len(arguments)} argument(s): the row here is ({row})"
+                + (f", and {len(extra)} more follow it" if extra else "")
+            )
+        call = f"{function}({', '.join(arguments)})"
+        return f"(True if {call} else None)" if is_test else call, (object,)
+
+
+def _misfit(cls: type[Aggregate], inputs: int) -> str | None:
+    """What is wrong with an aggregate of the user's."""
+    if cls.__module__.startswith(f"{__package__}."):
+        return None
+    for name in ("add", "value", "remove"):
+        method = getattr(cls, name)
+        if method is getattr(Aggregate, name) and name != "remove":
+            return f"the aggregate {cls.__name__} needs a method {name}()"
+        given = 0 if name == "value" else inputs
+        try:
+            inspect.signature(method).bind(None, *[None] * given)
+        except TypeError:
+            return f"{cls.__name__}.{name}() cannot take {given} value(s)"
+    return None
