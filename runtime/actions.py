@@ -22,9 +22,11 @@ def action_problems(function: Callable[..., object], leading: int, plan: Plan) -
         given = signature.bind(*[None] * leading, *slots).arguments
     except TypeError:
         events = ", ".join(f"list[{k.__name__}]" if many else k.__name__ for k, many in slots)
+        streams = any(step.operator == "stream" for step in plan.steps)
         return [
             f"the action {name}({', '.join(signature.parameters)}) cannot take the pattern's"
             f" {len(slots)} event argument(s) ({events}); there is one for each template outside ~"
+            + (", and one for each value of a stream's row" if streams else "")
         ]
     try:
         annotations = typing.get_type_hints(function)

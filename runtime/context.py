@@ -18,6 +18,7 @@ from .outbox import Outbox
 from .records import serials_after
 from .sequencer import Sequencer
 from .sessions import Idle, SessionGroup
+from .streams.alarms import Alarm
 from .surroundings import PartitionRules, Surroundings
 from .timers import Timers
 
@@ -209,8 +210,9 @@ class Context:
         self.outbox.failures.append(failure)
 
     def pending(self) -> Pending:
-        timers = list(self.timers)
-        deadline = max((timer.due for timer in timers if timer.one_shot), default=math.inf)
+        timers = [timer for timer in self.timers if timer.one_shot or type(timer) is not Alarm]
+        dues = (t.last_due() if isinstance(t, Alarm) else t.due for t in timers if t.one_shot)
+        deadline = max(dues, default=math.inf)
         return Pending(
             timers=sum(type(timer) is not Idle for timer in timers),
             sessions=sum(len(group.sessions) for group in self.groups.values()),

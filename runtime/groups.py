@@ -72,9 +72,9 @@ class Group:
         return getattr(self.cls, method) is not getattr(Session, method)
 
     def is_timed(self) -> bool:
-        """Whether it has a timeout, or a listener with a timer."""
+        """Whether it has a timeout, or a listener with a timer or a window of time."""
         steps = (step for plan in self._plans.values() for step in plan.steps)
-        timers = any(step.operator in ("wait", "at", "within") for step in steps)
+        timers = any(step.operator in ("wait", "at", "within", "window") for step in steps)
         return timers or self.declarations.timeout is not None
 
     def __iter__(self) -> Iterator[Monitor]:
@@ -172,7 +172,8 @@ class Group:
             if problems := plan.problems(templates, caller()):
                 raise DefinitionError("\n".join(problems))
             for step in plan.steps:
-                step.node = NODES[step.operator]
+                if not hasattr(step, "node"):  # the steps of a stream name their own
+                    step.node = NODES[step.operator]
             for step in plan.templates():
                 self.context.types.add(step.template.kind)
                 step.table = self.context.matcher.table(step.template.shape)

@@ -59,6 +59,13 @@ class Node(msgspec.Struct, eq=False):
         """Whether it holds an event, and so is part of a partial match."""
         return any(event is not None for event in self.bound)
 
+    def deadline(self) -> float | None:
+        """When its timer is due, if it has one that does not recur."""
+        return None
+
+    def follow_parameters(self) -> None:
+        """Called when a parameter that its listener uses has a new value."""
+
     def state(self) -> Any:
         """What a snapshot must hold for `resume`."""
         return None
@@ -149,6 +156,11 @@ class Waiter(Node):
             self.step.table.remove(key, self)
         self.keys = ()
 
+    def follow_parameters(self) -> None:
+        self.leave()
+        self.touch()
+        self.begin()
+
     def stop(self) -> None:
         self.leave()
         self.function = None
@@ -201,6 +213,9 @@ class Wait(Branch):
     @property
     def one_shot(self) -> bool:
         return not self.step.recurring
+
+    def deadline(self) -> float | None:
+        return self.due if self.one_shot else None
 
     def begin(self) -> None:
         listener = self.listener

@@ -87,6 +87,10 @@ class Plan:
         if depth > MAX_DEPTH:
             self._values.problems.append((None, f"patterns nest at most {MAX_DEPTH} deep"))
             operator, operands = "or", []
+        if operator == "stream":
+            return self._stream(form, scope, passed, depth)
+        if operator == "every" and operands[0][0] == "stream":  # it repeats already
+            return self._stream(operands[0], scope, passed, depth)
         if operator == "every" and operands[0][0] == "match" and not operands[0][-1]:
             step, scope = self._step(operands[0], scope, passed, depth)
             step.repeats = True
@@ -112,6 +116,16 @@ class Plan:
             problem = "every() would start without end at one instant; let it wait for an event"
             self._values.problems.append((None, f"{problem} or for some time"))
         return step, scope
+
+    def _stream(self, form: Form, scope: Scope, passed: bool, depth: int) -> tuple[Step, Scope]:
+        from .streams.planning import plan_stream  # which builds on this module
+
+        step = plan_stream(
+            form, self.steps, self._values, scope, lambda t: self._step(t, scope, False, depth)[0]
+        )
+        if passed:
+            self.arguments += step.columns
+        return step, {**scope, step.label: (step.columns.start,)}
 
     def _template(self, step: Step, form: Form, scope: Scope, passed: bool) -> Scope:
         _, kind, number, *_, count = form
@@ -162,7 +176,7 @@ class Plan:
 
 def repeats(step: Step) -> bool:
     """Whether the step can be true more than once."""
-    if step.operator == "every" or step.repeats:
+    if step.operator in ("every", "stream") or step.repeats:
         return True
     return step.operator != "now" and any(repeats(c) for c in step.children if not c.negated)
 
@@ -170,7 +184,7 @@ def repeats(step: Step) -> bool:
 def _outcomes(step: Step, timers: bool) -> tuple[bool, bool]:
     """Whether the step can fire, and fail, with no event; and with no time, unless `timers`."""
     operator = step.operator
-    if operator in ("match", "now"):
+    if operator in ("match", "now", "stream"):
         return operator == "now", False
     if operator in ("wait", "at"):
         return timers or (operator == "wait" and step.zero), False

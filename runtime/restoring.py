@@ -173,10 +173,10 @@ class Restorer:
             bound = reader.many(saved.bound) if saved.bound else plan.unbound
             parent: Branch | None = made[saved.parent] if made else None
             node: Node = step.node(step, listener, parent, serial, bound, False, saved.fired, True)
-            node.resume(reader.value(saved.state))
             made[serial] = node
             if parent is not None:
                 parent.children[node] = None
+            node.resume(reader.value(saved.state))
         listener.attach(made[tree[0][0]])
 
     def _refusal(self, monitor: str, cause: object) -> StateError:

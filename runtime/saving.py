@@ -15,6 +15,7 @@ from .plans import Plan
 from .records import Changes, Head, ListenerPart, MonitorHead, Row, fingerprint, stable_text
 from .row_keys import digest, instance_row, node_row, session_row
 from .sequencer import Listener
+from .streams.panes import Pane
 
 
 class Saver:
@@ -34,6 +35,8 @@ class Saver:
         """Raises StateError for state that cannot be saved."""
         context = self.context
         journal = context.journal or self._everything()
+        for pane in [thing for thing in journal.changed if type(thing) is Pane]:
+            pane.divide()
         instances: dict[Monitor, None] = {}
         nodes: list[Node] = []
         for thing in journal.changed:

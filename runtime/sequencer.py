@@ -83,13 +83,11 @@ class Listener:
         self.owner._engine_sharing[self] = None
 
     def follow_parameters(self) -> None:
-        """Put the waiting templates back in the matcher, with the parameters' new values."""
-        for node in self.root.walk() if self.root else ():
-            if type(node) is Waiter and not node.done:
-                node.leave()
-                node.touch()
+        """Give the waiting templates and the windows the parameters' new values."""
+        for node in list(self.root.walk()) if self.root else ():
+            if not node.done:
                 try:
-                    node.begin()
+                    node.follow_parameters()
                 except Exception as error:
                     self.context.report(self.owner, None, error)
 

@@ -10,7 +10,6 @@ from .errors import DefinitionError
 from .events import Event
 from .groups import Group, MonitorSpec
 from .monitors import Session, end
-from .nodes import Wait
 from .source import indent
 
 if TYPE_CHECKING:
@@ -47,10 +46,10 @@ class Idle(msgspec.Struct, eq=False):
         context = session._engine_context
         self.queued = False
         pending = [
-            node.due
+            due
             for listener in session._engine_listeners or ()
             for node in (listener.root.walk() if listener.root else ())
-            if isinstance(node, Wait) and node.one_shot
+            if (due := node.deadline()) is not None
         ]
         if pending:  # look again just after the first of them
             self.due, self.serial = min(pending), next(context.serials)

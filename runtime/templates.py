@@ -38,6 +38,7 @@ class Values:
         self.problems: list[tuple[int | None, str]] = []  # with the number of the template
         self.parameters_used: set[str] = set()
         self.slots: list[tuple[type[Event], bool]] = []  # the class, and whether it is a list
+        self.widths: dict[int, int] = {}  # of the rows of streams, which take several slots
         self._parameters = parameters
         self._constants = 0
 
@@ -66,15 +67,19 @@ class Values:
                 f".{name} is taken from a template that may not have matched yet; use one that"
                 " comes before >>, outside ~ and not on just one side of | or ^",
             )
-        kind = self.slots[scope[template][0]][0]
-        if name not in (classes := field_classes(kind)):
+        kind: Any = self.slots[scope[template][0]][0]
+        column = int(name) if name.isdigit() else 0
+        if column >= (width := self.widths.get(template, 1)):
+            return self._refuse(number, f"[{name}] is beyond the stream's row of {width} value(s)")
+        known = kind is not object and not name.isdigit()
+        if name not in (classes := field_classes(kind) if known else {name: (object,)}):
             return self._refuse(number, no_field(kind, name))
-        events = [f"bound[{slot}]" for slot in scope[template]]
+        events = [f"bound[{slot + column}]" for slot in scope[template]]
         source = "".join(f"{event} if {event} is not None else " for event in events[:-1])
         source = f"({source}{events[-1]})"
         if any(self.slots[slot][1] for slot in scope[template]):
             source = f"last({source})"
-        return f"{source}.{name}", classes[name]
+        return source if name.isdigit() else f"{source}.{name}", classes[name]
 
     def _refuse(self, number: int | None, problem: str) -> tuple[str, Classes]:
         self.problems.append((number, problem))

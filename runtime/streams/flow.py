@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 from ..events import Event
 from ..nodes import Branch, Firings, Reports, Waiter
 from ..plans import Step
-from .stages import Row, Stage
+from .stages import Keys, Row, Stage
 
 if TYPE_CHECKING:
     from ..context import Context
@@ -19,7 +19,8 @@ class StreamStep(Step):
     """Its children are its templates."""
 
     columns: range  # the slots of the row that comes out
-    subject: dict[tuple[Step, str], str]
+    origin: Step | None  # the template whose event is that row's first value
+    closed: Keys  # if that value is a Window, what its key is made of
 
     def __init__(self, label: int, number: int) -> None:
         super().__init__("stream", number)
@@ -153,6 +154,8 @@ class Flow(Branch):
 
     def _fail(self, cause: Any, error: Exception) -> None:
         if self.parent is None:
-            self.context.fail(self.listener.owner, cause if isinstance(cause, Event) else None, error)
+            self.context.fail(
+                self.listener.owner, cause if isinstance(cause, Event) else None, error
+            )
         else:
             self.fail_later(cause, error)

@@ -59,7 +59,9 @@ class _Calendar(Grid):
         local = datetime.fromtimestamp(time, self._zone)
         if self._months:
             month = (local.year * 12 + local.month - 1) // self._months * self._months
-            first, following = (datetime(m // 12, m % 12 + 1, 1) for m in (month, month + self._months))
+            first, following = (
+                datetime(m // 12, m % 12 + 1, 1) for m in (month, month + self._months)
+            )
             return self._instant(first), self._instant(following)
         if self.every <= _HOUR:  # the hour that a zone repeats has windows of its own
             return super()._find(time, (local.utcoffset() or timedelta()).total_seconds())

@@ -81,6 +81,7 @@ class Pane(Branch):
         self.touch()
 
     def divide(self) -> None:
+        """Before a snapshot: drop the chunks that have left, and make chunks of the new items."""
         newest, gone = self._survey()
         for chunk in self._chunks():
             if gone < len(chunk.items):

@@ -42,7 +42,7 @@ def plan_stream(
     writer.end_window()
     writer.end_function([f"node.action({', '.join(writer.row())})"])
     step.columns = range(len(values.slots), len(values.slots) + len(writer.columns))
-    step.subject = writer.subject_fields()
+    step.origin, step.closed = writer.origin, writer.closed
     values.slots += [(kind, False) for kind in writer.columns]
     values.widths[step.label] = len(writer.columns)
     step.slots = slice(first_slot, len(values.slots))
@@ -66,6 +66,7 @@ class _Writer:
         self.key: list[Classes] = []
         self.keys: Keys = {}
         self.origin: Step | None = None  # the template whose event is the row's first value
+        self.closed: Keys = {}
         self.lines: list[str] = []
         self.arguments = ""
         self.upstream: list[Stage] = []  # whose rows the function in hand takes, if any's
@@ -94,12 +95,6 @@ class _Writer:
 
     def row(self) -> list[str]:
         return [f"c{n}" for n in range(len(self.columns))]
-
-    def subject_fields(self) -> dict[tuple[Step, str], str]:
-        """For a field of a source's events, the field of the row's first value that equals it."""
-        if self.origin is not None:
-            return {(self.origin, name): name for name in field_classes(self.origin.template.kind)}
-        return {}
 
     def end_function(self, last: list[str]) -> None:
         lines = [*self.lines, *last]
@@ -130,7 +125,7 @@ class _Writer:
             self._window_problem("on_leave() needs a window that items leave")
         self._enter(stage)
         if "on_close" in stage.triggers:
-            self.columns, self.origin = [Window], None
+            self.columns, self.origin, self.closed = [Window], None, self.keys
         aligned = "on_close" in stage.triggers and stage.keeper is Periods
         self.lag += aligned
         if "on_leave" in stage.triggers or stage.keeper is Gaps:
@@ -209,7 +204,8 @@ class _Writer:
     def _select(self, value: Form) -> None:
         source, _ = self._getter(value)
         self.lines.append(f"c0 = {source}")
-        self.columns, self.origin = [value[0] == "call" and value[4] or object], None
+        makes = value[4] if value[0] == "call" else None
+        self.columns, self.origin, self.closed = [makes or object], None, {}
 
     def _by(self, *parts: Form) -> None:
         found = [self._key_part(each) for each in parts]
@@ -218,6 +214,8 @@ class _Writer:
         self.key = [classes for _, classes in found]
         fields = tuple(each[1] if each[0] == "name" else None for each in parts)
         self.keys = {self.origin: fields} if self.origin else {}
+        if fields == ("key",) and self.closed:
+            self.keys = self.closed
 
     def _once_per(self, *operands: Any) -> None:
         stage = self._window("once_per", list(operands))
@@ -247,7 +245,9 @@ class _Writer:
             self._problem("join() needs a window on one side at least, such as within() or last()")
         for what, left, others in ("by()", self.key, right.key), ("on", ours, theirs):
             if len(left) != len(others):
-                self._problem(f"the two sides of join() need as many fields as each other in {what}")
+                self._problem(
+                    f"the two sides of join() need as many fields as each other in {what}"
+                )
             for a, b in zip(left, others, strict=False):
                 if not comparable(a, b):
                     self._problem(f"join() cannot pair {describe(a)} with {describe(b)} in {what}")

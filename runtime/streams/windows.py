@@ -76,7 +76,7 @@ class Keeper:
         return pane
 
     def rows_equal_to(self, key: Any, wanted: Row) -> list[Row]:
-        pane = self.current(key, self.context.now)
+        pane = self.current(key, self.time())
         return list(pane.parts[0].rows.get(wanted, {}).values()) if pane else []
 
     def open(self, key: Any, time: float) -> Pane | None:
