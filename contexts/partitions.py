@@ -17,9 +17,12 @@ from ..runtime.events import Event, wire_name
 from ..runtime.groups import Group, MonitorSpec
 from ..runtime.plans import Plan, Step
 from ..runtime.records import stable_text
+from ..runtime.streams.keying import is_keyed, leading_stream, row_fields
 from .config import ContextSettings
 
 Fields = tuple[str, ...]
+
+_NEED_A_KEY = ("wait", "at", "within", "now", "window", "pane")
 
 
 def stable_hash(key: Any) -> int:
@@ -98,6 +101,9 @@ class Partitioning(dict[type[Event], Callable[[Any], bool]]):
         places = self._places[group]
         if places:
             key = key[places[0]] if len(places) == 1 else tuple(key[place] for place in places)
+        return self.owns_key(key)
+
+    def owns_key(self, key: Any) -> bool:
         return stable_hash(key) % self._count == self._partition
 
     def check_declared(self, group: Group) -> None:
@@ -116,7 +122,7 @@ class Partitioning(dict[type[Event], Callable[[Any], bool]]):
             fields = self.fields(step.template.kind)
             if fields and not any(map(_refers, map(step.template.equal_to.get, fields))):
                 key = step.template.values_of(fields)(constants, owner)
-                if stable_hash(key) % self._count != self._partition:
+                if not self.owns_key(key):
                     raise self._refusal(
                         f"the listener at {caller()} waits for the key {key!r}, which another"
                         " partition has",
@@ -143,23 +149,38 @@ class Partitioning(dict[type[Event], Callable[[Any], bool]]):
             keyed = [step for step in plan.templates() if self.fields(step.template.kind)]
         except ValueError as error:
             raise self._refusal(f"for {what}, {error}", "") from None
-        first = _first(plan.root)
-        timed = any(step.operator in ("wait", "at", "within", "now") for step in plan.steps)
-        tied = self._tied(keyed[1:], keyed[:1], plan) if keyed and keyed[0] is first else False
+        timed = any(step.operator in _NEED_A_KEY for step in plan.steps)
+        remedy = (
+            "start it with every(template), give each later template the first one's key,"
+            " and put timers after the first template"
+        )
+        if (stream := leading_stream(plan.root)) is not None:
+            later = [step for step in keyed if step not in stream.children]
+            anchor = {stream.label: row_fields(stream, self.fields)}
+            tied = all(source in keyed for source in stream.children)
+            tied = tied and is_keyed(stream, self.fields) and self._tied(later, anchor)
+            remedy = (
+                "before each window, join and once_per() put a by() that names the key's fields,"
+                " and give each later template the stream's key"
+            )
+        else:
+            tied = bool(keyed) and keyed[0] is _first(plan.root)
+            tied = tied and self._tied(keyed[1:], self._keys(keyed[:1]))
         self._anywhere[plan] = tied or not (keyed or timed)
         if not self._anywhere[plan]:
             fixed = [step for step in keyed if self._is_fixed(step)]
             rest = [step for step in keyed if step not in fixed]
-            if self.loading or not self._tied(rest, fixed, plan):
+            if self.loading or not self._tied(rest, self._keys(fixed)):
                 raise self._refusal(
                     f"{what} is not tied to the partition key",
-                    "start it with every(template), give each later template the first one's key,"
-                    " and put timers after the first template; or move it to another context",
+                    f"{remedy}; or move it to another context",
                 )
 
-    def _tied(self, steps: list[Step], anchors: list[Step], plan: Plan) -> bool:
-        """Whether each step's key equals that of an anchor, or of a step before it that does."""
-        keys = {step.template.number: self.fields(step.template.kind) for step in anchors}
+    def _keys(self, steps: list[Step]) -> dict[int, Fields]:
+        return {step.template.number: self.fields(step.template.kind) for step in steps}
+
+    def _tied(self, steps: list[Step], keys: dict[int, Fields]) -> bool:
+        """Whether each step's key equals one of `keys`, or that of a step before it that does."""
         for step in steps:
             fields = self.fields(step.template.kind)
             forms = list(map(step.template.equal_to.get, fields))

@@ -12,10 +12,13 @@ from .monitors import Monitor
 from .nodes import Branch, Node
 from .plans import Plan
 from .records import Head, InstanceRow, ListenerPart, MonitorHead, NodeRow, Row, serials_after
-from .row_keys import node_row, parse_row
+from .row_keys import instance_row, node_row, parse_row
 from .saving import Saver
 from .sequencer import Listener
 from .sessions import Idle, SessionGroup
+from .streams.regrouping import can_regroup, regroup
+
+_MISFITS = (LookupError, TypeError, ValueError, AttributeError, DefinitionError)
 
 _Tree = list[tuple[int, NodeRow]]
 """The nodes of one listener with their serials, the root first."""
@@ -26,6 +29,7 @@ class Restorer:
 
     def __init__(self, saver: Saver, heads: list[bytes], partitions: int) -> None:
         self.saver, self.context = saver, saver.context
+        self._partitions = partitions
         self._repartitioned = partitions != len(heads)
         self.heads = [msgspec.msgpack.decode(head, type=Head) for head in heads]
         self.head = self.heads[saver.partition % len(heads)]
@@ -52,12 +56,17 @@ class Restorer:
             group.rank_listeners()
         edited = {g for g in groups if self.saver.monitor_head(g) != head.monitors[g.name]}
         by_name = {group.name: group for group in groups}
+        moving: dict[Group, list[tuple[bytes, bytes, list[Row]]]] = {}
         for row, value, nodes in _by_instance(rows):
             name, partition, number = parse_row(row)
             if name not in by_name:
                 raise self._refusal(name, "the app no longer has it as a persistent monitor")
             group = by_name[name]
             if partition is not None and self._repartitioned:
+                stateless = not InstanceRow(*self.unpack(value)).names
+                if number == ORIGINAL and stateless and can_regroup(group):
+                    moving.setdefault(group, []).append((row, value, nodes))
+                    continue
                 raise self._refusal(
                     name, f"it has no key, and was saved with {len(self.heads)} partition(s)"
                 )
@@ -67,8 +76,13 @@ class Restorer:
                     instance = self._instance(group, row, number, saved, nodes)
                     if instance is not None and group in edited:
                         journal.changed[instance] = None
-            except (LookupError, TypeError, ValueError, AttributeError, DefinitionError) as error:
+            except _MISFITS as error:
                 raise self._refusal(name, error) from None
+        for group, former in moving.items():
+            try:
+                self._regroup(group, former)
+            except _MISFITS as error:
+                raise self._refusal(group.name, error) from None
         for group in groups:
             by_age = sorted(group.sessions.items(), key=lambda item: item[1]._engine_age)
             group.sessions.clear()
@@ -76,6 +90,24 @@ class Restorer:
         for instance, names in self._to_start:
             instance._engine_group.start_declared(instance, names)
         return groups
+
+    def _regroup(self, group: Group, former: list[tuple[bytes, bytes, list[Row]]]) -> None:
+        """Make this partition's instance from that of each former one, and write it afresh."""
+        before, now = self.head.monitors[group.name], self.saver.monitor_head(group)
+        if before.fingerprints != now.fingerprints or len(former) != len(self.heads):
+            raise ValueError("it cannot move to other partitions once it is edited or has ended")
+        own, pack = self.saver.partition, self.context.codec.pack
+        row = instance_row(group.name, own, ORIGINAL)
+        trees = regroup(group, [self._trees(nodes) for _, _, nodes in former])
+        rows = [(node_row(row, serial), pack(node)) for tree in trees for serial, node in tree]
+        instance = self._instance(
+            group, row, ORIGINAL, InstanceRow(*self.unpack(former[0][1])), rows
+        )
+        assert instance is not None
+        self.saver.mark(instance)
+        # A partition deletes before it writes, so each clears its own former rows.
+        for old, _, nodes in former[own :: self._partitions]:
+            self._journal.gone += [old, *(key for key, _ in nodes)]
 
     def _instance(
         self, group: Group, row: bytes, number: int | None, saved: InstanceRow, nodes: list[Row]

@@ -79,14 +79,20 @@ class Saver:
             self.forms[plan] = digest(packed)[:8], packed
         return self.forms[plan][0]
 
+    def mark(self, instance: Monitor) -> None:
+        """Have the next snapshot write all of it."""
+        assert self.context.journal is not None
+        changed = self.context.journal.changed
+        changed[instance] = None
+        for listener in instance._engine_listeners or ():
+            assert listener.root is not None
+            changed.update(dict.fromkeys(listener.root.walk()))
+
     def _everything(self) -> Journal:
         journal = self.start_journal()
         for group in self.context.groups.values():
             for instance in group:
-                journal.changed[instance] = None
-                for listener in instance._engine_listeners or ():
-                    assert listener.root is not None
-                    journal.changed.update(dict.fromkeys(listener.root.walk()))
+                self.mark(instance)
         return journal
 
     def _place(self, instance: Any) -> None:

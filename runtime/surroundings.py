@@ -35,6 +35,10 @@ class Surroundings(Protocol):
 class PartitionRules(Protocol):
     """For a context that is one of several partitions. The checks raise DefinitionError."""
 
+    def fields(self, kind: type[Event]) -> tuple[str, ...]: ...
+
+    def owns_key(self, key: Any) -> bool: ...
+
     def owns_session(self, group: "Group", key: Any) -> bool: ...
 
     def check_listener(

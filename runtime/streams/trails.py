@@ -52,12 +52,12 @@ class Trail(Sliding):
 
     def flatten(self, items: list[Item]) -> list[Any]:
         flat = super().flatten(items)
-        width = 2 + len(self.stage.parts)
+        width = item_width(self.stage)
         flat[1::width] = [tally.key for tally in flat[1::width]]
         return flat
 
     def unflatten(self, flat: list[Any]) -> list[Item]:
-        width = 2 + len(self.stage.parts)
+        width = item_width(self.stage)
         flat[1::width] = [self.tallies.get(key) or self._tally(key) for key in flat[1::width]]
         return list(zip(*[iter(flat)] * width, strict=True))
 
@@ -74,3 +74,7 @@ class Trail(Sliding):
     def _tally(self, key: Any) -> Tally:
         tally = self.tallies[key] = Tally(key, self.stage.make(self.node.constants))
         return tally
+
+
+def item_width(stage: Stage) -> int:
+    return 2 + len(stage.parts)
