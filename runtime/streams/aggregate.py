@@ -59,7 +59,7 @@ class Aggregate:
         return cls
 
 
-class Aggregation(Operand):
+class Aggregation(Operand, frozen=True):
     """An aggregate together with what it reads: an argument of `Stream.aggregate`."""
 
     cls: type[Aggregate]

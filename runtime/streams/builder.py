@@ -14,7 +14,7 @@ from ..expressions import Expression, FieldReference, Flattening, Form
 from ..patterns import Pattern, Template
 from .aggregate import Aggregate, Aggregation
 from .grids import grid
-from .operands import Getter, Setting, getter, setting
+from .operands import Getter, Operand, Setting, getter, setting
 
 Getters = Getter | Sequence[Getter]
 
@@ -49,7 +49,7 @@ class _FieldOrSlip(FieldReference):
         )
 
 
-class Stream(Pattern):
+class Stream(Pattern, frozen=True):
     """Rows that flow through steps, in the order written. It is true for each row that comes out.
 
     A row starts as one event. A step's function takes the row's values as its arguments, as the
@@ -130,7 +130,8 @@ class Stream(Pattern):
 
     def aggregate(self, *aggregates: Aggregation) -> "Stream":
         """Add these results of the window to the row."""
-        for each in aggregates or [None]:
+        given: Sequence[Any] = aggregates or [None]
+        for each in given:
             if not isinstance(each, Aggregation):
                 ours = isinstance(each, type) and issubclass(each, Aggregate)
                 example = f'{each.__name__}.of("price")' if ours else 'mean("price"), count()'
@@ -163,10 +164,7 @@ class Stream(Pattern):
         """
         if not isinstance(other, Stream):
             raise DefinitionError(f"{caller()}: join() takes a stream, not {other!r}")
-        sides = [
-            tuple(getter("join", each) for each in (x if isinstance(x, list | tuple) else [x]))
-            for x in (on, on if other_on is None else other_on)
-        ]
+        sides = _getters(on), _getters(on if other_on is None else other_on)
         return self._then("join", other, *sides)
 
     def _then(self, operator: str, *operands: Any) -> "Stream":
@@ -191,6 +189,10 @@ def stream(
             " stream(Tick, price=above(5)), or one template made by match()"
         )
     return Stream(source, (), frame.f_code, frame.f_lineno)
+
+
+def _getters(given: Any) -> tuple[Operand, ...]:
+    return tuple(getter("join", x) for x in (given if isinstance(given, list | tuple) else [given]))
 
 
 def _aligned(zone: str | None, *settings: Setting) -> tuple[Any, ...]:

@@ -25,14 +25,14 @@ class Operand(msgspec.Struct, frozen=True, eq=False):
         raise NotImplementedError
 
 
-class Name(Operand):
+class Name(Operand, frozen=True):
     field: str
 
     def _form(self, flat: Flattening) -> Form:
         return ("name", self.field)
 
 
-class Call(Operand):
+class Call(Operand, frozen=True):
     function: Callable[..., Any]
     extra: tuple[Any, ...]
     least: int
@@ -46,7 +46,7 @@ class Call(Operand):
         return ("call", extra, self.least, self.most, self.makes, self.is_test)
 
 
-class Setting(Operand):
+class Setting(Operand, frozen=True):
     name: str
     check: str  # one of CHECKS
     value: Any

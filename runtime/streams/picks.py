@@ -39,7 +39,7 @@ class Extreme(Aggregate):
 
     @classmethod
     def _variant(cls, removal: Removal) -> type[Aggregate]:
-        return {"never": _Record, "oldest": cls, "any": _SortedExtreme}[removal]
+        return _Record if removal == "never" else _SortedExtreme if removal == "any" else cls
 
 
 class _Record(Aggregate):
@@ -144,7 +144,7 @@ class Nth(Aggregate):
 
     @classmethod
     def _variant(cls, removal: Removal) -> type[Aggregate]:
-        return {"never": _GrowingNth, "oldest": cls, "any": _SortedNth}[removal]
+        return _GrowingNth if removal == "never" else _SortedNth if removal == "any" else cls
 
 
 class _GrowingNth(Aggregate):

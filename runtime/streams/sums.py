@@ -3,7 +3,7 @@
 import math
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from typing import Any, ClassVar
 
 from .aggregate import Aggregate, Inline
 
@@ -11,6 +11,13 @@ _BITS = 128
 _UNIT = 1 << _BITS
 _SCALE = float(_UNIT)
 """Times this, any float between about 1e-23 and 1e269 is a whole number."""
+
+_INTS = Inline(
+    "type({v}) is int",
+    "{a}.count += 1; {a}.whole += {v}",
+    "{a}.count -= 1; {a}.whole -= {v}",
+    "{a}.value() if {a}.others else {a}.whole",
+)
 
 
 class Count(Aggregate):
@@ -34,12 +41,7 @@ class Count(Aggregate):
 class Total(Aggregate):
     __slots__ = ("count", "floats", "others", "rare", "scaled", "whole")
     replayed = _small = _numeric = True
-    _inline = Inline(
-        "type({v}) is int",
-        "{a}.count += 1; {a}.whole += {v}",
-        "{a}.count -= 1; {a}.whole -= {v}",
-        "{a}.value() if {a}.others else {a}.whole",
-    )
+    _inline: ClassVar[Inline | None] = _INTS
 
     def __init__(self) -> None:
         self.count = 0
@@ -100,8 +102,7 @@ class Total(Aggregate):
 
 class Mean(Total):
     __slots__ = ()
-    assert Total._inline is not None
-    _inline = Total._inline._replace(
+    _inline = _INTS._replace(
         value="{a}.value() if {a}.others or not {a}.count else {a}.whole / {a}.count"
     )
 
