@@ -1,7 +1,6 @@
 """One try at a run: from the last snapshot, if there is one, until the end or a process dies."""
 
 import sys
-import time
 from contextlib import ExitStack, redirect_stdout
 from typing import NamedTuple
 
@@ -43,6 +42,7 @@ class Attempt:
         self._ledger = saved or Ledger()
         self._interval = seconds(app.persistence.interval) if app.persistence else None
         self._snapshot_at = 0.0
+        self._requested = False
 
     def run(self) -> Summary:
         app, ledger, launch, snapshots = self._app, self._ledger, self._launch, self._snapshots
@@ -109,7 +109,7 @@ class Attempt:
                 *self._weaknesses(statuses),
             ]:
                 logs.logger().warning(warning)
-        self._snapshot_at = time.monotonic()
+        self._snapshot_at = self._launch.seconds()
 
     def _take_input(self) -> bool:
         """False if the run was told to stop first."""
@@ -134,7 +134,7 @@ class Attempt:
             if ledger.stage == "input":
                 ledger.stage = "drained"
                 if self._launch.drain:
-                    statuses = conductor.ask(Inspect()).values()
+                    statuses = conductor.ask(Inspect(deadline=True)).values()
                     deadlines = [s.last_deadline for s in statuses if s.last_deadline is not None]
                     self._drain_to(max(deadlines, default=None))
             elif ledger.stage == "drained":
@@ -166,12 +166,16 @@ class Attempt:
     def _deliver(self, finished: Finished) -> None:
         self._outputs.take(finished)
         self._shared.advance(finished.closing)
+        if any(done.wants_snapshot for done in finished.replies):
+            self._requested = True
 
     def _snapshot_if_due(self) -> None:
         if self._interval is not None and (
-            self._outputs.waiting_bytes > OUTBOX_LIMIT
+            self._requested
+            or self._outputs.waiting_bytes > OUTBOX_LIMIT
             or (
-                time.monotonic() >= self._snapshot_at + self._interval and self._committer.is_idle()
+                self._launch.seconds() >= self._snapshot_at + self._interval
+                and self._committer.is_idle()
             )
         ):
             self._snapshot()
@@ -184,7 +188,8 @@ class Attempt:
         self._ledger.input = self._feed.position()
         self._committer.commit(updates | self._outputs.cut() | self._ledger.update())
         self._launch.suspects.progressed()
-        self._snapshot_at = time.monotonic()
+        self._requested = False
+        self._snapshot_at = self._launch.seconds()
 
     def _say_what_was_restored(self, statuses: dict[Address, Status]) -> None:
         logs.logger().info(

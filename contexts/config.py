@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import msgspec
 
 from ..adapters.settings import STANDARD_STREAM, SinkSettings, SourceSettings
+from ..runtime.context import Limits
 
 DEFAULT_CHANNEL = ""
 MAX_PROCESSES = 64
@@ -42,11 +43,14 @@ class ContextSettings(Settings):
 class PersistenceSettings(Settings):
     path: str
     interval: float | str = 1.0
+    sessions_in_memory: Count = 500_000
 
 
 class EngineSettings(Settings):
     batch_bytes: Count = 128 * 1024
     stuck_after: float | str = 10.0
+    max_partial_matches: Count = Limits().partial_matches
+    max_routed: Count = Limits().routed
 
 
 class App(Settings):

@@ -2,20 +2,23 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from ..persistence.snapshots import Snapshots
 from ..runtime.codec import Reader, Writer
-from ..runtime.context import Context
+from ..runtime.context import Context, Limits
 from ..runtime.errors import ConfigError, StateError, user_traceback
 from ..runtime.events import Failure
 from ..runtime.groups import Group
 from ..runtime.restoring import Restorer
 from ..runtime.saving import Saver
+from ..runtime.shelf import Shelf, StoredRows
 from .arrivals import Intake
 from .catalog import Catalog
+from .config import PersistenceSettings
 from .departures import Departures
 from .graph import Graph
 from .messages import Done, Epoch, Inspect, Mark, Reply, Request, Save, Saved, Start, Status
@@ -30,6 +33,7 @@ class HostHead(msgspec.Struct):
     """The part of a snapshot that each host writes whole."""
 
     context: bytes
+    partitioning: str
     guests: dict[str, Origin]
     subscribed: dict[str, bool]
     known: list[str]
@@ -39,6 +43,11 @@ class HostHead(msgspec.Struct):
 
 def context_space(name: str) -> str:
     return f"context {name}"
+
+
+class _ContextRows:
+    def __init__(self, snapshots: Snapshots, space: str) -> None:
+        self.get, self.rows = partial(snapshots.get, space), partial(snapshots.rows, space)
 
 
 class Host:
@@ -59,6 +68,8 @@ class Host:
         context = Context(name, monitors, services, snapshots is not None, start.partition)
         self.context = services.context = context
         context.codec.names = catalog.names
+        catalog.names.homes = [spec.cls.__module__ for spec in monitors]
+        context.limits = Limits(app.engine.max_partial_matches, app.engine.max_routed)
         context.dispatchers.special[Spawned] = services.receive_spawned
         for source_name, source in app.sources.items():
             if ":" in (source.event or ""):  # so that its class is known here
@@ -83,17 +94,22 @@ class Host:
         self._restored_instances = 0
         heads = [msgspec.msgpack.decode(head, type=HostHead) for head in start.heads]
         self._start_plugins(catalog, start, heads)
-        if heads and snapshots is not None:
-            self._restore(heads, snapshots)
+        self._shelf = None
+        if snapshots is not None:
+            stored = _ContextRows(snapshots, context_space(name))
+            budget = (app.persistence or PersistenceSettings("")).sessions_in_memory
+            self._shelf = Shelf(self._saver, stored, budget)
+            if heads:
+                self._restore(heads, stored, lazily=not start.thorough)
         self._stamp_if_needed()
 
     def handle(self, request: Request) -> Reply:
         if isinstance(request, Epoch):
             return self._take(request)
         assert isinstance(request, Save | Inspect)
-        return self._save() if isinstance(request, Save) else self.status()
+        return self._save() if isinstance(request, Save) else self.status(request.deadline)
 
-    def status(self) -> Status:
+    def status(self, deadline: bool = False) -> Status:
         context, listened = self.context, {}
         for name, kind in context.types.listened.items():
             with suppress(TypeError):  # a local class, which no file can hold
@@ -105,7 +121,7 @@ class Host:
             next((group.name for group in groups if group.is_timed()), None),
             pending.timers,
             pending.sessions,
-            pending.last_deadline,
+            context.last_deadline() if deadline else None,
             self._restored_instances,
             [group.name for group in groups if not group.cls.persistent],
         )
@@ -142,6 +158,10 @@ class Host:
                 context.outbox.failures.append(msgspec.structs.replace(event, time=context.now))
             else:
                 services.announce(event, services.name)
+        done.wants_snapshot = context.wants_snapshot or bool(
+            self._shelf and self._shelf.is_crowded()
+        )
+        context.wants_snapshot = False
         done.created, services.created = services.created, {}
         self.departures.collect(done)
         return done
@@ -187,7 +207,7 @@ class Host:
                 raise ConfigError(problem) from None
             self.services.plugins[name] = plugin
 
-    def _restore(self, heads: list[HostHead], snapshots: Snapshots) -> None:
+    def _restore(self, heads: list[HostHead], stored: StoredRows, lazily: bool) -> None:
         services, partitions = self.services, self.services.settings.partitions
         for head in heads:
             services.learn_of(head.known)
@@ -201,17 +221,26 @@ class Host:
             if number % partitions == services.partition:
                 answers = [Answer(due, None, self._unpacked(event)) for due, event in head.answers]
                 services.slow_work.answers += answers
-        restorer = Restorer(self._saver, [head.context for head in heads], partitions)
-        self._restored = restorer.restore(snapshots.rows(context_space(services.name)))
+        restorer = Restorer(self._saver, stored, [head.context for head in heads], partitions)
+        moved = heads[0].partitioning != self._partitioning_text()
+        self._restored = restorer.restore(self._shelf if lazily else None, moved)
         self._unloaded = [group for group in self._unloaded if group not in self._restored]
-        self._restored_instances = sum(len(g.sessions) + len(g.instances) for g in self._restored)
+        self._restored_instances = sum(
+            len(group.sessions) + group.shelved + len(group.instances) for group in self._restored
+        )
+
+    def _partitioning_text(self) -> str:
+        return "" if self._partitioning is None else self._partitioning.describe()
 
     def _save(self) -> Saved:
         services, slow_work = self.services, self.services.slow_work
+        assert self._shelf is not None
+        self._shelf.make_room()
         changes = self._saver.changes()
         states = {name: plugin.save() for name, plugin in services.plugins.items()}
         head = HostHead(
             changes.head,
+            self._partitioning_text(),
             services.guests,
             {each: each in services.subscribed for each in services.settings.subscriptions},
             services.known,

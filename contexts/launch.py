@@ -1,5 +1,6 @@
 """What lasts through all the attempts at one run, and what ties it to the world around it."""
 
+import time
 from pathlib import Path
 
 from ..persistence.snapshots import Snapshots
@@ -26,6 +27,10 @@ class Launch:
 
         self._is_running = False
         return ProcessLinks(self.app, self._on_silence)
+
+    def seconds(self) -> float:
+        """The clock that says when a snapshot is due."""
+        return time.monotonic()
 
     def started(self) -> None:
         self._is_running = True

@@ -45,6 +45,8 @@ class Start(Message):
     heads: list[bytes]
     """From the last snapshot, one for each partition that the context then had."""
     handles: dict[str, Any]
+    thorough: bool = False
+    """Whether to restore every session at once, to see that each can be."""
 
 
 class Epoch(Message):
@@ -87,6 +89,7 @@ class Done(Message):
     emitted: int = 0
     late: int = 0
     created: dict[str, ContextSettings] = {}
+    wants_snapshot: bool = False
     working: bool = False
     """Whether a plug-in began slow work, to be collected WINDOW epochs on."""
 
@@ -106,7 +109,8 @@ class Saved(Message):
 
 
 class Inspect(Message):
-    pass
+    deadline: bool = False
+    """Whether to find the last one, for which sessions must be in memory."""
 
 
 class Status(Message):

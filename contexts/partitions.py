@@ -1,15 +1,9 @@
 """Which partition of a context an event belongs to, and the refusal of what would span several."""
 
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
-from decimal import Decimal
-from enum import Enum
-from fractions import Fraction
 from operator import attrgetter
 from typing import Any
 from zlib import crc32
-
-import msgspec
 
 from ..runtime.declarations import key_fields
 from ..runtime.errors import DefinitionError, caller
@@ -17,27 +11,18 @@ from ..runtime.events import Event, wire_name
 from ..runtime.groups import Group, MonitorSpec
 from ..runtime.plans import Plan, Step
 from ..runtime.records import stable_text
+from ..runtime.row_keys import key_bytes
 from ..runtime.streams.keying import is_keyed, leading_stream, row_fields
 from .config import ContextSettings
 
 Fields = tuple[str, ...]
 
+_TEXT = crc32(key_bytes(""))
 _NEED_A_KEY = ("wait", "at", "within", "now", "window", "pane")
 
 
 def stable_hash(key: Any) -> int:
-    """The same in every process, and for keys that are equal, as 1 and 1.0 are."""
-    if isinstance(key, str):
-        return crc32(key.encode(errors="surrogatepass"))
-    if isinstance(key, int | float | Decimal | Fraction) and key == key:
-        return crc32(hash(key).to_bytes(8, signed=True))  # Python fixes the hash of numbers
-    if isinstance(key, tuple):
-        return crc32(b"".join([stable_hash(part).to_bytes(4) for part in key]))
-    if isinstance(key, msgspec.Struct):
-        return stable_hash(msgspec.structs.astuple(key))
-    if isinstance(key, datetime) and key.tzinfo:
-        key = key.astimezone(UTC)
-    return stable_hash(key.name if isinstance(key, Enum) else stable_text(key))
+    return crc32(key_bytes(key))
 
 
 class Partitioning(dict[type[Event], Callable[[Any], bool]]):
@@ -85,7 +70,7 @@ class Partitioning(dict[type[Event], Callable[[Any], bool]]):
                 return True
             key = key_of(event)
             if type(key) is str and key.isascii():
-                return crc32(key.encode()) % count == partition
+                return crc32(key.encode(), _TEXT) % count == partition
             return stable_hash(key) % count == partition
 
         self[kind] = owns
@@ -102,6 +87,10 @@ class Partitioning(dict[type[Event], Callable[[Any], bool]]):
         if places:
             key = key[places[0]] if len(places) == 1 else tuple(key[place] for place in places)
         return self.owns_key(key)
+
+    def describe(self) -> str:
+        """Changes whenever a key may come to belong to another partition."""
+        return stable_text((self._count, self._by))
 
     def owns_key(self, key: Any) -> bool:
         return stable_hash(key) % self._count == self._partition

@@ -40,17 +40,24 @@ class LmdbSnapshots:
                 self.close()
                 raise
 
-    def rows(self, space: str) -> Iterator[Row]:
+    def get(self, space: str, key: bytes) -> bytes | None:
+        key = _prefix(space) + key
+        try:
+            with self._environment.begin() as transaction:
+                value = transaction.get(key)
+        except lmdb.Error:
+            with self._naming_the_file("read"):
+                raise
+        return None if value is None else self._checked(space, key, value)
+
+    def rows(self, space: str, start: bytes = b"") -> Iterator[Row]:
         prefix = _prefix(space)
         with self._naming_the_file("read"), self._environment.begin() as transaction:
             cursor = transaction.cursor()
-            for key, value in cursor if cursor.set_range(prefix) else ():
+            for key, value in cursor if cursor.set_range(prefix + start) else ():
                 if not key.startswith(prefix):
                     break
-                row = value[4:]
-                if crc32(row, crc32(key)).to_bytes(4) != value[:4]:
-                    raise self._damaged(f"a row of {space} fails its checksum")
-                yield key[len(prefix) :], row
+                yield key[len(prefix) :], self._checked(space, key, value)
 
     def commit(self, updates: Mapping[str, Update]) -> None:
         with self._naming_the_file("write"), self._environment.begin(write=True) as transaction:
@@ -62,6 +69,12 @@ class LmdbSnapshots:
 
     def close(self) -> None:
         self._environment.close()
+
+    def _checked(self, space: str, key: bytes, value: bytes) -> bytes:
+        row = value[4:]
+        if crc32(row, crc32(key)).to_bytes(4) != value[:4]:
+            raise self._damaged(f"a row of {space} fails its checksum")
+        return row
 
     def _check_format(self) -> None:
         with self._environment.begin() as transaction:

@@ -1,6 +1,7 @@
 """What a snapshot store does. It holds opaque rows, in named spaces that keep them apart."""
 
-from collections.abc import Iterable, Mapping
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from ..runtime.records import Row
@@ -17,8 +18,10 @@ class Update(NamedTuple):
 
 
 class Snapshots(Protocol):
-    def rows(self, space: str) -> Iterable[Row]:
-        """The rows of the last snapshot, in the order of their keys."""
+    def get(self, space: str, key: bytes) -> bytes | None: ...
+
+    def rows(self, space: str, start: bytes = b"") -> Iterable[Row]:
+        """The rows of the last snapshot, in the order of their keys, from `start` on."""
 
     def commit(self, updates: Mapping[str, Update]) -> None:
         """Make all the updates, durably, or none."""
@@ -29,12 +32,20 @@ class MemorySnapshots:
 
     def __init__(self) -> None:
         self._spaces: dict[str, dict[bytes, bytes]] = {}
+        self._sorted: dict[str, list[Row]] = {}
 
-    def rows(self, space: str) -> list[Row]:
-        return sorted(self._spaces.get(space, {}).items())
+    def get(self, space: str, key: bytes) -> bytes | None:
+        return self._spaces.get(space, {}).get(key)
+
+    def rows(self, space: str, start: bytes = b"") -> Iterator[Row]:
+        if space not in self._sorted:
+            self._sorted[space] = sorted(self._spaces.get(space, {}).items())
+        rows = self._sorted[space]
+        return (rows[n] for n in range(bisect_left(rows, (start,)), len(rows)))
 
     def commit(self, updates: Mapping[str, Update]) -> None:
         for space, update in updates.items():
+            self._sorted.pop(space, None)
             rows = self._spaces.setdefault(space, {})
             for key in update.delete:
                 rows.pop(key, None)

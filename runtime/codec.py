@@ -202,10 +202,13 @@ class Writer:
 class Reader:
     """The reverse of `Writer`. Raises LookupError, TypeError or ValueError if the code differs."""
 
-    __slots__ = ("_listeners", "_names", "_owner", "_seen")
+    __slots__ = ("_lenient", "_listeners", "_names", "_owner", "_seen")
 
-    def __init__(self, names: Names, owner: Any = None, listeners: Any = None) -> None:
-        self._names, self._owner = names, owner
+    def __init__(
+        self, names: Names, owner: Any = None, listeners: Any = None, lenient: bool = False
+    ) -> None:
+        """If `lenient`, a record whose class is gone or has other fields becomes a dict."""
+        self._names, self._owner, self._lenient = names, owner, lenient
         self._listeners: dict[int, Listener] = listeners or {}
         self._seen: list[Any] = []
 
@@ -233,7 +236,24 @@ class Reader:
             return made
         if tag in _MAKERS:
             return _MAKERS[tag](*self.many(parts))
+        if self._lenient and tag in ("record", "namedtuple", "enum") and self._has_changed(*tree):
+            if tag == "enum":
+                return self.value(parts[1])
+            made = self._remember({}) if tag == "record" else {}
+            made.update(zip(parts[1], self.many(parts[2]), strict=True))
+            return made
         return getattr(self, f"_read_{tag}")(*parts)
+
+    def _has_changed(self, tag: str, name: str, detail: Any, *_: Any) -> bool:
+        try:
+            cls = self._names.find(name)
+        except LookupError:
+            return True
+        if tag == "enum":
+            return type(detail) is not list and detail not in [member.value for member in cls]
+        if dataclasses.is_dataclass(cls):
+            return {field.name for field in dataclasses.fields(cls)} != set(detail)
+        return set(getattr(cls, "__struct_fields__", getattr(cls, "_fields", ()))) != set(detail)
 
     def _remember(self, value: Any) -> Any:
         self._seen.append(value)

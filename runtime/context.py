@@ -1,6 +1,5 @@
 """One context: its monitors, its clock, and the total order in which things happen in it."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from .groups import Group, MonitorSpec
 from .journal import Journal
 from .matcher import Matcher
 from .monitors import Monitor
+from .nodes import Wait
 from .outbox import Outbox
 from .records import serials_after
 from .sequencer import Sequencer
@@ -23,12 +23,22 @@ from .surroundings import PartitionRules, Surroundings
 from .timers import Timers
 
 
+class Limits(msgspec.Struct, frozen=True):
+    partial_matches: int = 5_000_000
+    routed: int = 1_000_000
+
+    def exceeded(self, what: str, limit: str) -> str:
+        return (
+            f"there are {getattr(self, limit):,} {what}, which is the limit; if that is meant,"
+            f" raise max_{limit} under [engine]"
+        )
+
+
 class Pending(msgspec.Struct):
     """What is still open."""
 
     timers: int
     sessions: int
-    last_deadline: float | None  # of the timers that do not recur, and of the sessions
 
 
 class Context:
@@ -38,20 +48,24 @@ class Context:
         "durable",
         "groups",
         "journal",
+        "limits",
         "matcher",
         "name",
         "now",
         "outbox",
+        "partition",
         "partition_rules",
         "plugins",
         "position",
         "routed",
+        "routed_count",
         "sequencer",
         "serials",
         "started",
         "surroundings",
         "timers",
         "types",
+        "wants_snapshot",
     )
 
     def __init__(
@@ -63,7 +77,10 @@ class Context:
         partition: int = 0,
     ) -> None:
         """`durable` says that snapshots will be taken, so listeners must be fit to be saved."""
-        self.name = name
+        self.name, self.partition = name, partition
+        self.limits = Limits()
+        self.routed_count = 0  # for the input or timer that is running
+        self.wants_snapshot = False
         self.durable = durable
         self.surroundings, self.plugins = surroundings, surroundings.plugins
         self.partition_rules: PartitionRules | None = None
@@ -142,6 +159,13 @@ class Context:
                 self.settle()
         self.now = time
 
+    def enqueue(self, item: Any) -> None:
+        """Route an event or a call for the user. The limit ends a loop that never would."""
+        if self.routed_count >= self.limits.routed:
+            raise OverflowError(self.limits.exceeded("routes and spawns from one input", "routed"))
+        self.routed_count += 1
+        self.routed.append(item)
+
     def settle(self) -> None:
         """Run what was routed, depth first."""
         routed, stack = self.routed, []
@@ -153,6 +177,7 @@ class Context:
                 self.dispatchers[type(item)](item)
             except Exception as error:
                 self.report(None, item if isinstance(item, Event) else None, error)
+        self.routed_count = 0
 
     def call_hook(self, hook: str, groups: Iterable[Group]) -> None:
         for group in list(groups):
@@ -210,14 +235,25 @@ class Context:
         self.outbox.failures.append(failure)
 
     def pending(self) -> Pending:
-        timers = [timer for timer in self.timers if timer.one_shot or type(timer) is not Alarm]
-        dues = (t.last_due() if isinstance(t, Alarm) else t.due for t in timers if t.one_shot)
-        deadline = max(dues, default=math.inf)
-        return Pending(
-            timers=sum(type(timer) is not Idle for timer in timers),
-            sessions=sum(len(group.sessions) for group in self.groups.values()),
-            last_deadline=None if deadline == math.inf else deadline,
+        shown = [
+            t for t in self.timers if isinstance(t, Wait) or (t.one_shot and type(t) is not Idle)
+        ]
+        groups = self.groups.values()
+        away = sum(
+            group.saved_timers
+            - sum(s._engine_wake[1] for s in group.sessions.values() if s._engine_wake)
+            for group in groups
+            if group.shelved and group.saved_timers
         )
+        return Pending(len(shown) + away, sum(len(g.sessions) + g.shelved for g in groups))
+
+    def last_deadline(self) -> float | None:
+        """Of the timers that do not recur, and of the sessions."""
+        for group in self.groups.values():
+            if group.is_timed():
+                group.fetch_all()
+        timers = [timer for timer in self.timers if timer.one_shot]
+        return max((t.last_due() if isinstance(t, Alarm) else t.due for t in timers), default=None)
 
 
 def plain(event: Event) -> Any:

@@ -14,14 +14,14 @@ from .durations import seconds
 from .errors import DefinitionError, caller, place
 from .events import Event
 from .expressions import Form, Parameter
-from .fields import ATOMS, field_classes, hashable
+from .fields import ATOMS, NUMBERS, field_classes, hashable
 from .patterns import Pattern, Template, every, flattened
 from .plans import Plan
 from .templates import no_field
 
 Action = TypeVar("Action", bound=Callable[..., object])
 
-_SETTINGS = ("correlate_by", "timeout", "broadcast", "persistent")
+_SETTINGS = ("correlate_by", "timeout", "broadcast", "persistent", "renamed_from")
 
 
 def on(*triggers: Any, **conditions: Any) -> Callable[[Action], Action]:
@@ -76,6 +76,8 @@ class Declarations:
         self.keyed = keyed
         self.parameters: dict[str, Any] = {}
         self.defaults: dict[str, Callable[[], Any]] = {}  # those that each instance must own
+        self.shapes: dict[str, str] = {}  # the kind of value that each default is
+        self.version = 1
         self.listeners: list[Declared] = []
         self.correlate_by: Any = getattr(cls, "correlate_by", None) if keyed else None
         self.broadcast: tuple[type[Event], ...] = ()
@@ -121,9 +123,14 @@ class Declarations:
             setattr(self.cls, name, parameter)
         for name in sorted(state - set(self.parameters)):
             value = getattr(self.cls, name, None)
+            if value is not None and not callable(value):
+                self.shapes[name] = "number" if isinstance(value, NUMBERS) else type(value).__name__
             if not (callable(value) or isinstance(value, (*ATOMS, Pattern, Condition))):
                 empty = type(value) in (list, dict, set) and not value
                 self.defaults[name] = type(value) if empty else partial(deepcopy, value)
+        version = getattr(self.cls, "version", None)
+        if type(version) is int and "version" not in state:  # annotated, it is the user's state
+            self.version = version
         return triggers
 
     def _read_session_settings(self) -> None:

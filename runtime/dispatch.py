@@ -223,6 +223,9 @@ class _Writer:
             action = [f"if {own} is not None:", *indent(self._act(each, own))]
             standing.append((group.ranks[each.name], action))
         lines = [f"key = {key_source(fields)}", f"{own} = {sessions}.get(key)"]
+        if group.fetch is not None:
+            fetch = f"{own} = {self.name(group.fetch)}(key)"
+            lines.append(f"if {own} is None and {self.name(group)}.shelved: {fetch}")
         if group.timeout is not None:
             lines += [
                 f"if {own} is not None:",

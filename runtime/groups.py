@@ -18,6 +18,8 @@ from .nodes import NODES
 from .parameters import configured
 from .patterns import Pattern, flattened
 from .plans import Plan
+from .records import Code
+from .row_keys import wake_row
 from .sequencer import Listener
 
 if TYPE_CHECKING:
@@ -43,6 +45,13 @@ class Group:
         self.parameters = configured(spec.name, self.declarations.parameters, spec.params)
         self.instances: dict[int, Monitor] = {}
         self.sessions: dict[Any, Any] = {}
+        self.keyed = spec.cls._engine_keyed
+        self.code: Code | None = None  # see records.code_of
+        self.shelved = 0
+        """How many more sessions there are, in the snapshot alone. `fetch` brings one back."""
+        self.fetch: Callable[[Any], Any] | None = None
+        self.fetch_all: Callable[[], None] = lambda: None
+        self.saved_timers = 0  # in all its sessions, as of the last snapshot
         self.ranks: dict[str, int] = {}  # of the declared listeners
         self.original: Monitor | None = None
         self._plans: dict[Form, Plan] = {}
@@ -79,6 +88,7 @@ class Group:
 
     def __iter__(self) -> Iterator[Monitor]:
         """The instances that are alive now, and still are when their turn comes."""
+        self.fetch_all()
         instances = [*self.sessions.values(), *self.instances.values()]
         return (instance for instance in instances if instance._engine_alive)
 
@@ -137,6 +147,10 @@ class Group:
         if instance._engine_listeners:
             for listener in list(instance._engine_listeners):
                 listener.quit()
+        if instance._engine_wake is not None and context.journal is not None:
+            due, timers = instance._engine_wake
+            self.saved_timers -= timers
+            context.journal.gone.add(wake_row(context.partition, due, instance._engine_row))
         if self._mourns:
             context.call(instance, None, instance.on_die)
 
@@ -151,7 +165,7 @@ class Group:
         child = self.blank()
         state, args = deepcopy((state_of(parent), args), {id(parent): child})
         vars(child).update(state)
-        self.context.routed.append(partial(self.begin_spawned, child, action.__func__, args))
+        self.context.enqueue(partial(self.begin_spawned, child, action.__func__, args))
 
     def begin_spawned(
         self, child: Monitor, function: Callable[..., object], args: Sequence[Any]
@@ -206,6 +220,10 @@ class Group:
         context = self.context
         if context.durable and self.cls.persistent:
             context.codec.check_listener(flat.constants, function, self.cls if is_method else None)
+        if len(owner._engine_listeners or ()) >= context.limits.partial_matches:
+            raise OverflowError(
+                context.limits.exceeded("listeners in one instance", "partial_matches")
+            )
         if context.partition_rules is not None:
             context.partition_rules.check_listener(self, plan, flat.constants, owner)
         if not owner._engine_alive:

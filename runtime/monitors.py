@@ -35,6 +35,8 @@ class Monitor:
     """Watches for patterns and acts on them. Its instance attributes are its state."""
 
     persistent: ClassVar[bool] = True
+    renamed_from: ClassVar[str | None] = None
+    """The name under which a snapshot may hold its state."""
 
     log = _Log()
     """A structlog logger that names the monitor and its context."""
@@ -52,6 +54,7 @@ class Monitor:
     _engine_sharing: dict[Listener, None] | None = None  # see Listener.share_args
     _engine_idle: "Idle | None" = None
     _engine_row = b""  # its key in the snapshot, once it is in one
+    _engine_wake: tuple[float, int] | None = None  # see records.InstanceRow
     _engine_age = 0  # orders the sessions in a snapshot
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -73,7 +76,7 @@ class Monitor:
         event = context.outbox.seal(event, context.now)
         if context.partition_rules is not None:
             context.partition_rules.check_routed(event, context.types.is_heard)
-        context.routed.append(event)
+        context.enqueue(event)
 
     def send(self, event: Event, to: str) -> None:
         """Give `event` to the contexts that read the channel `to`, or to the context `to`."""
@@ -124,6 +127,10 @@ class Monitor:
     def unsubscribe(self, channel: str) -> None:
         self._engine_context.surroundings.subscribe(channel, False)
 
+    def request_snapshot(self) -> None:
+        """Have one taken as soon as the events in flight are done, if persistence is on."""
+        self._engine_context.wants_snapshot = True
+
     def plugin(self, name: str) -> Any:
         """The plug-in that the config sets up under `[plugins.name]`."""
         return self._engine_context.plugins[name]
@@ -142,7 +149,9 @@ class Monitor:
             group.release(self)
         journal = self._engine_context.journal
         if journal is not None:
-            journal.drop(self, self._engine_row)
+            journal.changed.pop(self, None)
+            if self._engine_row:
+                journal.gone.add(self._engine_row)
 
     def on_load(self) -> None:
         """Called once, as the instance is made; not after a recovery, nor for a spawned copy."""
@@ -156,6 +165,9 @@ class Monitor:
     def on_error(self, event: Any, error: Exception) -> bool | None:
         """Called when an action raises. Return true to keep it out of the error table."""
         return False
+
+    def on_migrate(self, state: dict[str, Any], version: int) -> None:
+        """Called if the class's `version` is above the saved one. Edit the attributes in `state`."""
 
     def on_begin_recovery(self) -> None:
         """Called once all state is restored."""

@@ -11,6 +11,8 @@ class Names:
     def __init__(self) -> None:
         self.allow_local = False
         """Lets a test use classes defined in a function, which only this process can find."""
+        self.homes: list[str] = []
+        """The modules of the monitors."""
         self._things: dict[str, Any] = {"types:NoneType": NoneType}
         self._names: dict[Any, str] = {NoneType: "types:NoneType"}
 
@@ -34,10 +36,12 @@ class Names:
         """The name of a function, or of a method within its class."""
         if method_of is None:
             return self.name(function)
+        if getattr(method_of, function.__name__, None) is function:
+            return str(function.__name__)
         for base in method_of.__mro__:
-            for name in (function.__name__, f"_{base.__name__}{function.__name__}"):
-                if getattr(method_of, name, None) is function:
-                    return str(name)
+            mangled = f"_{base.__name__}{function.__name__}"
+            if getattr(method_of, mangled, None) is function:
+                return mangled
         raise TypeError(f"{function.__qualname__} cannot be found again by name")
 
     def known(self, name: str) -> Any:
@@ -52,6 +56,8 @@ class Names:
                 thing = _walk(import_module(module), path)
             except ImportError:
                 thing = None
+            for home in self.homes:  # it may have moved to another file
+                thing = _walk(sys.modules.get(home), path) if thing is None else thing
             if thing is None:
                 raise LookupError(f"{name} no longer exists")
             self._things[name] = thing

@@ -15,6 +15,7 @@ import msgspec
 from .plans import Step
 from .row_keys import node_row
 from .schedule import next_time
+from .timers import Timer
 
 if TYPE_CHECKING:
     from .sequencer import Listener
@@ -44,8 +45,12 @@ class Node(msgspec.Struct, eq=False):
         self.done = True
         journal = self.listener.context.journal
         if journal is not None:
-            row = node_row(self.listener.owner._engine_row, self.serial) if self.saved else b""
-            journal.drop(self, row)
+            journal.changed.pop(self, None)
+            if self.saved:
+                owner = self.listener.owner
+                journal.gone.add(node_row(owner._engine_row, self.serial))
+                if owner._engine_id is None and owner._engine_alive:  # its timers may have changed
+                    journal.changed[owner] = None
 
     def touch(self) -> None:
         journal = self.listener.context.journal
@@ -59,8 +64,8 @@ class Node(msgspec.Struct, eq=False):
         """Whether it holds an event, and so is part of a partial match."""
         return any(event is not None for event in self.bound)
 
-    def deadline(self) -> float | None:
-        """When its timer is due, if it has one that does not recur."""
+    def timer(self) -> Timer | None:
+        """The one that it has in the queue."""
         return None
 
     def follow_parameters(self) -> None:
@@ -190,6 +195,16 @@ class Branch(Node):
         """Take in what one event did to these children, in the order of the pattern."""
         raise NotImplementedError
 
+    def has_room(self, held: int, bound: Bound) -> bool:
+        """Whether it may hold one more partial match. If not, the error table says so."""
+        listener = self.listener
+        if held < listener.context.limits.partial_matches:
+            return True
+        what = f"partial matches in {listener.describe()}"
+        error = OverflowError(listener.context.limits.exceeded(what, "partial_matches"))
+        listener.context.report(listener.owner, listener.cause(bound), error)
+        return False
+
     def stop(self) -> None:
         for child in self.children:
             if not child.done:
@@ -214,8 +229,8 @@ class Wait(Branch):
     def one_shot(self) -> bool:
         return not self.step.recurring
 
-    def deadline(self) -> float | None:
-        return self.due if self.one_shot else None
+    def timer(self) -> Timer | None:
+        return self if self.queued else None
 
     def begin(self) -> None:
         listener = self.listener
@@ -298,7 +313,8 @@ class Then(Branch):
                 found += firings
             else:
                 for bound in firings:
-                    start(stages[following], self.listener, self, bound)
+                    if self.has_room(len(self.children), bound):
+                        start(stages[following], self.listener, self, bound)
         if not self.children:
             Node.stop(self)
         return found
@@ -315,8 +331,9 @@ class Every(Branch):
             elif firings and not child.fired:
                 child.fired = True
                 child.touch()
-            for _ in range(len(firings) + failed):
-                start(child.step, self.listener, self, self.bound)
+            for bound in [*firings, self.bound] if failed else firings:
+                if self.has_room(len(self.children), bound):
+                    start(child.step, self.listener, self, self.bound)
         return found
 
 
@@ -378,7 +395,8 @@ class And(Branch):
         for child, firings in reports:
             if firings:
                 found += self._combinations(child.step, firings)
-                results.setdefault(child.step.index, []).extend(firings)
+                kept = results.setdefault(child.step.index, [])
+                kept += [each for each in firings if self.has_room(len(kept), each)]
                 self.touch()
         if not running:
             self.stop()

@@ -1,5 +1,6 @@
 """The values that a config gives to a monitor's parameters."""
 
+from collections import defaultdict
 from datetime import timedelta
 from typing import Any
 
@@ -31,6 +32,12 @@ def _like(default: Any, value: Any) -> Any:
     kind = type(default)
     if default is None or isinstance(value, kind):
         return value
+    if (
+        isinstance(default, dict)
+        and isinstance(value, dict)
+        and not isinstance(default, defaultdict)
+    ):
+        return kind(value)
     try:
         return msgspec.convert(value, kind, strict=False)
     except (msgspec.ValidationError, TypeError):

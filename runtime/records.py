@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 from .declarations import Declared
 from .events import Event, wire_name
 from .row_keys import digest
+
+if TYPE_CHECKING:
+    from .groups import Group
 
 Row = tuple[bytes, bytes]
 
@@ -23,11 +26,24 @@ class Changes(msgspec.Struct, array_like=True):
     put: list[Row]
 
 
-class MonitorHead(msgspec.Struct):
-    ranks: dict[str, int]
+class Code(msgspec.Struct):
+    """What state depends on in a monitor's class and config."""
+
+    version: int
+    keyed: bool
+    correlate_by: str
+    timeout: float | None
     fingerprints: dict[str, bytes]  # of the declared listeners that each instance has a copy of
     params: dict[str, str]  # what the config said
-    correlate_by: str
+    shapes: dict[str, str]  # the class of each attribute's default
+
+
+class GroupHead(msgspec.Struct):
+    code: Code
+    ranks: dict[str, int] = {}
+    forms: dict[bytes, bytes] = {}  # of the listeners made at run time
+    sessions: int = 0
+    timers: int = 0  # in those sessions
 
 
 class Head(msgspec.Struct):
@@ -36,8 +52,7 @@ class Head(msgspec.Struct):
     position: int
     serial: int  # greater than any in use
     age: int  # likewise
-    monitors: dict[str, MonitorHead]
-    forms: dict[bytes, bytes]  # of the listeners made at run time
+    groups: dict[str, GroupHead]
 
 
 class InstanceRow(NamedTuple):
@@ -47,6 +62,8 @@ class InstanceRow(NamedTuple):
     values: list[Any]
     shared_args: list[tuple[int, Any]]  # of listeners; here, as they may be part of the state
     idle: tuple[float, int, int] | None
+    wake: tuple[float, int] | None  # the time of its wake-up row, and how many timers it has
+    listens: bool  # whether rows of nodes follow
 
 
 class ListenerPart(NamedTuple):
@@ -72,6 +89,21 @@ class NodeRow(NamedTuple):
 def serials_after(serial: int, partition: int) -> Iterator[int]:
     """No two partitions use the same one, so their state can be put together."""
     return count((serial // _MOST_PARTITIONS + 1) * _MOST_PARTITIONS + partition, _MOST_PARTITIONS)
+
+
+def code_of(group: "Group") -> Code:
+    if group.code is None:
+        declarations = group.declarations
+        group.code = Code(
+            declarations.version,
+            group.cls._engine_keyed,
+            stable_text(declarations.correlate_by),
+            declarations.timeout,
+            {declared.name: fingerprint(declared) for declared, _ in group.started_with},
+            {name: stable_text(value) for name, value in group.spec.params.items()},
+            declarations.shapes,
+        )
+    return group.code
 
 
 def fingerprint(declared: Declared) -> bytes:

@@ -1,232 +1,144 @@
-"""Rebuilds a context from a snapshot, and refuses by name what no longer fits the code."""
+"""Rebuilds a context from a snapshot, and refuses by name what no longer fits the app."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from itertools import takewhile
 
 import msgspec
 
-from .codec import Reader
-from .errors import DefinitionError, StateError
 from .groups import ORIGINAL, Group
-from .monitors import Monitor
-from .nodes import Branch, Node
-from .plans import Plan
-from .records import Head, InstanceRow, ListenerPart, MonitorHead, NodeRow, Row, serials_after
-from .row_keys import instance_row, node_row, parse_row
+from .rebuilding import MISFITS, Rebuilder, misfit
+from .records import GroupHead, Head, Row, serials_after
+from .row_keys import parse_row, wake_row
 from .saving import Saver
-from .sequencer import Listener
-from .sessions import Idle, SessionGroup
+from .shelf import Shelf, StoredRows, by_instance, sort_by_age
 from .streams.regrouping import can_regroup, regroup
 
-_MISFITS = (LookupError, TypeError, ValueError, AttributeError, DefinitionError)
+_FEW = 10_000
+"""Up to this many sessions of a class are restored at once, and more as they are needed."""
 
-_Tree = list[tuple[int, NodeRow]]
-"""The nodes of one listener with their serials, the root first."""
+_Stored = tuple[bytes, bytes, list[Row]]
 
 
 class Restorer:
     """`heads` has one for each former partition. `partitions` is their number now."""
 
-    def __init__(self, saver: Saver, heads: list[bytes], partitions: int) -> None:
-        self.saver, self.context = saver, saver.context
-        self._partitions = partitions
-        self._repartitioned = partitions != len(heads)
+    def __init__(
+        self, saver: Saver, stored: StoredRows, heads: list[bytes], partitions: int
+    ) -> None:
+        self.saver, self.context, self._stored = saver, saver.context, stored
         self.heads = [msgspec.msgpack.decode(head, type=Head) for head in heads]
         self.head = self.heads[saver.partition % len(heads)]
-        self.names, self.unpack = self.context.codec.names, self.context.codec.unpack
-        self._forms = {key: form for head in self.heads for key, form in head.forms.items()}
-        self._plans: dict[tuple[Group, bytes], Plan] = {}
-        self._to_start: list[tuple[Monitor, set[str]]] = []
+        self._partitions = partitions
+        self._journal = saver.start_journal()
 
-    def restore(self, rows: Iterable[Row]) -> list[Group]:
-        """Returns the groups that were restored. The others have yet to be loaded."""
+    def restore(self, shelf: Shelf | None, moved: bool) -> list[Group]:
+        """Returns the groups that were restored. The others have yet to be loaded.
+
+        `moved` says that a key may now belong to another partition.
+        """
         context, head = self.context, self.head
         context.now, context.started, context.position = head.now, head.started, head.position
         context.serials = serials_after(max(h.serial for h in self.heads), self.saver.partition)
         self.saver.age = max(each.age for each in self.heads)
-        journal = self._journal = self.saver.start_journal()
-        groups = [
-            g for g in context.groups.values() if g.name in head.monitors and g.cls.persistent
-        ]
-        for group in groups:
-            declared = {each.name for each in group.declarations.listeners}
-            group.ranks |= {
-                n: r for n, r in head.monitors[group.name].ranks.items() if n in declared
-            }
-            group.rank_listeners()
-        edited = {g for g in groups if self.saver.monitor_head(g) != head.monitors[g.name]}
-        by_name = {group.name: group for group in groups}
-        moving: dict[Group, list[tuple[bytes, bytes, list[Row]]]] = {}
-        for row, value, nodes in _by_instance(rows):
-            name, partition, number = parse_row(row)
-            if name not in by_name:
-                raise self._refusal(name, "the app no longer has it as a persistent monitor")
-            group = by_name[name]
-            if partition is not None and self._repartitioned:
-                stateless = not InstanceRow(*self.unpack(value)).names
-                if number == ORIGINAL and stateless and can_regroup(group):
-                    moving.setdefault(group, []).append((row, value, nodes))
-                    continue
-                raise self._refusal(
-                    name, f"it has no key, and was saved with {len(self.heads)} partition(s)"
+        restored = []
+        for name in dict.fromkeys(name for each in self.heads for name in each.groups):
+            heads = [each.groups[name] for each in self.heads if name in each.groups]
+            if (group := self._heir(name)) is not None:
+                self._restore_group(name, group, heads, shelf, moved)
+                restored.append(group)
+            elif next(self._rows(name), None):
+                raise misfit(
+                    name,
+                    context.name,
+                    "the app no longer has it as a persistent monitor (if it has a new name,"
+                    f' give the class renamed_from = "{name}")',
                 )
-            try:
-                if partition in (None, self.saver.partition):
-                    saved = InstanceRow(*self.unpack(value))
-                    instance = self._instance(group, row, number, saved, nodes)
-                    if instance is not None and group in edited:
-                        journal.changed[instance] = None
-            except _MISFITS as error:
-                raise self._refusal(name, error) from None
-        for group, former in moving.items():
-            try:
-                self._regroup(group, former)
-            except _MISFITS as error:
-                raise self._refusal(group.name, error) from None
-        for group in groups:
-            by_age = sorted(group.sessions.items(), key=lambda item: item[1]._engine_age)
-            group.sessions.clear()
-            group.sessions.update(by_age)
-        for instance, names in self._to_start:
-            instance._engine_group.start_declared(instance, names)
-        return groups
+        return restored
 
-    def _regroup(self, group: Group, former: list[tuple[bytes, bytes, list[Row]]]) -> None:
-        """Make this partition's instance from that of each former one, and write it afresh."""
-        before, now = self.head.monitors[group.name], self.saver.monitor_head(group)
-        if before.fingerprints != now.fingerprints or len(former) != len(self.heads):
-            raise ValueError("it cannot move to other partitions once it is edited or has ended")
-        own, pack = self.saver.partition, self.context.codec.pack
-        row = instance_row(group.name, own, ORIGINAL)
-        trees = regroup(group, [self._trees(nodes) for _, _, nodes in former])
-        rows = [(node_row(row, serial), pack(node)) for tree in trees for serial, node in tree]
-        instance = self._instance(
-            group, row, ORIGINAL, InstanceRow(*self.unpack(former[0][1])), rows
-        )
-        assert instance is not None
-        self.saver.mark(instance)
-        # A partition deletes before it writes, so each clears its own former rows.
-        for old, _, nodes in former[own :: self._partitions]:
-            self._journal.gone += [old, *(key for key, _ in nodes)]
-
-    def _instance(
-        self, group: Group, row: bytes, number: int | None, saved: InstanceRow, nodes: list[Row]
-    ) -> Monitor | None:
-        before, now = self.head.monitors[group.name], self.saver.monitor_head(group)
-        if before.correlate_by != now.correlate_by:
-            raise ValueError(f"correlate_by was {before.correlate_by}")
-        key = Reader(self.names).value(saved.key)
-        rules = self.context.partition_rules
-        if number is None and rules is not None and not rules.owns_session(group, key):
-            return None
-        instance: Monitor = group.new(key)
-        instance._engine_row, instance._engine_age = row, saved.age
-        if number is None:
-            group.sessions[key] = instance
-            self._timeout(group, instance, saved.idle)
-        else:
-            instance._engine_id = number
-            group.instances[number] = instance
-        trees = [
-            (listener, tree)
-            for tree in self._trees(nodes)
-            if (listener := self._listener(group, instance, tree, before))
+    def _heir(self, name: str) -> Group | None:
+        groups = [group for group in self.context.groups.values() if group.cls.persistent]
+        renamed = [
+            g for g in groups if g.cls.renamed_from == name and g.name not in self.head.groups
         ]
-        handles = {listener.serial: listener for listener, _ in trees}
-        reader = Reader(self.names, instance, handles)
-        for name, value in zip(saved.names, reader.many(saved.values), strict=True):
-            if name not in now.params or now.params[name] == before.params.get(name):
-                setattr(instance, name, value)
-        for serial, tree in saved.shared_args:
-            args = reader.value(tree)
-            if serial in handles:
-                handles[serial].args = args
-                handles[serial].share_args()
-        for listener, tree in trees:
-            self._nodes(listener, tree)
-        if number in (None, ORIGINAL) and before.fingerprints != now.fingerprints:
-            fresh = {
-                n for n, mark in now.fingerprints.items() if before.fingerprints.get(n) != mark
-            }
-            self._to_start.append((instance, fresh))
-        return instance
+        return next((group for group in groups if group.name == name), next(iter(renamed), None))
 
-    def _timeout(self, group: Group, session: Monitor, saved: Any) -> None:
-        assert isinstance(group, SessionGroup)
-        if group.timeout is not None:
-            context = self.context
-            if saved is None:  # the timeout is new
-                saved = context.now + group.timeout, next(context.serials), context.position
-                context.touch(session)
-            Idle(session, *saved).arm()
+    def _restore_group(
+        self, name: str, group: Group, heads: list[GroupHead], shelf: Shelf | None, moved: bool
+    ) -> None:
+        head = self.head.groups.get(name, heads[0])
+        head.forms = {key: form for each in heads for key, form in each.forms.items()}
+        declared = {each.name for each in group.declarations.listeners}
+        group.ranks |= {action: rank for action, rank in head.ranks.items() if action in declared}
+        group.rank_listeners()
+        rebuilder = Rebuilder(self.saver, group, head)
+        afresh = moved or rebuilder.edited or name != group.name
+        lazy = not afresh and head.sessions > _FEW and self.head.started and Shelf.suits(group)
+        keyless: list[_Stored] = []
+        try:
+            for stored in self._rows(name, b"i" if lazy and shelf else b""):
+                if moved and parse_row(stored[0])[1] is not None:
+                    keyless.append(stored)
+                else:
+                    self._restore_instance(rebuilder, stored, afresh)
+            if keyless:
+                self._regroup(rebuilder, keyless)
+        except MISFITS as error:
+            raise rebuilder.refusal(error) from None
+        if lazy and shelf:
+            shelf.adopt(rebuilder, head)
+        elif not afresh:
+            group.saved_timers = head.timers
+        sort_by_age(group)
+        if rebuilder.migrating:
+            group.log.info(
+                f"migrated from version {rebuilder.before.version} to {rebuilder.now.version}",
+                **({"dropped_listeners": dict(rebuilder.dropped)} if rebuilder.dropped else {}),
+            )
 
-    def _trees(self, nodes: list[Row]) -> list[_Tree]:
-        trees: list[_Tree] = []
-        tree_of: dict[int, _Tree] = {}
-        for key, value in nodes:
-            serial, node = int.from_bytes(key[-8:]), NodeRow(*self.unpack(value))
-            if node.listener is not None:
-                trees.append([])
-            tree_of[serial] = trees[-1] if node.listener is not None else tree_of[node.parent]
-            tree_of[serial].append((serial, node))
-        return trees
+    def _restore_instance(self, rebuilder: Rebuilder, stored: _Stored, afresh: bool) -> None:
+        row, value, nodes = stored
+        _, partition, number = parse_row(row)
+        saved, rules = rebuilder.read(value), self.context.partition_rules
+        if partition is None and rules is not None:
+            if not rules.owns_session(rebuilder.group, rebuilder.key_of(saved)):
+                return
+        elif partition not in (None, self.saver.partition):
+            return
+        if afresh:
+            self._forget(stored)
+            if saved.wake is not None:
+                rows = (wake_row(each, saved.wake[0], row) for each in range(len(self.heads)))
+                self._journal.gone.update(rows)
+        instance = rebuilder.build(b"" if afresh else row, number, saved, rebuilder.trees(nodes))
+        if afresh and number is None and rules is not None:
+            if not rules.owns_session(rebuilder.group, vars(instance)["key"]):
+                raise ValueError("on_migrate gave it a key of another partition; migrate with one")
 
-    def _listener(
-        self, group: Group, owner: Monitor, tree: _Tree, before: MonitorHead
-    ) -> Listener | None:
-        root = tree[0][1]
-        if isinstance(root.listener, str):
-            name = root.listener
-            if self.saver.monitor_head(group).fingerprints.get(name) == before.fingerprints[name]:
-                declared, plan = next(pair for pair in group.started_with if pair[0].name == name)
-                return group.declared_listener(owner, declared, plan, root.parent)
-            if any(node.has_matched for _, node in tree):
-                raise ValueError(f"its listener {name} has partial matches, but was changed")
-            self._journal.gone += [node_row(owner._engine_row, serial) for serial, _ in tree]
-            return None
-        part = ListenerPart(*root.listener or ())
-        if (group, part.form) not in self._plans:
-            form = Reader(self.names).value(self.unpack(self._forms[part.form]))
-            plan = self._plans[group, part.form] = group.plan(form)
-            self.saver.forms[plan] = part.form, self._forms[part.form]
-        plan = self._plans[group, part.form]
-        function = getattr(group.cls, part.function) if part.is_method else None
-        function = function or self.names.find(part.function)
-        constants = Reader(self.names).many(part.constants)
-        listener = group.listener(owner, plan, constants, function, part.is_method, root.parent)
-        listener.args = tuple(Reader(self.names, owner).many(part.args))
-        return listener
+    def _regroup(self, rebuilder: Rebuilder, former: list[_Stored]) -> None:
+        """Make this partition's instance from that of each former one, and write it afresh."""
+        group = rebuilder.group
+        for row, value, _ in former:
+            if (
+                parse_row(row)[2] != ORIGINAL
+                or rebuilder.read(value).names
+                or not can_regroup(group)
+            ):
+                raise ValueError(
+                    f"it has no key, and was saved with {len(self.heads)} partition(s)"
+                )
+        if rebuilder.edited or len(former) != len(self.heads):
+            raise ValueError("it cannot move to other partitions once it is edited or has ended")
+        trees = regroup(group, [rebuilder.trees(nodes) for _, _, nodes in former])
+        rebuilder.build(b"", ORIGINAL, rebuilder.read(former[0][1]), trees)
+        for stored in former[self.saver.partition :: self._partitions]:
+            self._forget(stored)
 
-    def _nodes(self, listener: Listener, tree: _Tree) -> None:
-        plan = listener.plan
-        made: dict[int, Any] = {}
-        for serial, saved in tree:
-            reader, step = Reader(self.names), plan.steps[saved.step]
-            bound = reader.many(saved.bound) if saved.bound else plan.unbound
-            parent: Branch | None = made[saved.parent] if made else None
-            node: Node = step.node(step, listener, parent, serial, bound, False, saved.fired, True)
-            made[serial] = node
-            if parent is not None:
-                parent.children[node] = None
-            node.resume(reader.value(saved.state))
-        listener.attach(made[tree[0][0]])
+    def _forget(self, stored: _Stored) -> None:
+        """A snapshot makes the deletions of all partitions before it writes anything."""
+        self._journal.gone.update([stored[0], *(key for key, _ in stored[2])])
 
-    def _refusal(self, monitor: str, cause: object) -> StateError:
-        return StateError(
-            f"the saved state of monitor {monitor} in context {self.context.name} does not fit"
-            f" the app: {cause}. Undo the edit, or start afresh with another state directory"
+    def _rows(self, monitor: str, kind: bytes = b"") -> Iterator[_Stored]:
+        prefix = b"%b\0%b" % (monitor.encode(), kind)
+        return by_instance(
+            takewhile(lambda row: row[0].startswith(prefix), self._stored.rows(prefix))
         )
-
-
-def _by_instance(rows: Iterable[Row]) -> Iterator[tuple[bytes, bytes, list[Row]]]:
-    """The row of each instance, with the rows of its nodes."""
-    instance: tuple[bytes, bytes, list[Row]] | None = None
-    for row in rows:
-        if instance is not None and row[0][:-8] == instance[0]:
-            instance[2].append(row)
-        else:
-            if instance is not None:
-                yield instance
-            instance = (*row, [])
-    if instance is not None:
-        yield instance

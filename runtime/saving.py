@@ -1,5 +1,6 @@
 """Writes what has changed in a context since its last snapshot."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -7,24 +8,28 @@ import msgspec
 from .codec import SCALARS, Writer
 from .context import Context
 from .errors import StateError
-from .groups import Group, state_of
+from .groups import Group
 from .journal import Journal
 from .monitors import Monitor
 from .nodes import Node
 from .plans import Plan
-from .records import Changes, Head, ListenerPart, MonitorHead, Row, fingerprint, stable_text
-from .row_keys import digest, instance_row, node_row, session_row
+from .records import Changes, GroupHead, Head, Row, code_of
+from .row_keys import digest, instance_row, node_row, session_row, wake_row
 from .sequencer import Listener
+from .source import define
 from .streams.panes import Pane
+
+_Picker = tuple[list[str], Callable[[dict[str, Any]], list[Any]]]
 
 
 class Saver:
     def __init__(self, context: Context, partition: int = 0) -> None:
         self.context, self.partition = context, partition
         self.age = 0
-        self.forms: dict[Plan, tuple[bytes, bytes]] = {}
+        self.forms: dict[Plan, tuple[Group, bytes, bytes]] = {}
+        """The id and stored form of each pattern that was listened for at run time."""
         self._names, self._pack = context.codec.names, context.codec.pack
-        self._heads: dict[Group, MonitorHead] = {}
+        self._pickers: dict[tuple[Any, ...], _Picker] = {}
 
     def start_journal(self) -> Journal:
         journal = self.context.journal = Journal()
@@ -37,47 +42,27 @@ class Saver:
         journal = context.journal or self._everything()
         for pane in [thing for thing in journal.changed if type(thing) is Pane]:
             pane.divide()
-        instances: dict[Monitor, None] = {}
-        nodes: list[Node] = []
-        for thing in journal.changed:
-            if isinstance(thing, Node):
-                if thing.listener.owner.persistent:
-                    nodes.append(thing)
-            elif thing.persistent:
-                instances[thing] = None
-                if not thing._engine_row:
-                    self._place(thing)
-        put = [self._node(node, instances) for node in nodes]
+        nodes = [thing for thing in journal.changed if isinstance(thing, Node)]
+        instances = dict.fromkeys(
+            [thing for thing in journal.changed if isinstance(thing, Monitor) and thing.persistent]
+        )
+        for instance in instances:
+            if not instance._engine_row:
+                self._place(instance)
+        put = [self._node(node, instances) for node in nodes if node.listener.owner.persistent]
+        for instance in instances:
+            if instance._engine_id is None and instance._engine_group.needs_release:
+                self._note_timers(instance, put, journal)
         put += map(self._instance, instances)
-        delete, journal.gone = journal.gone, []
+        delete = list(journal.gone)
         journal.changed.clear()
+        journal.gone.clear()
         groups = [group for group in context.groups.values() if group.cls.persistent]
+        heads = {group.name: self._group_head(group) for group in groups}
         head = Head(
-            context.now,
-            context.started,
-            context.position,
-            next(context.serials),
-            self.age,
-            {group.name: self.monitor_head(group) for group in groups},
-            dict(self.forms.values()),
+            context.now, context.started, context.position, next(context.serials), self.age, heads
         )
         return Changes(msgspec.msgpack.encode(head), delete, put)
-
-    def monitor_head(self, group: Group) -> MonitorHead:
-        if group not in self._heads:
-            self._heads[group] = MonitorHead(
-                group.ranks,
-                {declared.name: fingerprint(declared) for declared, _ in group.started_with},
-                {name: stable_text(value) for name, value in group.spec.params.items()},
-                stable_text(group.declarations.correlate_by),
-            )
-        return self._heads[group]
-
-    def form_id(self, plan: Plan) -> bytes:
-        if plan not in self.forms:
-            packed = self._pack(Writer(self._names).tree(plan.form))
-            self.forms[plan] = digest(packed)[:8], packed
-        return self.forms[plan][0]
 
     def mark(self, instance: Monitor) -> None:
         """Have the next snapshot write all of it."""
@@ -87,6 +72,11 @@ class Saver:
         for listener in instance._engine_listeners or ():
             assert listener.root is not None
             changed.update(dict.fromkeys(listener.root.walk()))
+
+    def _group_head(self, group: Group) -> GroupHead:
+        forms = {name: form for owner, name, form in self.forms.values() if owner is group}
+        sessions = len(group.sessions) + group.shelved
+        return GroupHead(code_of(group), group.ranks, forms, sessions, group.saved_timers)
 
     def _everything(self) -> Journal:
         journal = self.start_journal()
@@ -99,45 +89,86 @@ class Saver:
         """New instances are met in the order of their birth, which their age then keeps."""
         name = instance._engine_group.name
         if instance._engine_id is None:
-            instance._engine_row = session_row(name, self._pack(self._key(instance)))
+            instance._engine_row = session_row(name.encode(), instance.key)
         else:
             instance._engine_row = instance_row(name, self.partition, instance._engine_id)
-        self.age += 1
-        instance._engine_age = self.age
+        if not instance._engine_age:
+            instance._engine_age = self.age = self.age + 1
 
-    def _key(self, instance: Any) -> Any:
-        key = instance.key if instance._engine_keyed else None
-        if type(key) in SCALARS:
-            return key
-        return self._tree(Writer(self._names), key, instance, "its key")
+    def _note_timers(self, session: Monitor, put: list[Row], journal: Journal) -> None:
+        """A wake-up row may be early, so it need not follow a timeout that keeps moving."""
+        dues, shown = [], 0
+        for listener in session._engine_listeners or ():
+            for node in listener.root.walk() if listener.root else ():
+                if (timer := node.timer()) is not None:
+                    dues.append(timer.due)
+                    shown += timer.one_shot or timer is node
+        if session._engine_idle is not None:
+            dues.append(session._engine_idle.due)
+        before, due = session._engine_wake, min(dues, default=None)
+        if before is not None:
+            session._engine_group.saved_timers -= before[1]
+            if due is not None and self.context.now < before[0] <= due:
+                due = before[0]
+            else:
+                journal.gone.add(wake_row(self.partition, before[0], session._engine_row))
+                before = session._engine_wake = None
+        if due is not None:
+            session._engine_wake = due, shown
+            session._engine_group.saved_timers += shown
+            if before is None:
+                put.append((wake_row(self.partition, due, session._engine_row), b""))
 
     def _instance(self, instance: Any) -> Row:
-        state = state_of(instance)
-        if instance._engine_keyed:
-            del state["key"]
-        for name, value in instance._engine_group.parameters.items():
-            if type(state.get(name)) is type(value) and state.get(name) == value:
-                state.pop(name, None)  # so that an edit of the default takes effect
-        values, shared = list(state.values()), []
+        attributes, group = vars(instance), instance._engine_group
+        shape = (group, *attributes)
+        names, pick = self._pickers.get(shape) or self._picker(shape)
+        values, shared = pick(attributes), []
+        if group.parameters:  # one that has its default is left out, so that an edit takes effect
+            pairs = zip(names, values, strict=True)
+            kept = {n: v for n, v in pairs if not _same(v, group.parameters.get(n, _same))}
+            names, values = list(kept), list(kept.values())
         if not SCALARS.issuperset(map(type, values)) or instance._engine_sharing:
             writer = Writer(self._names, instance)
             values = [
                 self._tree(writer, value, instance, f"the attribute {name!r}")
-                for name, value in state.items()
+                for name, value in zip(names, values, strict=True)
             ]
             if instance._engine_sharing:
-                alive = instance._engine_sharing = {
-                    s: None for s in instance._engine_sharing if s.root
-                }
+                alive = {each: None for each in instance._engine_sharing if each.root}
+                instance._engine_sharing = alive
                 shared = [(listener.serial, writer.tree(listener.args)) for listener in alive]
+        key = instance.key if group.keyed else None
+        if type(key) not in SCALARS:
+            key = self._tree(Writer(self._names), key, instance, "its key")
         idle = instance._engine_idle
-        timeout = idle and (idle.due, idle.serial, idle.position)
-        row = (self._key(instance), instance._engine_age, list(state), values, shared, timeout)
+        row = (
+            key,
+            instance._engine_age,
+            names,
+            values,
+            shared,
+            idle and (idle.due, idle.serial, idle.position),
+            instance._engine_wake,
+            bool(instance._engine_listeners),
+        )
         return instance._engine_row, self._pack(row)
+
+    def _picker(self, shape: tuple[Any, ...]) -> _Picker:
+        """The names of the state among these attributes, and a function that gives its values."""
+        group, *attributes = shape
+        names = [n for n in attributes if n[:8] != "_engine_" and not (group.keyed and n == "key")]
+        values = ", ".join(f"attributes[names[{number}]]" for number in range(len(names)))
+        if len(self._pickers) > 1000:  # a monitor may make up attribute names without end
+            self._pickers.clear()
+        self._pickers[shape] = names, define("attributes", [f"return [{values}]"], {"names": names})
+        return self._pickers[shape]
 
     def _node(self, node: Node, instances: dict[Monitor, None]) -> Row:
         listener = node.listener
         owner = listener.owner
+        if owner._engine_id is None:  # its timers may have changed
+            instances[owner] = None
         try:
             writer = Writer(self._names)
             has_matched = node.has_matched()
@@ -157,21 +188,23 @@ class Saver:
         node.saved = True
         return node_row(owner._engine_row, node.serial), self._pack(row)
 
-    def _listener(self, listener: Listener, instances: dict[Monitor, None]) -> ListenerPart:
-        owner, function = listener.owner, listener.function
-        writer = Writer(self._names, owner)
-        args = writer.many(listener.args)
-        if writer.mutable:
-            instances[owner] = None
-            listener.share_args()
-            args = []
-        return ListenerPart(
-            self.form_id(listener.plan),
-            Writer(self._names).many(listener.constants),
-            self._names.action(function, type(owner) if listener.is_method else None),
-            listener.is_method,
-            args,
-        )
+    def _listener(self, listener: Listener, instances: dict[Monitor, None]) -> tuple[Any, ...]:
+        """The fields of a ListenerPart."""
+        owner, plan = listener.owner, listener.plan
+        args, constants = listener.args, listener.constants
+        if not SCALARS.issuperset(map(type, args)):
+            writer = Writer(self._names, owner)
+            args = tuple(writer.many(args))
+            if writer.mutable:
+                instances[owner], args = None, ()
+                listener.share_args()
+        if not SCALARS.issuperset(map(type, constants)):
+            constants = Writer(self._names).many(constants)
+        if plan not in self.forms:
+            packed = self._pack(Writer(self._names).tree(plan.form))
+            self.forms[plan] = owner._engine_group, digest(packed)[:8], packed
+        action = self._names.action(listener.function, type(owner) if listener.is_method else None)
+        return self.forms[plan][1], constants, action, listener.is_method, args
 
     def _tree(self, writer: Writer, value: Any, instance: Monitor, what: str) -> Any:
         try:
@@ -186,3 +219,7 @@ class Saver:
             f" {self.context.name}: {cause}. Keep plain data, dataclasses, enums or events in"
             " a monitor's state, or set persistent = False"
         )
+
+
+def _same(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and value == default

@@ -6,6 +6,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, cast
 
+from .errors import place
 from .events import Event
 from .nodes import Bound, Branch, Firings, Node, Or, Waiter, start
 from .plans import Plan
@@ -75,6 +76,11 @@ class Listener:
         if simple and type(root) is Waiter and root.step.repeats:
             root.function, root.owner = self.function, self.owner
             root.argument = self.args[0] if self.args else NO_ARGUMENT
+
+    def describe(self) -> str:
+        code = getattr(self.function, "__code__", None)
+        where = f" at {place(code.co_filename, code.co_firstlineno)}" if code else ""
+        return f"the listener {getattr(self.function, '__name__', self.function)}{where}"
 
     def share_args(self) -> None:
         """Have them saved with the owner's state, which may hold the same lists and dicts."""

@@ -46,10 +46,10 @@ class Idle(msgspec.Struct, eq=False):
         context = session._engine_context
         self.queued = False
         pending = [
-            due
+            timer.due
             for listener in session._engine_listeners or ()
             for node in (listener.root.walk() if listener.root else ())
-            if (due := node.deadline()) is not None
+            if (timer := node.timer()) is not None and timer.one_shot
         ]
         if pending:  # look again just after the first of them
             self.due, self.serial = min(pending), next(context.serials)

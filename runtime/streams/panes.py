@@ -65,8 +65,8 @@ class Pane(Branch):
             self.alarm.cancel()
             self.alarm = None
 
-    def deadline(self) -> float | None:
-        return self.alarm.due if self.alarm is not None and self.alarm.one_shot else None
+    def timer(self) -> Alarm | None:
+        return self.alarm
 
     def has_matched(self) -> bool:
         return True

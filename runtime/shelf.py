@@ -1,0 +1,217 @@
+"""Sessions that are in the last snapshot but not in memory.
+
+One comes back when an event has its key, or just before its first timer is due. It does so with
+the serial numbers that it had, so nothing runs in another order for its having been away.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import count, islice, takewhile
+from typing import Any, Protocol
+
+import msgspec
+
+from .errors import Fatal, StateError
+from .groups import Group
+from .monitors import Monitor
+from .rebuilding import MISFITS, Rebuilder
+from .records import GroupHead, Row, code_of
+from .row_keys import FIRST_INSTANCE, parse_row, parse_wake_row, session_row, wake_row
+from .saving import Saver
+
+
+class StoredRows(Protocol):
+    """A context's rows in the last snapshot that was committed."""
+
+    def get(self, key: bytes) -> bytes | None: ...
+
+    def rows(self, start: bytes) -> Iterable[Row]:
+        """In the order of their keys, from `start` on."""
+
+
+class WakeUp(msgspec.Struct, eq=False):
+    """Its serial is negative, so it runs before the timers of the sessions that it fetches."""
+
+    shelf: "Shelf"
+    due: float
+    serial: int
+    position: int = 0
+    done: bool = False
+    one_shot: bool = False
+
+    def begin_at(self, start: float) -> None:
+        """Nothing is shelved before the clock has started."""
+
+    def expire(self) -> None:
+        self.shelf.wake(self.due)
+
+
+class Shelf:
+    def __init__(self, saver: Saver, stored: StoredRows, budget: int) -> None:
+        self._saver, self._context, self._stored = saver, saver.context, stored
+        self._budget = budget
+        self._rebuilders: dict[str, Rebuilder] = {}
+        self._deleting: frozenset[bytes] | set[bytes] = frozenset()
+        """Rows that the snapshot which is being committed deletes."""
+        self._alarm: WakeUp | None = None
+        self._serials = count(-1, -1)
+
+    @staticmethod
+    def suits(group: Group) -> bool:
+        """A broadcast is for every session, so those that take one stay in memory."""
+        return group.keyed and group.cls.persistent and not group.declarations.broadcast
+
+    def is_crowded(self) -> bool:
+        """Whether a snapshot should be taken now, so that sessions can leave."""
+        return self._in_memory() > self._budget * 3 // 2 and self._context.started
+
+    def adopt(self, rebuilder: Rebuilder, head: GroupHead) -> None:
+        """All of a group's sessions start out here."""
+        group = rebuilder.group
+        self._serve(rebuilder)
+        group.shelved, group.saved_timers = head.sessions, head.timers
+        self._arm_from(-math.inf)
+
+    def make_room(self) -> None:
+        """Call it as a snapshot begins, when the one before is committed."""
+        context, journal = self._context, self._context.journal
+        if journal is None or not context.started:
+            return
+        excess = self._in_memory() - self._budget
+        self._deleting = set(journal.gone) if excess > 0 or self._rebuilders else frozenset()
+        if excess <= 0:
+            return
+        busy = {
+            each if isinstance(each, Monitor) else each.listener.owner for each in journal.changed
+        }
+        groups = [group for group in context.groups.values() if self.suits(group)]
+        for group in sorted(groups, key=lambda group: -len(group.sessions)):
+            if excess > 0 and group.name not in self._rebuilders:
+                self._serve(Rebuilder(self._saver, group, GroupHead(code_of(group))))
+            idle = (session for session in group.sessions.values() if session not in busy)
+            for session in list(islice(idle, max(excess, 0))):
+                excess -= self._put_away(session)
+
+    def fetch_all(self, group: Group) -> None:
+        """For a call on every session. They are put in the order of their birth."""
+        if group.shelved:
+            for start in (b"h", b"k"):
+                prefix = b"%b\0%b" % (group.name.encode(), start)
+                rows = takewhile(
+                    lambda row, p=prefix: row[0].startswith(p), self._stored.rows(prefix)
+                )  # type: ignore[misc]
+                for row, value, nodes in by_instance(rows):
+                    if not self._is_deleted(row):
+                        self._bring(self._rebuilders[group.name], row, value, nodes)
+        if group.name in self._rebuilders:
+            sort_by_age(group)
+
+    def wake(self, time: float) -> None:
+        self._alarm = None
+        for _, row in list(takewhile(lambda each: each[0] <= time, self._wake_rows(time))):
+            rebuilder = self._rebuilders.get(parse_row(row)[0])
+            if rebuilder is not None and (session := self._fetch_row(rebuilder, row)) is not None:
+                self._context.touch(session)  # so that it gets a later wake-up row
+        self._arm_from(math.nextafter(time, math.inf))
+
+    def _serve(self, rebuilder: Rebuilder) -> None:
+        group = rebuilder.group
+        self._rebuilders[group.name] = rebuilder
+        group.fetch = partial(self._fetch, rebuilder, group.name.encode())
+        group.fetch_all = partial(self.fetch_all, group)
+        self._context.dispatchers.clear()
+
+    def _in_memory(self) -> int:
+        return sum(len(each.sessions) for each in self._context.groups.values() if self.suits(each))
+
+    def _put_away(self, session: Any) -> bool:
+        context, group, wake = self._context, session._engine_group, session._engine_wake
+        if wake is not None:
+            if wake[0] <= context.now:
+                context.touch(session)  # its wake-up row has passed, and must be written anew
+                return False
+            self._arm(wake[0])
+        if group.needs_release:
+            journal, context.journal = context.journal, None  # its rows stay
+            if session._engine_idle is not None:
+                session._engine_idle.cancel()
+            for listener in list(session._engine_listeners or ()):
+                listener.quit()
+            context.journal = journal
+        del group.sessions[session.key]
+        group.shelved += 1
+        return True
+
+    def _fetch(self, rebuilder: Rebuilder, name: bytes, key: Any) -> Any:
+        return self._fetch_row(rebuilder, session_row(name, key))
+
+    def _fetch_row(self, rebuilder: Rebuilder, row: bytes) -> Any:
+        try:
+            value = self._stored.get(row)
+            if value is None or self._is_deleted(row):
+                return None
+            return self._bring(rebuilder, row, value, None)
+        except StateError as error:
+            raise Fatal(str(error)) from None
+
+    def _bring(
+        self, rebuilder: Rebuilder, row: bytes, value: bytes, nodes: list[Row] | None
+    ) -> Any:
+        """The session of that row, which may be in memory already."""
+        group = rebuilder.group
+        try:
+            saved = rebuilder.read(value)
+            if (session := group.sessions.get(rebuilder.key_of(saved))) is not None:
+                return session
+            if nodes is None:
+                nodes = next(by_instance(self._stored.rows(row)))[2] if saved.listens else []
+            group.shelved -= 1
+            return rebuilder.build(row, None, saved, rebuilder.trees(nodes))
+        except MISFITS as error:
+            raise rebuilder.refusal(error) from None
+
+    def _is_deleted(self, row: bytes) -> bool:
+        assert self._context.journal is not None
+        return row in self._context.journal.gone or row in self._deleting
+
+    def _wake_rows(self, start: float) -> Iterator[tuple[float, bytes]]:
+        for key, _ in self._stored.rows(wake_row(self._saver.partition, start, b"")):
+            if key >= FIRST_INSTANCE or (parsed := parse_wake_row(key))[0] != self._saver.partition:
+                return
+            yield parsed[1:]
+
+    def _arm_from(self, start: float) -> None:
+        if any(each.group.shelved for each in self._rebuilders.values()):
+            for due, _ in islice(self._wake_rows(start), 1):
+                self._arm(due)
+
+    def _arm(self, due: float) -> None:
+        if self._alarm is not None:
+            if self._alarm.due <= due:
+                return
+            self._alarm.done = True
+            self._context.timers.cancelled()
+        self._alarm = WakeUp(self, due, next(self._serials), self._context.position)
+        self._context.timers.add(self._alarm)
+
+
+def by_instance(rows: Iterable[Row]) -> Iterator[tuple[bytes, bytes, list[Row]]]:
+    """The row of each instance, with the rows of its nodes."""
+    instance: tuple[bytes, bytes, list[Row]] | None = None
+    for row in rows:
+        if instance is not None and row[0][:-8] == instance[0]:
+            instance[2].append(row)
+        else:
+            if instance is not None:
+                yield instance
+            instance = (*row, [])
+    if instance is not None:
+        yield instance
+
+
+def sort_by_age(group: Group) -> None:
+    """Those that no snapshot has given an age are the youngest, and are in order."""
+    by_age = sorted(group.sessions.items(), key=lambda item: item[1]._engine_age or math.inf)
+    group.sessions.clear()
+    group.sessions.update(by_age)
