@@ -2,6 +2,9 @@
 
 from msgspec import field
 
+from .memstore.events import RowChanged
+from .memstore.optimistic import CommitConflict, Row
+from .memstore.table import Table
 from .runtime.conditions import (
     above,
     at_least,
@@ -44,6 +47,7 @@ from .runtime.streams.functions import (
 
 __all__ = [
     "Aggregate",
+    "CommitConflict",
     "ConfigError",
     "CorrelatorError",
     "CreateScenario",
@@ -59,6 +63,8 @@ __all__ = [
     "Pattern",
     "Plugin",
     "PluginHost",
+    "Row",
+    "RowChanged",
     "Scenario",
     "ScenarioStatus",
     "Session",
@@ -67,6 +73,7 @@ __all__ = [
     "StateError",
     "Stream",
     "Window",
+    "Table",
     "above",
     "at",
     "at_least",

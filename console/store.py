@@ -1,0 +1,291 @@
+"""`correlator store`: read and edit a MemoryStore from outside a run."""
+
+import argparse
+import json
+import math
+import sys
+from base64 import b64decode, b64encode
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..contexts.config_file import Misfit, convert, read_app
+from ..contexts.shared_parts import plugin_space
+from ..memstore import layout
+from ..memstore.database import FILE_NAME, Database
+from ..memstore.folders import claimed_for_edit
+from ..memstore.lineage import Head, split_snapshot
+from ..memstore.preload import json_objects
+from ..memstore.settings import Settings
+from ..memstore.shared import SharedStore, kept_folder, storage_errors
+from ..memstore.values import as_json, to_body
+from ..persistence import lmdb_snapshots
+from ..persistence.directory import StateDirectory
+from ..persistence.snapshots import Update
+from ..runtime.codec import Codec
+from ..runtime.errors import ConfigError, CorrelatorError, suggest
+from ..runtime.records import Row
+
+_SPACE = plugin_space("memstore")
+
+Rows = Callable[[bytes], Iterable[Row]]
+"""Gives the rows whose stored key has a prefix."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(dest="operation", required=True, metavar="OPERATION")
+
+    def command(name: str, summary: str, *positionals: str) -> argparse.ArgumentParser:
+        each = commands.add_parser(name, help=summary, description=summary)
+        each.add_argument("store", help="an app's config, a state directory or a store's path")
+        each.add_argument("--state", metavar="DIR", help="the app's state directory, as for run")
+        for positional in positionals:
+            each.add_argument(positional)
+        return each
+
+    command("tables", "list the tables, with the number of rows in each")
+    command("get", "print one value as JSON", "table", "key")
+    put = command("put", "set one value", "table", "key")
+    put.add_argument("value", help="JSON, so text is in double quotes")
+    command("delete", "remove one row", "table", "key")
+    dump = command("dump", "print rows as JSON Lines")
+    dump.add_argument("table", nargs="?", help="default: every table")
+    dump.add_argument("--prefix", default="", help="only keys that start with this")
+    load = command("load", "put the rows of a dump, all or none")
+    load.add_argument("file", help='JSON Lines as dump prints them; "-" is standard input')
+    load.add_argument("--replace", action="store_true", help="first empty the tables that it names")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    place = _find(arguments.store, arguments.state)
+    with storage_errors():
+        if arguments.operation in _READS:
+            with place.reading() as rows:
+                _READS[arguments.operation](rows, arguments)
+        else:
+            # The input is read first, so that a run never waits for it.
+            lines = _INPUTS[arguments.operation](arguments)
+            with place.editing() as database, database.transaction():
+                _edit(database, lines, getattr(arguments, "replace", False))
+    return 0
+
+
+@dataclass
+class _Place:
+    """Where a store is: at its `path`, in a snapshot, or both."""
+
+    settings: Settings
+    folder: Path
+    state: Path | None
+    has_config: bool = False
+
+    @contextmanager
+    def reading(self) -> Iterator[Rows]:
+        with ExitStack() as stack:
+            head, saved = stack.enter_context(self._snapshot())
+            if head is None or (self._kept and (self._kept / FILE_NAME).exists()):
+                kept = stack.enter_context(self._open_kept(create=False))
+                if head is None or head.is_behind(kept):
+                    yield kept.rows
+                    return
+            yield lambda prefix: (row for row in saved if row[0].startswith(prefix))
+
+    @contextmanager
+    def editing(self) -> Iterator[Database]:
+        with self._snapshot() as (head, _):
+            pass
+        if head is None or self.state is None:
+            with self._open_kept(create=True) as kept, claimed_for_edit(kept.path.parent):
+                yield kept
+            return
+        if head.copied_at is not None and not self.has_config:
+            raise ConfigError(
+                f"the store in {self.state} also has a path; to keep the two in step,"
+                " edit it by way of the app's config"
+            )
+        with closing(StateDirectory(self.state)) as directory:
+            scratch = directory.scratch / "edit"
+            scratch.mkdir(parents=True)
+            saved = directory.snapshots.rows(_SPACE)
+            with closing(SharedStore(self.settings, self.folder, scratch, saved, True)) as shared:
+                write_back = shared.is_written_back
+                yield shared.live
+                directory.snapshots.commit({_SPACE: Update(*shared.changes())})
+                if write_back:
+                    shared.finish()
+
+    @property
+    def _kept(self) -> Path | None:
+        return kept_folder(self.settings, self.folder)
+
+    @contextmanager
+    def _snapshot(self) -> Iterator[tuple[Head | None, Iterator[Row]]]:
+        if self.state is None or not (self.state / lmdb_snapshots.FILE_NAME).exists():
+            yield split_snapshot(None)
+            return
+        with closing(lmdb_snapshots.LmdbSnapshots(self.state, writable=False)) as snapshots:
+            rows: Any = snapshots.rows(_SPACE)
+            with closing(rows):
+                yield split_snapshot(rows)
+
+    def _open_kept(self, create: bool) -> Database:
+        if self._kept is None:
+            raise ConfigError(f"{self.state} has no snapshot of a MemoryStore yet")
+        if create:
+            self._kept.mkdir(parents=True, exist_ok=True)
+        elif not (self._kept / FILE_NAME).exists():
+            raise ConfigError(f"{self._kept} has no MemoryStore yet")
+        return Database.open(self._kept, self.settings.max_bytes, sync=True)
+
+
+def _find(store: str, state: str | None) -> _Place:
+    path = Path(store)
+    if path.suffix == ".toml" and not path.is_dir():
+        app = read_app(store)
+        table = app.plugins.get("memstore") if app.memstore is None else app.memstore
+        try:
+            settings: Settings = convert(table or {}, Settings, ("memstore",))
+        except Misfit as misfit:
+            raise misfit.located(store) from None
+        state = state or (app.persistence.path if app.persistence else None)
+        if state is None and settings.path is None:
+            raise ConfigError(
+                f"{store} keeps no MemoryStore between runs; give [memstore] a path,"
+                " or name the state directory with --state"
+            )
+        settings.preload = {}
+        return _Place(settings, app.folder, Path(state) if state else None, has_config=True)
+    if state is not None:
+        raise ConfigError("--state goes with an app's config; or name the state directory alone")
+    if (path / lmdb_snapshots.FILE_NAME).exists():
+        return _Place(Settings(), Path(), path)
+    if (path / FILE_NAME).exists():
+        return _Place(Settings(store), Path(), None)
+    raise ConfigError(f"{store} is not an app's config, a state directory or a MemoryStore's path")
+
+
+def _tables(rows: Rows, arguments: argparse.Namespace) -> None:
+    counts = Counter(layout.table_of(stored) for stored, _ in _in_tables(rows, b""))
+    for table, count in counts.items():
+        _print({"table": table, "rows": count})
+
+
+def _get(rows: Rows, arguments: argparse.Namespace) -> None:
+    wanted = layout.stored_key(_prefix(arguments.table), arguments.key)
+    stored, record = next(iter(rows(wanted)), (None, b""))
+    if stored != wanted:
+        raise _no_row(arguments.table, arguments.key)
+    _print(as_json(Codec.unpack(record)[2]))
+
+
+def _dump(rows: Rows, arguments: argparse.Namespace) -> None:
+    codec, start = Codec(), arguments.prefix
+    prefix = b"" if arguments.table is None else layout.scan_prefix(_prefix(arguments.table), start)
+    for table, alike in groupby(_in_tables(rows, prefix), lambda row: layout.table_of(row[0])):
+        for key, _, record in layout.in_key_order(alike, start):
+            _, expires, body, _ = codec.unpack(record)
+            line = {"table": table, "key": key, "value": as_json(body)}
+            if expires is not None and expires < math.inf:
+                line["expires"] = expires
+            if codec.pack(to_body(line["value"], codec.names)) != (exact := codec.pack(body)):
+                line["exact"] = b64encode(exact).decode()
+            _print(line)
+
+
+def _in_tables(rows: Rows, prefix: bytes) -> Iterator[Row]:
+    return (row for row in rows(prefix) if row[0] < layout.MARKS)
+
+
+def _print(value: Any) -> None:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    sys.stdout.buffer.write(text.encode(errors="backslashreplace") + b"\n")
+
+
+@dataclass
+class _Line:
+    table: str
+    key: str
+    value: Any
+    expires: float | None = None
+    exact: str | None = None
+
+
+_Edit = tuple[str, str, bytes | None]
+"""A table, a key, and the new record or None."""
+
+
+def _put(arguments: argparse.Namespace) -> list[_Edit]:
+    try:
+        value = json.loads(arguments.value)
+    except ValueError:
+        quoted = json.dumps(arguments.value, ensure_ascii=False)
+        raise ConfigError(f"the value is not JSON; for text, write '{quoted}'") from None
+    return [_encoded(_Line(arguments.table, arguments.key, value), Codec())]
+
+
+def _delete(arguments: argparse.Namespace) -> list[_Edit]:
+    return [(arguments.table, arguments.key, None)]
+
+
+def _load(arguments: argparse.Namespace) -> list[_Edit]:
+    name, codec, edits = arguments.file, Codec(), []
+    if name != "-" and not Path(name).exists():
+        raise ConfigError(f"{name}: no such file")
+    with nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as lines:
+        for number, row in json_objects(lines, name):
+            try:
+                for field in row.keys() - _Line.__annotations__.keys():
+                    raise ValueError(
+                        f"unknown key {field!r}{suggest(field, _Line.__annotations__)}"
+                    )
+                edits.append(_encoded(msgspec.convert(row, _Line), codec))
+            except (ValueError, ConfigError) as error:
+                raise ConfigError(f"{name}:{number}: {error}") from None
+    return edits
+
+
+def _encoded(line: _Line, codec: Codec) -> _Edit:
+    body = to_body(line.value, codec.names)
+    if line.exact is not None:
+        try:
+            exact = codec.unpack(b64decode(line.exact))
+            if json.dumps(as_json(exact)) == json.dumps(line.value):  # or it has been edited
+                body = exact
+        except Exception:
+            raise ValueError('"exact" is damaged; remove it to load the JSON value') from None
+    if line.expires is not None and not math.isfinite(line.expires):
+        raise ValueError('"expires" is a time, in seconds since 1970')
+    stored = layout.stored_key(_prefix(line.table), line.key)
+    return line.table, line.key, layout.pack_record(codec, stored, line.key, body, line.expires)
+
+
+def _edit(database: Database, edits: list[_Edit], replace: bool) -> None:
+    for table in {table for table, _, _ in edits} if replace else ():
+        for stored, _ in database.scan(_prefix(table)):
+            database.write(stored, None)
+    for table, key, record in edits:
+        stored = layout.stored_key(_prefix(table), key)
+        if record is None and database.read(stored) is None:
+            raise _no_row(table, key)
+        database.write(stored, record)
+
+
+def _prefix(table: str) -> bytes:
+    try:
+        return layout.table_prefix(table)
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
+
+
+def _no_row(table: str, key: str) -> CorrelatorError:
+    return CorrelatorError(f"table {table} has no row {key!r}")
+
+
+_READS = {"tables": _tables, "get": _get, "dump": _dump}
+_INPUTS = {"put": _put, "delete": _delete, "load": _load}
