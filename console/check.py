@@ -3,13 +3,19 @@
 import argparse
 import sys
 from collections.abc import Iterator
-from contextlib import closing, redirect_stdout
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
 
-from ..adapters.input import FileInput
-from ..adapters.output import FileSink
 from ..contexts.catalog import Catalog
 from ..contexts.dry_run import dry_run
+from ..contexts.file_feed import FileFeed
 from ..contexts.host import Host
+from ..contexts.launch import Launch
+from ..contexts.ledger import Ledger
+from ..contexts.outputs import Outputs
+from ..persistence.lmdb_snapshots import FILE_NAME
+from ..runtime.scenarios import Scenario
+from .state import reading
 from ..contexts.validation import unfed_inputs
 from ..runtime.events import wire_name
 from ..runtime.plans import repeats
@@ -19,16 +25,19 @@ add_arguments = add_app_arguments
 
 
 def main(arguments: argparse.Namespace) -> int:
-    with app_of(arguments) as app, redirect_stdout(sys.stderr):
-        catalog = Catalog(app)
-        hosts = dry_run(catalog)
+    with app_of(arguments) as app, redirect_stdout(sys.stderr), ExitStack() as stack:
+        catalog, launch, ledger = Catalog(app), Launch(app), Ledger()
+        folder = Path(app.persistence.path) if app.persistence else None
+        if folder and (arguments.state or (folder / FILE_NAME).exists()):
+            launch.snapshots, ledger = stack.enter_context(reading(folder))
+        hosts = dry_run(catalog, launch.snapshots, ledger)
+        restored = sum(host.status().restored for host in hosts)
         for name, source in app.sources.items():
             if source.event:
                 catalog.event(source.event, ("sources", name, "event"))
-        with closing(FileInput(app.sources, None, None)):
-            pass
-        for sink in app.sinks.values():
-            FileSink.check(sink, None)
+        if all(Path(source.path).is_file() for source in app.sources.values()):
+            FileFeed(launch, ledger.input).close()
+        Outputs(app, ledger, launch.snapshots)
     firsts = [host for host in hosts if host.services.partition == 0]
     warnings = unfed_inputs(app, hosts[0].services.graph.implicit)
     for host in firsts:
@@ -39,6 +48,8 @@ def main(arguments: argparse.Namespace) -> int:
             for declared in group.declarations.listeners
             for warning in dict.fromkeys(declared.plan.warnings)
         ]
+    if launch.snapshots is not None:
+        print(f"the state in {folder} fits: {restored:,} instance(s) can be restored")
     for warning in warnings:
         print(f"warning: {warning}")
     print(f"ok, with {len(warnings)} warning(s)" if warnings else "ok")
@@ -59,5 +70,8 @@ def _describe(host: Host) -> Iterator[str]:
             kinds = dict.fromkeys(wire_name(s.template.kind) for s in declared.plan.templates())
             often = "repeats" if repeats(declared.plan.root) else "fires once"
             yield f"    {declared.name}: {often}, on {', '.join(kinds) or 'time'} ({declared.place})"
-        if group.overrides("on_load"):
+        if issubclass(group.cls, Scenario):
+            for name, stage in group.cls._engine_machine.stages.items():
+                yield f"    state {name}: {', '.join(stage.arrows) or 'no transition'}"
+        elif group.overrides("on_load"):
             yield "    on_load may add more; it was not run"

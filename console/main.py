@@ -9,6 +9,9 @@ from importlib import import_module
 _COMMANDS = {
     "run": "run an app, or resume it from its last snapshot",
     "check": "validate an app and list its listeners, with no input read",
+    "graph": "draw an app or a scenario as Mermaid",
+    "state": "show, dump, back up, restore or edit saved state",
+    "store": "read and edit a MemoryStore",
 }
 
 

@@ -26,9 +26,10 @@ class _FolderFirst:
     """Puts the app's modules ahead of installed ones, but never of the standard library."""
 
     folder = ""
+    _added: str | None = None  # to the end of sys.path, for imports that come later
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if path is not None or name in _RESERVED:
+        if path is not None or name in _RESERVED or not self.folder:
             return None
         spec = PathFinder.find_spec(name, [self.folder])
         return spec if spec and spec.origin else None  # a folder of data is no package
@@ -36,11 +37,11 @@ class _FolderFirst:
     def enter(self, folder: Path) -> None:
         if self.folder == str(folder):
             return
-        if self not in sys.meta_path:
-            sys.meta_path.insert(0, self)
+        if self._added in sys.path:
+            sys.path.remove(self._added)
         self.folder = str(folder)
-        if self.folder not in sys.path:
-            sys.path.append(self.folder)
+        self._added = None if self.folder in sys.path else self.folder
+        sys.path += [self._added] if self._added else []
         # One process may test several apps, each with a module of the same name.
         for top in {path.stem for path in folder.iterdir()} & sys.modules.keys():
             ours, loaded = self.find_spec(top), getattr(sys.modules[top], "__file__", None)
@@ -118,6 +119,7 @@ class Catalog:
     def _module(self, name: str, keys: Keys) -> ModuleType:
         is_file = name.endswith(".py")
         file = self.app.folder / (name if is_file else f"{name}.py")
+        sys.meta_path.insert(0, _finder)
         try:
             if file.is_file() and (is_file or name in _RESERVED):
                 return _import_file(file, self.app.folder)
@@ -129,6 +131,8 @@ class Catalog:
                 hint = suggest(name, [path.stem for path in self.app.folder.glob("*.py")])
                 raise Misfit(keys, f"no module {name!r} in {self.app.folder}{hint}") from None
             raise DefinitionError(f"cannot import {name}:\n{user_traceback(error)}") from None
+        finally:
+            sys.meta_path.remove(_finder)
 
 
 def _import_file(file: Path, folder: Path) -> ModuleType:

@@ -15,6 +15,15 @@ def plugin_space(name: str) -> str:
     return f"plug-in {name}"
 
 
+def check_plugins(plugins: dict[str, Configured], ledger: Ledger, snapshots: Snapshots) -> None:
+    for name in ledger.plugins:
+        if name not in plugins and any(True for _ in snapshots.rows(plugin_space(name))):
+            raise StateError(
+                f"the saved state has rows of the plug-in {name}, which the app no longer has;"
+                " put it back, or use a new state directory to start again"
+            )
+
+
 class SharedParts:
     def __init__(
         self,
@@ -25,16 +34,8 @@ class SharedParts:
         snapshots: Snapshots | None,
     ) -> None:
         self.parts: dict[str, SharedPart] = {}
-        for name in ledger.plugins:
-            if (
-                name not in plugins
-                and snapshots
-                and next(iter(snapshots.rows(plugin_space(name))), None)
-            ):
-                raise StateError(
-                    f"the saved state has rows of the plug-in {name}, which the app no longer has;"
-                    " put it back, or use a new state directory to start again"
-                )
+        if snapshots is not None:
+            check_plugins(plugins, ledger, snapshots)
         with ExitStack() as stack:
             for name, (cls, settings) in plugins.items():
                 if cls.shared is not None:

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from ..runtime.errors import ConfigError, StateError
@@ -18,13 +19,8 @@ class StateDirectory:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.scratch = path / _SCRATCH
+        self._lock = lock(path)
         try:
-            path.mkdir(parents=True, exist_ok=True)
-            self._lock = os.open(path / _LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
-        except OSError as error:
-            raise ConfigError(f"cannot keep state in {path}: {error.strerror}") from None
-        try:
-            self._take_lock()
             if (path / f"{FILE_NAME}-lock").exists() and not (path / FILE_NAME).exists():
                 raise StateError(
                     f"{path / FILE_NAME} is missing; restore a backup, or remove all of {path}"
@@ -41,13 +37,23 @@ class StateDirectory:
         self.snapshots.close()
         os.close(self._lock)
 
-    def _take_lock(self) -> None:
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            holder = os.read(self._lock, 20).decode(errors="replace").strip()
-            raise StateError(
-                f"{self.path} is in use by another run (process {holder});"
-                " stop it, or give this one a state directory of its own"
-            ) from None
-        os.write(self._lock, b"%-20d" % os.getpid())
+
+def lock(path: Path) -> int:
+    """A descriptor that holds the directory's lock until it is closed."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path / _LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise ConfigError(f"cannot keep state in {path}: {error.strerror}") from None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        holder = os.read(descriptor, 20).decode(errors="replace").strip()
+        os.close(descriptor)
+        raise StateError(
+            f"{path} is in use by another run (process {holder});"
+            " stop it, or give this one a state directory of its own"
+        ) from None
+    with suppress(OSError):  # a full disk is reported by what needs it
+        os.write(descriptor, b"%-20d" % os.getpid())
+    return descriptor

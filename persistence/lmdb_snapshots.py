@@ -67,6 +67,16 @@ class LmdbSnapshots:
                     transaction.delete(prefix + key)
                 transaction.cursor().putmulti(_checksummed(prefix, update.put))
 
+    def copy(self, folder: Path) -> None:
+        """Put the last snapshot in `folder`, in place of any that is there."""
+        draft = folder / f"{FILE_NAME}.copy"
+        draft.unlink(missing_ok=True)
+        with self._naming_the_file("copy"):
+            self._environment.copy(str(draft), compact=True)
+        draft.chmod(0o600)
+        _put_in_place(draft, folder / FILE_NAME)
+        (folder / f"{FILE_NAME}-lock").unlink(missing_ok=True)
+
     def close(self) -> None:
         self._environment.close()
 
@@ -115,11 +125,20 @@ def _create(path: Path) -> None:
     draft.unlink(missing_ok=True)
     with _open(draft, lock=False) as environment, environment.begin(write=True) as transaction:
         transaction.put(_FORMAT_KEY, b"%d" % FORMAT_VERSION)
+    _put_in_place(draft, path)
+
+
+def _put_in_place(draft: Path, path: Path) -> None:
+    _sync(draft)
     draft.rename(path)
-    for folder in (path.parent, path.parent.parent):
-        descriptor = os.open(folder, os.O_RDONLY)
-        os.fsync(descriptor)
-        os.close(descriptor)
+    _sync(path.parent)
+    _sync(path.parent.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    os.fsync(descriptor)
+    os.close(descriptor)
 
 
 def _prefix(space: str) -> bytes:

@@ -225,6 +225,10 @@ class Wait(Branch):
     position: int = 0
     queued: bool = False
 
+    def __lt__(self, other: object) -> bool:
+        """When a session comes back into memory, this may tie with its former self in the queue."""
+        return False
+
     @property
     def one_shot(self) -> bool:
         return not self.step.recurring

@@ -41,6 +41,7 @@ class Rebuilder:
                 saver.forms[plan] = group, name, packed
             except MISFITS as error:  # which matters only if a listener still has that form
                 self._plans[name] = error
+                self.edited = True  # so that no such listener is left to be found later
 
     def read(self, value: bytes) -> InstanceRow:
         return InstanceRow(*self._unpack(value))
@@ -154,8 +155,7 @@ class Rebuilder:
             return None
         part = ListenerPart(*root.listener or ())
         try:
-            if isinstance(found := self._plans[part.form], Exception):
-                raise found
+            found = self._plan(part.form)
             function = getattr(group.cls, part.function) if part.is_method else None
             function = function or self._names.find(part.function)
             constants = Reader(self._names).many(part.constants)
@@ -166,6 +166,14 @@ class Rebuilder:
         listener = group.listener(owner, found, constants, function, part.is_method, root.parent)
         listener.args = args
         return listener
+
+    def _plan(self, form: bytes) -> Plan:
+        if form not in self._plans:  # it was first saved in this run
+            forms = self.saver.forms.items()
+            self._plans |= {name: plan for plan, (group, name, _) in forms if group is self.group}
+        if isinstance(found := self._plans[form], Exception):
+            raise found
+        return found
 
     def _drop(self, action: str, cause: Exception) -> None:
         if not self.migrating:

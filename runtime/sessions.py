@@ -27,6 +27,10 @@ class Idle(msgspec.Struct, eq=False):
     queued: bool = False
     one_shot: bool = True
 
+    def __lt__(self, other: object) -> bool:
+        """When a session comes back into memory, this may tie with its former self in the queue."""
+        return False
+
     def arm(self) -> None:
         self.queued = True
         self.session._engine_idle = self

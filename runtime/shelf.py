@@ -96,14 +96,11 @@ class Shelf:
     def fetch_all(self, group: Group) -> None:
         """For a call on every session. They are put in the order of their birth."""
         if group.shelved:
-            for start in (b"h", b"k"):
-                prefix = b"%b\0%b" % (group.name.encode(), start)
-                rows = takewhile(
-                    lambda row, p=prefix: row[0].startswith(p), self._stored.rows(prefix)
-                )  # type: ignore[misc]
-                for row, value, nodes in by_instance(rows):
-                    if not self._is_deleted(row):
-                        self._bring(self._rebuilders[group.name], row, value, nodes)
+            prefix = group.name.encode() + b"\0"
+            rows = takewhile(lambda row: row[0].startswith(prefix), self._stored.rows(prefix))
+            for row, value, nodes in by_instance(rows):
+                if parse_row(row)[1] is None and not self._is_deleted(row):
+                    self._bring(self._rebuilders[group.name], row, value, nodes)
         if group.name in self._rebuilders:
             sort_by_age(group)
 
@@ -158,12 +155,13 @@ class Shelf:
     def _bring(
         self, rebuilder: Rebuilder, row: bytes, value: bytes, nodes: list[Row] | None
     ) -> Any:
-        """The session of that row, which may be in memory already."""
-        group = rebuilder.group
+        """The session of that row, which may be in memory already, or be another partition's."""
+        group, rules = rebuilder.group, self._context.partition_rules
         try:
             saved = rebuilder.read(value)
-            if (session := group.sessions.get(rebuilder.key_of(saved))) is not None:
-                return session
+            key = rebuilder.key_of(saved)
+            if key in group.sessions or not (rules is None or rules.owns_session(group, key)):
+                return group.sessions.get(key)
             if nodes is None:
                 nodes = next(by_instance(self._stored.rows(row)))[2] if saved.listens else []
             group.shelved -= 1

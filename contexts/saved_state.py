@@ -1,0 +1,118 @@
+"""Reads and edits a snapshot with none of the app's code."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from ..persistence.snapshots import Snapshots, Update
+from ..runtime.codec import Codec
+from ..runtime.describing import as_data
+from ..runtime.errors import ConfigError, suggest
+from ..runtime.records import Head, InstanceRow, NodeRow
+from ..runtime.row_keys import FIRST_INSTANCE, parse_row, parse_wake_row
+from ..runtime.shelf import by_instance
+from .host import HostHead, context_space
+from .ledger import Ledger
+
+
+def overview(snapshots: Snapshots, ledger: Ledger) -> dict[str, Any]:
+    contexts: dict[str, Any] = {}
+    for name, heads in ledger.heads.items():
+        monitors = {
+            monitor: {"version": head.code.version, "instances": 0, "nodes": 0, "bytes": 0}
+            for monitor, head in _heads(heads[0])[1].groups.items()
+        }
+        for row, value, nodes in by_instance(snapshots.rows(context_space(name), FIRST_INSTANCE)):
+            counts = monitors.setdefault(parse_row(row)[0], {"instances": 0, "nodes": 0, "bytes": 0})
+            counts["instances"] += 1
+            counts["nodes"] += len(nodes)
+            counts["bytes"] += len(value) + sum(len(node) for _, node in nodes)
+        contexts[name] = {"partitions": len(heads), "monitors": monitors}
+    return {
+        "finished": ledger.stage == "finished",
+        "clock": ledger.clock,
+        "events": ledger.totals.events,
+        "emitted": ledger.totals.emitted,
+        "errors": ledger.totals.errors,
+        "feedback": sum(each.count for each in ledger.feedback.values()),
+        "plugins": ledger.plugins,
+        "contexts": contexts,
+    }
+
+
+def instances(
+    snapshots: Snapshots, ledger: Ledger, context: str | None, monitor: str | None
+) -> Iterator[dict[str, Any]]:
+    """Each with its attributes, and the events that each of its partial matches holds."""
+    for name in _contexts(ledger, context, monitor):
+        for row, value, nodes in by_instance(snapshots.rows(context_space(name), FIRST_INSTANCE)):
+            owner, partition, number = parse_row(row)
+            if monitor in (None, owner):
+                saved = InstanceRow(*Codec.unpack(value))
+                place = {"key": as_data(saved.key)} if number is None else {"partition": partition, "id": number}
+                yield {
+                    "context": name,
+                    "monitor": owner,
+                    **place,
+                    "state": dict(zip(saved.names, map(as_data, saved.values), strict=True)),
+                    "listeners": _listeners(nodes),
+                }
+
+
+def dropping(
+    snapshots: Snapshots, ledger: Ledger, context: str | None, monitor: str
+) -> dict[str, Update]:
+    """The updates that make a snapshot forget a monitor, which the next run then loads afresh."""
+    names = _contexts(ledger, context, monitor)
+    if len(names) > 1:
+        raise ConfigError(f"{monitor} is in the contexts {', '.join(names)}; add --context NAME")
+    space, heads = context_space(names[0]), ledger.heads[names[0]]
+    for number, packed in enumerate(heads):
+        host, head = _heads(packed)
+        head.groups.pop(monitor, None)
+        host.guests.pop(monitor, None)
+        host.context = msgspec.msgpack.encode(head)
+        heads[number] = msgspec.msgpack.encode(host)
+    prefix = monitor.encode() + b"\0"
+    keys = [
+        key
+        for key, _ in snapshots.rows(space)
+        if (parse_wake_row(key)[2] if key < FIRST_INSTANCE else key).startswith(prefix)
+    ]
+    return {space: Update(keys, [])} | ledger.update()
+
+
+def _contexts(ledger: Ledger, context: str | None, monitor: str | None) -> list[str]:
+    if context is not None and context not in ledger.heads:
+        raise ConfigError(f"the state has no context {context!r}{suggest(context, ledger.heads)}")
+    monitors = {
+        name: {each for head in heads for each in _heads(head)[1].groups}
+        for name, heads in ledger.heads.items()
+        if context in (None, name)
+    }
+    names = [name for name in monitors if monitor is None or monitor in monitors[name]]
+    if monitor is not None and not names:
+        known = {each for own in monitors.values() for each in own}
+        raise ConfigError(f"the state has no monitor {monitor!r}{suggest(monitor, known)}")
+    return names
+
+
+def _heads(packed: bytes) -> tuple[HostHead, Head]:
+    host = msgspec.msgpack.decode(packed, type=HostHead)
+    return host, msgspec.msgpack.decode(host.context, type=Head)
+
+
+def _listeners(nodes: list[tuple[bytes, bytes]]) -> list[dict[str, Any]]:
+    listeners: list[dict[str, Any]] = []
+    matches: dict[int, list[Any]] = {}
+    for key, value in nodes:
+        node = NodeRow(*Codec.unpack(value))
+        own: list[Any] = matches[node.parent] if node.listener is None else []
+        if node.listener is not None:
+            action = node.listener if isinstance(node.listener, str) else node.listener[2]
+            listeners.append({"action": action, "partial_matches": own})
+        matches[int.from_bytes(key[-8:])] = own
+        if node.bound:
+            own.append([as_data(event) for event in node.bound if event is not None])
+    return listeners
