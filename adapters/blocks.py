@@ -27,6 +27,8 @@ class Block(msgspec.Struct, array_like=True):
     file: str = ""
     first_line: int | None = None
     """Set if `data` is JSON Lines, a row to a line. Otherwise it is a MessagePack array."""
+    clocks: list[float] | None = None
+    """If some rows are late, the clock reading at which each row is delivered."""
 
 
 class Decoded(NamedTuple):
@@ -34,6 +36,7 @@ class Decoded(NamedTuple):
     positions: Sequence[int]
     failures: list[Failure]
     ignored: Mapping[str, int]
+    clocks: Sequence[float] | None = None
 
 
 class Heading(msgspec.Struct, gc=False):
@@ -65,6 +68,10 @@ def is_plain(kind: type[Event]) -> bool:
     return kind.__struct_encode_fields__[kind.__struct_fields__.index("time")] == "time"
 
 
+def all_plain(kinds: list[type[Event]]) -> bool:
+    return all(map(is_plain, kinds))
+
+
 def pack_events(kind: type[Event], events: list[Event]) -> list[bytes]:
     """One item of a MessagePack block for each event."""
     name = wire_name(kind)
@@ -82,7 +89,7 @@ def pack_ignored(name: str) -> bytes:
     return _pack(_Envelope(name))
 
 
-def join_records(records: list[bytes]) -> bytes:
+def join_records(records: Sequence[bytes]) -> bytes:
     return b"".join([b"\xdd", len(records).to_bytes(4), *records])  # 0xdd opens an array.
 
 
@@ -104,10 +111,15 @@ class BlockDecoder:
         except Exception:  # An event's __post_init__ may raise anything.
             rows = []
         if len(rows) != block.rows:
-            return self._decode_singly(block, positions)
-        if is_json and not self._learned:
-            return Decoded(rows, positions, [], {})
-        return self._sift(rows, positions, [])
+            decoded = self._decode_singly(block, positions)
+        elif is_json and not self._learned:
+            decoded = Decoded(rows, positions, [], {})
+        else:
+            decoded = self._sift(rows, positions, [])
+        if block.clocks is None:
+            return decoded
+        clocks = dict(zip(positions, block.clocks, strict=True))
+        return decoded._replace(clocks=[clocks[position] for position in decoded.positions])
 
     def time_of(self, line: bytes) -> float | None:
         """The time of a line of JSON, or None if it is blank or goes to the error table."""

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..runtime.errors import ConfigError, CorrelatorError
-from .settings import STANDARD_STREAM, SourceSettings, format_of
+from .settings import SourceSettings, descriptor_of, format_of, source_name
 
 LINE_LIMIT = 16 << 20
 PIECE = 1 << 16
@@ -42,12 +42,16 @@ def scratch_file(folder: Path | None) -> IO[bytes]:
 class Content:
     """A plain file is read in place. A pipe, gzip or another encoding is copied on first use."""
 
+    is_live = False
+    """Whether rows are given out before the later ones have been seen."""
+    untimed_at = 0.0
+    """The time of a row that has none."""
+
     def __init__(self, settings: SourceSettings, scratch: Path | None = None) -> None:
         self.settings = settings
         self.format = format_of(settings)
-        is_stdin = settings.path in (STANDARD_STREAM, "/dev/stdin")
-        self.name = "standard input" if is_stdin else settings.path
-        self._path = None if is_stdin else settings.path
+        self.name = source_name(settings)
+        self._path = None if descriptor_of(settings) == 0 else settings.path
         self._scratch = scratch
         self._line_end = _JSON_LINE_END if self.format.name == "jsonl" else _CSV_LINE_END
         is_file = self._path is not None and _is_regular_file(self._path)
@@ -103,6 +107,10 @@ class Content:
 
     def line_number(self, offset: int) -> int:
         return 1 + sum(piece.count(b"\n") for piece in self.pieces(0, offset))
+
+    def put_back(self, lines: list[str]) -> bool:
+        """Keep the last lines, which are half a row, until the rest comes. False if none will."""
+        return False
 
     def checksum(self, start: int, end: int, so_far: int = 0) -> int:
         for piece in self.pieces(start, end):

@@ -24,16 +24,20 @@ _ROW_LINES_LIMIT = 100_000
 _ROWS_AT_ONCE = 2000
 
 
+def expected_columns(content: Content, chooser: Chooser) -> list[str]:
+    """The names by which a header is known."""
+    names = [chooser.type_column, *(TimeReader(content.settings).names or USUAL_NAMES)]
+    return names + [name for kind in chooser.candidates for name in kind.__struct_encode_fields__]
+
+
 class CsvReader:
     def __init__(self, content: Content, end: int, chooser: Chooser) -> None:
         csv.field_size_limit(_CELL_LIMIT)
         self.content = content
         self.chooser = chooser
-        self._end = end
+        self.end = end
         settings = content.settings
-        expected = [chooser.type_column, *(TimeReader(settings).names or USUAL_NAMES)]
-        expected += [name for kind in chooser.candidates for name in kind.__struct_encode_fields__]
-        header = find_header(content, end, expected)
+        header = find_header(content, end, expected_columns(content, chooser))
         self._header = header or Header((), 1, ",", False, end, 1)
         self._numbers = Numbers(settings.decimal, self._header.delimiter)
         self._clock = TimeReader(settings, self._numbers)
@@ -48,7 +52,7 @@ class CsvReader:
     def cut(self, start: int) -> Iterator[Rows | Failure]:
         header = self._header
         line = header.body_line if start <= header.body_start else self.content.line_number(start)
-        chunks = text_lines(self.content, max(start, header.body_start), self._end)
+        chunks = text_lines(self.content, max(start, header.body_start), self.end)
         for lines, reached in chunks:
             rows: list[Row] = []
             with suppress(csv.Error):
@@ -81,7 +85,11 @@ class CsvReader:
         return [labels[name] for name in names]
 
     def times(self, rows: list[Row]) -> list[float]:
-        return self._clock.seconds(self._stamps(rows)) if self.timed else [0.0] * len(rows)
+        return (
+            self._clock.seconds(self._stamps(rows))
+            if self.timed
+            else [self.content.untimed_at] * len(rows)
+        )
 
     def events(
         self, kind: type[Event], raw: list[Row], rows: list[Row], times: list[float]
@@ -150,13 +158,15 @@ class CsvReader:
     ) -> Generator[Rows | Failure, None, int]:
         """Cut rows until one ends where a chunk does. Returns the number of the next line."""
         used: list[str] = []
+        ran_out = False
 
         def feed() -> Iterator[str]:
-            nonlocal reached
+            nonlocal reached, ran_out
             while len(used) < _ROW_LINES_LIMIT:
                 if not waiting:
                     more, reached = next(chunks, ([], reached))
                     if not more:
+                        ran_out = True
                         return
                     waiting.extend(more)
                 used.append(waiting.popleft())
@@ -173,6 +183,9 @@ class CsvReader:
                 if len(used) > 1 and len(row) != len(self._header.columns):
                     raise csv.Error("the row that it spans does not fit the header")
             except csv.Error as error:
+                if ran_out and self.content.put_back(used):
+                    break
+                ran_out = False
                 yield Rows(rows, lines, reached)
                 cause = f"a quote is out of place or is not closed ({error})"
                 yield row_failure(self.content.name, line, cause, used[0])

@@ -44,6 +44,12 @@ def make_csv_encoder(delimiter: str) -> Callable[[list[Event]], bytes]:
     return lambda events: encode_lines(map(encode_one, events))
 
 
+def add_column(record: bytes, delimiter: str, name: str, number: int) -> bytes:
+    [(header, line)] = _decode_rows(record)
+    row = f"{header[:-1]}{delimiter}{name}\n", f"{line[:-1]}{delimiter}{number}\n"
+    return msgspec.json.encode(row) + b"\n"
+
+
 def csv_text(file: str, header: str | None, data: bytes) -> tuple[str, bytes]:
     """The header of a file that has had `header` so far, and what to add to it for `data`."""
     rows = _decode_rows(data)

@@ -1,5 +1,6 @@
 """An app's finite sources as one stream of batches, in time order, that can be resumed."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
@@ -8,14 +9,14 @@ from pathlib import Path
 import msgspec
 
 from ..runtime.errors import CorrelatorError
-from ..runtime.events import Event, EventTypes
-from .blocks import BlockDecoder, is_plain
+from ..runtime.events import Event, EventTypes, Failure
+from .blocks import BlockDecoder, all_plain
 from .content import Content
 from .order import Chunk, Share, ordered_chunks
 from .position import Position, plan_segments
-from .segments import Batch, Step, direct_batches, sorted_batches
-from .settings import SourceSettings, check_source
-from .spool import SOURCE_SHIFT, Spool
+from .segments import Batch, Step, direct_batches, sorted_batches, sorted_pages
+from .settings import SourceSettings, check_source, has_plain_rows
+from .spool import SOURCE_SHIFT, Page, Spool
 
 
 class FileInput:
@@ -40,6 +41,7 @@ class FileInput:
         self._fingerprint = fingerprint
         self._chunks: dict[int, list[Chunk] | None] = {}
         self._steps: list[Iterator[Step]] = []
+        self._spools: list[Spool] = []
         self._current = self._done = self._total = 0
         self._contents: dict[str, Content] = {}
         with ExitStack() as stack:
@@ -77,7 +79,7 @@ class FileInput:
             chunks = self._chunks[index]
             if not names:
                 self._steps.append(iter(()))
-            elif chunks and names[0] not in declared and _all_plain(inputs.get(names[0], [])):
+            elif chunks and names[0] not in declared and all_plain(inputs.get(names[0], [])):
                 content = self._contents[names[0]]
                 self._steps.append(direct_batches(segment, content, chunks, BlockDecoder(types)))
                 read += segment.unread_bytes
@@ -86,6 +88,27 @@ class FileInput:
                     read += size
                     if progress:
                         progress(read, self._total)
+                channels = [self._contents[name].settings.channel for name in names]
+                spool = self._spools[-1]
+                self._steps.append(sorted_batches(segment, spool, channels, self._batch_bytes))
+
+    def pages(
+        self,
+        types: EventTypes,
+        inputs: dict[str, list[type[Event]]],
+        declared: dict[str, type[Event]],
+    ) -> Iterator[tuple[Page, list[Failure]]]:
+        """In place of `prepare` and `next_batch`, for rows that are to be merged with others."""
+        unread = [index for index, segment in enumerate(self._segments) if segment.unread]
+        for index in unread:
+            deque(self._sort(self._segments[index], types, inputs, declared), maxlen=0)
+
+        def read() -> Iterator[tuple[Page, list[Failure]]]:
+            for self._current, spool in zip(unread, self._spools, strict=True):
+                yield from sorted_pages(self._segments[self._current], spool, self._batch_bytes)
+            self._current = len(self._segments) - 1
+
+        return read()
 
     def next_batch(self) -> Batch | None:
         while (step := next(self._steps[self._current], None)) is None:
@@ -116,14 +139,7 @@ class FileInput:
             return None
         [(name, extent)] = segment.unread.items()
         content = self._contents[name]
-        settings = content.settings
-        if (
-            content.is_json_lines
-            and settings.time in (None, "time")
-            and settings.time_format in (None, "seconds")
-            and settings.type_field in (None, "type")
-            and settings.event is None
-        ):
+        if content.is_json_lines and has_plain_rows(content.settings):
             return ordered_chunks(content, extent.start, extent.end, self._batch_bytes, share)
         return None
 
@@ -158,9 +174,4 @@ class FileInput:
         except OSError as error:
             place = self._scratch or "the temporary folder"
             raise CorrelatorError(f"cannot sort the input in {place}: {error}") from error
-        channels = [self._contents[name].settings.channel for name in segment.unread]
-        self._steps.append(sorted_batches(segment, spool, channels, self._batch_bytes))
-
-
-def _all_plain(kinds: list[type[Event]]) -> bool:
-    return all(map(is_plain, kinds))
+        self._spools.append(spool)

@@ -29,7 +29,7 @@ class JsonReader:
     def __init__(self, content: Content, end: int, chooser: Chooser) -> None:
         self.content = content
         self.chooser = chooser
-        self._end = end
+        self.end = end
         self._clock = TimeReader(content.settings)
         line, sample = self._sample()
         place = f"{content.name}:{line}"
@@ -48,10 +48,10 @@ class JsonReader:
 
     def cut(self, start: int) -> Iterator[Rows | Failure]:
         if not self.content.is_json_lines:
-            yield from _cut_document(self.content, start, self._end)
+            yield from _cut_document(self.content, start, self.end)
             return
         line = self.content.line_number(start)
-        for data in self.content.chunks(start, self._end):
+        for data in self.content.chunks(start, self.end):
             start += len(data)
             raw = data.removesuffix(b"\n").split(b"\n")
             lines = range(line, line + len(raw))
@@ -86,7 +86,7 @@ class JsonReader:
                     "this row has a time, but the first rows have none;"
                     ' set the source\'s time = "key", or time = false'
                 )
-            return [0.0] * len(rows)
+            return [self.content.untimed_at] * len(rows)
         if len(self._time_keys) == 1:
             with suppress(KeyError):
                 key = self._time_keys[0]

@@ -58,7 +58,7 @@ def ordered_chunks(
         results = share([msgspec.msgpack.encode(job) for job in jobs])
         parts += map(msgspec.msgpack.Decoder(_Ordered | None).decode, results)
     ordered = [part for part in parts if part is not None]
-    if len(ordered) < len(parts) or not _in_order([t for part in ordered for t in part.bounds]):
+    if len(ordered) < len(parts) or not in_order([t for part in ordered for t in part.bounds]):
         return None
     return [chunk for part in ordered for chunk in part.chunks]
 
@@ -77,24 +77,24 @@ def _scan(content: Content, start: int, end: int, chunk_bytes: int) -> _Ordered 
     found = _Ordered([], [])
     for data in content.chunks(start, end, chunk_bytes):
         lines = data.count(b"\n") + (not data.endswith(b"\n"))
-        times = _times(data, lines)
-        if times is None or not _in_order(times):
+        times = line_times(data, lines)
+        if times is None or not in_order(times):
             return None
         if times:
-            if not _in_order([*found.bounds, times[0]]):
+            if not in_order([*found.bounds, times[0]]):
                 return None
             found.bounds = [*(found.bounds or times)[:1], times[-1]]
         found.chunks.append(Chunk(len(data), lines, len(times)))
     return found
 
 
-def _in_order(times: list[float]) -> bool:
+def in_order(times: list[float]) -> bool:
     return not times or (
         sorted(times) == times and times[0] > -SECONDS_LIMIT and times[-1] < SECONDS_LIMIT
     )
 
 
-def _times(data: bytes, lines: int) -> list[float] | None:
+def line_times(data: bytes, lines: int) -> list[float] | None:
     """The times of the well-formed lines, or None if one of those lacks its heading."""
     try:
         times = [heading.time for heading in _headings.decode_lines(data)]

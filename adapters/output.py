@@ -33,6 +33,16 @@ def split_records(settings: SinkSettings, data: bytes) -> list[bytes]:
     return data.splitlines(keepends=True)
 
 
+def with_ids(settings: SinkSettings, records: list[bytes], first: int) -> list[bytes]:
+    """The records of `split_records`, each with its number under the name "_id"."""
+    form = format_of(settings)
+    if form.name == "jsonl":
+        return [b'%b,"_id":%d}\n' % (line[:-2], n) for n, line in enumerate(records, first)]
+    from .csv_writer import add_column
+
+    return [add_column(line, form.delimiter, "_id", n) for n, line in enumerate(records, first)]
+
+
 class _Committed(msgspec.Struct):
     format: tuple[str, bool]
     length: int

@@ -34,6 +34,8 @@ class Reader(Protocol):
     content: Content
     chooser: Chooser
     timed: bool
+    end: int
+    """Where `cut` stops."""
 
     def cut(self, start: int) -> Iterator[Rows | Failure]: ...
     def parse(self, raw: list[Any]) -> list[Any]: ...
@@ -52,27 +54,28 @@ def read_pages(reader: Reader, start: int, first_origin: int) -> Iterator[tuple[
         if isinstance(rows, Failure):
             times, records = [FAILED], [msgspec.msgpack.encode(rows)]
         else:
-            times, records = _encode_or_split(reader, rows.raw, rows.lines)
+            times, records = encode_rows(reader, rows.raw, rows.lines)
             start = rows.reached
         yield Page(times, list(islice(origins, len(times))), records), start
 
 
-def _encode_or_split(
+def encode_rows(
     reader: Reader, raw: list[Any], lines: Sequence[int]
 ) -> tuple[list[float], list[bytes]]:
+    """A time and a record for each row. That of a bad row is a Failure, at the time FAILED."""
     try:
         return _encode(reader, raw) if raw else ([], [])
     except Exception as error:  # An event's __post_init__ may raise anything.
         if len(raw) == 1:
             file = reader.content.name
-            if isinstance(error, AmbiguousRow):
+            if isinstance(error, AmbiguousRow) and not reader.content.is_live:
                 raise ConfigError(f"{file}:{lines[0]}: {error}") from None
             failure = row_failure(file, lines[0], cause_of(error), reader.text(raw[0]))
             return [FAILED], [msgspec.msgpack.encode(failure)]
     times, records = [], []
     step = -(-len(raw) // _PARTS)
     for at in range(0, len(raw), step):
-        part = _encode_or_split(reader, raw[at : at + step], lines[at : at + step])
+        part = encode_rows(reader, raw[at : at + step], lines[at : at + step])
         times += part[0]
         records += part[1]
     return times, records

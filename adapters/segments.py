@@ -1,7 +1,7 @@
 """The two ways in which a segment's rows become batches: as they stand, or sorted."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -21,6 +21,8 @@ class Batch(msgspec.Struct):
     opening: float | None
     closing: float | None
     failures: list[Failure]
+    late: int = 0
+    """How many rows of live sources are older than the clock at which they are delivered."""
 
 
 Step = tuple[Batch, int]
@@ -37,12 +39,17 @@ def direct_batches(
     for chunk in chunks:
         data = content.read(extent.start, extent.start + chunk.size)
         block = Block(channel, data, chunk.lines, at.taken, file=content.name, first_line=line)
-        opening = _first_time(decoder, _lines_forward(data))
-        closing = None if opening is None else _first_time(decoder, _lines_backward(data))
+        opening, closing = time_span(decoder, data)
         extent.start += chunk.size
         at.taken += chunk.lines
         line += chunk.lines
         yield Batch([block], chunk.rows, opening, closing, []), chunk.size
+
+
+def time_span(decoder: BlockDecoder, data: bytes) -> tuple[float | None, float | None]:
+    """The times of the first and last good line of JSON."""
+    opening = _first_time(decoder, _lines_forward(data))
+    return opening, None if opening is None else _first_time(decoder, _lines_backward(data))
 
 
 def _first_time(decoder: BlockDecoder, lines: Iterable[bytes]) -> float | None:
@@ -65,41 +72,51 @@ def _lines_backward(data: bytes) -> Iterator[bytes]:
         end = start
 
 
-def sorted_batches(
-    at: Position, spool: Spool, channels: list[str], batch_bytes: int
-) -> Iterator[Step]:
-    """The spooled rows in time order. Moves `at` past each batch."""
-    size, done, rows = at.unread_bytes, 0, 0
+def sorted_pages(
+    at: Position, spool: Spool, batch_bytes: int
+) -> Iterator[tuple[Page, list[Failure]]]:
+    """The spooled rows in time order, good and bad apart. Moves `at` past each page."""
     for page in recut(spool.pages(), batch_bytes):
         at.after = page.times[-1], page.origins[-1]
-        rows += len(page)
         failed = bisect_right(page.times, FAILED)
         failures = [msgspec.msgpack.decode(each, type=Failure) for each in page.records[:failed]]
-        good = page.part(failed)
-        if good:
-            blocks = _blocks(good, channels, at.taken)
-            batch = Batch(blocks, len(good), good.times[0], good.times[-1], failures)
-        else:
-            batch = Batch([], 0, None, None, failures)
-        at.taken += len(good)
-        before, done = done, size * rows // spool.rows
-        yield batch, done - before
+        yield page.part(failed), failures
     spool.close()
     at.after = None
     for extent in at.sources.values():
         extent.start = extent.end
 
 
-def _blocks(page: Page, channels: list[str], first: int) -> list[Block]:
+def sorted_batches(
+    at: Position, spool: Spool, channels: list[str], batch_bytes: int
+) -> Iterator[Step]:
+    size, done, rows = at.unread_bytes, 0, 0
+    for good, failures in sorted_pages(at, spool, batch_bytes):
+        rows += len(good) + len(failures)
+        if good:
+            sources = (origin >> SOURCE_SHIFT for origin in good.origins)
+            blocks = channel_blocks(good.records, sources, channels, at.taken)
+            batch = Batch(blocks, len(good), good.times[0], good.times[-1], failures)
+        else:
+            batch = Batch([], 0, None, None, failures)
+        at.taken += len(good)
+        before, done = done, size * rows // spool.rows
+        yield batch, done - before
+
+
+def channel_blocks(
+    records: Sequence[bytes], sources: Iterable[int], channels: list[str], first: int
+) -> list[Block]:
+    """`sources` gives the place in `channels` of each record's source."""
     if len(set(channels)) == 1:
-        return [Block(channels[0], join_records(page.records), len(page), first)]
+        return [Block(channels[0], join_records(records), len(records), first)]
     indexes: dict[str, list[int]] = {channel: [] for channel in channels}
-    for index, origin in enumerate(page.origins):
-        indexes[channels[origin >> SOURCE_SHIFT]].append(index)
+    for index, source in enumerate(sources):
+        indexes[channels[source]].append(index)
     return [
         Block(
             channel,
-            join_records([page.records[index] for index in own]),
+            join_records([records[index] for index in own]),
             len(own),
             first + own[0],
             [first + index for index in own],

@@ -1,13 +1,18 @@
 """What an app's config says about a source or a sink."""
 
+import os
+import stat
 from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 import msgspec
 
+from ..runtime.durations import seconds
 from ..runtime.errors import ConfigError, suggest
 
 STANDARD_STREAM = "-"
+
+SourceKind = Literal["finite file", "followed file", "pipe"]
 
 _FORMATS = {"jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "csv": "csv", "tsv": "tsv"}
 
@@ -24,6 +29,12 @@ class SourceSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     encoding: str | None = None
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
+    follow: bool | None = None
+    clock: Literal["event", "wall"] | None = None
+    lateness: float | str = 0.0
+    idle_after: float | str | None = None
+    max_ahead: float | str | None = None
+    grace: float | str = 5.0
 
 
 class SinkSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
@@ -31,6 +42,7 @@ class SinkSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     format: str | None = None
     channels: list[str] | None = None
     events: list[str] | None = None
+    ids: bool | None = None
 
 
 class Format(NamedTuple):
@@ -59,6 +71,52 @@ def format_of(settings: SourceSettings | SinkSettings) -> Format:
     return Format(_FORMATS[name], gzip=file.endswith(".gz") or stated.endswith(".gz"))
 
 
+def source_name(settings: SourceSettings) -> str:
+    """What messages and the error table call it."""
+    return "standard input" if descriptor_of(settings) == 0 else settings.path
+
+
+def descriptor_of(settings: SourceSettings) -> int | None:
+    """The inherited file descriptor that the path stands for, if it does."""
+    if settings.path in (STANDARD_STREAM, "/dev/stdin"):
+        return 0
+    number = settings.path.removeprefix("/dev/fd/")
+    return int(number) if number != settings.path and number.isdecimal() else None
+
+
+def kind_of(settings: SourceSettings) -> SourceKind:
+    """A pipe that cannot be decoded a line at a time is read to its end, like a file."""
+    if settings.follow is False or not _has_plain_lines(settings):
+        return "finite file"
+    descriptor = descriptor_of(settings)
+    try:
+        mode = os.stat(settings.path if descriptor is None else descriptor).st_mode
+    except (OSError, OverflowError):
+        mode = stat.S_IFREG
+    if stat.S_ISFIFO(mode) or (descriptor is not None and stat.S_ISSOCK(mode)):
+        return "pipe"
+    if descriptor is not None:
+        return "pipe" if stat.S_ISCHR(mode) and os.isatty(descriptor) else "finite file"
+    return "followed file" if settings.follow else "finite file"
+
+
+def has_plain_rows(settings: SourceSettings) -> bool:
+    """Whether its rows, if they have a "type" and a "time", need no setting to be decoded."""
+    return (
+        format_of(settings).name == "jsonl"
+        and settings.time in (None, "time")
+        and settings.time_format in (None, "seconds")
+        and settings.type_field in (None, "type")
+        and settings.event is None
+    )
+
+
+def _has_plain_lines(settings: SourceSettings) -> bool:
+    return not format_of(settings).gzip and "a\n".encode(settings.encoding or "utf-8").endswith(
+        b"a\n"
+    )
+
+
 def check_source(settings: SourceSettings) -> None:
     """Refuse settings that no file could be read with."""
     format_of(settings)
@@ -78,6 +136,8 @@ def _problem(settings: SourceSettings) -> str | None:
             "".encode(settings.encoding)
         except LookupError:
             return f'unknown encoding {settings.encoding!r}; use a name such as "cp1252"'
+    if problem := _live_problem(settings):
+        return problem
     if settings.time_format is not None or settings.zone is not None:
         from .times import TimeReader
 
@@ -85,4 +145,18 @@ def _problem(settings: SourceSettings) -> str | None:
             TimeReader(settings)
         except ValueError as error:
             return str(error)
+    return None
+
+
+def _live_problem(settings: SourceSettings) -> str | None:
+    for key in ("lateness", "idle_after", "max_ahead", "grace"):
+        try:
+            if (duration := getattr(settings, key)) is not None:
+                seconds(duration)
+        except ValueError as error:
+            return f"{key}: {error}"
+    if settings.follow and not _has_plain_lines(settings):
+        return "gzip, UTF-16 and UTF-32 cannot be followed; convert the text in a pipe"
+    if settings.clock == "event" and settings.time is False:
+        return 'clock = "event" needs the times that time = false turns off'
     return None

@@ -72,10 +72,11 @@ class Intake:
     ) -> Iterable[Arrival]:
         """By clock, then position, then sender, then the order of sending."""
         runs = self._feedback(epoch)
-        for channel, (events, positions, _, _) in blocks:
+        for channel, (events, positions, _, _, floors) in blocks:
             clocks = times = [event.time for event in events]
             if not epoch.in_order:
-                clocks = list(islice(accumulate(times, max, initial=self._context.now), 1, None))
+                rising = accumulate(floors or times, max, initial=self._context.now)
+                clocks = list(islice(rising, 1, None))
                 done.late += sum(map(float.__gt__, map(float, clocks), map(float, times)))
             shifted = map(epoch.shift.__add__, positions) if epoch.shift else positions
             runs.append(_Run(clocks, shifted, channel, events))

@@ -117,6 +117,7 @@ class Attempt:
         launch.started()
         while self._ledger.stage == "input":
             if launch.stopping:
+                self._feed.stop(conductor)
                 return False
             self._snapshot_if_due()
             if len(conductor.flights) == WINDOW:
@@ -212,7 +213,7 @@ class Attempt:
             ),
             *(
                 f"{'standard output' if path == '-' else path} cannot be cut back,"
-                " so a crash may repeat its last lines"
+                " so a crash may repeat its last lines, with the same _id"
                 for path in self._outputs.streams
             ),
         ]

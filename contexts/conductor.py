@@ -56,6 +56,7 @@ class Conductor:
         self.flights: deque[_Flight] = deque()
         self.waiting: dict[Address, deque[tuple[Request, Callable[[Any], None]]]] = {}
         """For each host, the requests that it has yet to answer."""
+        self.next_due: dict[Address, float] = {}
         self.suspects = suspects or Suspects()
         self._links, self._implicit, self._deliver = links, implicit, deliver
         self._handles: dict[str, Any] = {}
@@ -224,6 +225,7 @@ class Conductor:
     def _done(self, flight: _Flight, address: Address, done: Done) -> None:
         sender, host = address.context, (self.graph.ranks[address.context], address.partition)
         flight.replies[host] = done
+        self.next_due[address] = done.next_due
         for parcel in done.parcels:
             edges = [(parcel.to, False)] if parcel.by_name else self.graph.edges(sender, parcel.to)
             for receiver, forward in edges:

@@ -31,6 +31,9 @@ class Feed(Protocol):
     def step(self, conductor: Conductor) -> bool:
         """Open at most one epoch, or wait for a moment. False at the end of the input."""
 
+    def stop(self, conductor: Conductor) -> None:
+        """The run was told to stop: open epochs for what has been read and cannot be again."""
+
     def position(self) -> bytes:
         """The place after the epochs opened so far, for a snapshot."""
 

@@ -52,6 +52,9 @@ class FileFeed:
             self._launch.progress(*self._files.progress())
         return True
 
+    def stop(self, conductor: Conductor) -> None:
+        pass
+
     def position(self) -> bytes:
         return self._files.position()
 

@@ -163,6 +163,7 @@ class Host:
         )
         context.wants_snapshot = False
         done.created, services.created = services.created, {}
+        done.next_due = context.timers.next_due
         self.departures.collect(done)
         return done
 

@@ -1,7 +1,9 @@
 """What lasts through all the attempts at one run, and what ties it to the world around it."""
 
 import time
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from ..persistence.snapshots import Snapshots
 from ..runtime.errors import CorrelatorError
@@ -20,6 +22,9 @@ class Launch:
         self.suspects = Suspects()
         self.attempts = 0
         self.stopping = False
+        self.record: Path | None = None
+        self.lasting = ExitStack()  # closed as the run ends
+        self.live: Any = None  # what live input or a replay keeps from one attempt to the next
         self._is_running = False
 
     def links(self) -> RunLinks:

@@ -50,8 +50,8 @@ class Ledger(msgspec.Struct):
     stage: Literal["input", "drained", "ended", "finished"] = "input"
     input: bytes | None = None
     sinks: dict[str, bytes] = {}
-    outbox: dict[str, list[bytes]] = {}
-    """Committed output for sinks that cannot be cut back, until it has been written."""
+    ids: dict[str, int] = {}
+    """For each sink that numbers its events, the last number."""
     totals: Totals = msgspec.field(default_factory=Totals)
 
     def update(self) -> dict[str, Update]:

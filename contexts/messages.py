@@ -92,6 +92,8 @@ class Done(Message):
     wants_snapshot: bool = False
     working: bool = False
     """Whether a plug-in began slow work, to be collected WINDOW epochs on."""
+    next_due: float = float("inf")
+    """No timer is due before this."""
 
 
 class Mark(Message):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..adapters.output import FileSink, make_encoder, split_records
+from ..adapters.output import FileSink, make_encoder, split_records, with_ids
 from ..adapters.settings import SinkSettings
 from ..persistence.snapshots import Snapshots, Update
 from ..runtime.errors import StateError
@@ -79,7 +79,8 @@ class Outputs:
         totals.events += finished.batch.count if finished.batch else 0
         totals.errors += len(failures)
         totals.emitted += sum(done.emitted for done in finished.replies)
-        totals.late += sum(done.late for done in finished.replies[:1])
+        late = finished.batch.late if finished.batch else 0
+        totals.late += late or sum(done.late for done in finished.replies[:1])
         for name, count in ignored_in(finished).items():
             totals.ignored[name] = totals.ignored.get(name, 0) + count
 
@@ -111,7 +112,12 @@ class Outputs:
             self._snapshots.commit({_OUTBOX: Update([key], [])})
 
     def _write(self, name: str, data: bytes) -> None:
-        if self._snapshots is None or self._sinks[name].durable:
+        settings, held = self._settings[name], self._snapshots and not self._sinks[name].durable
+        if held if settings.ids is None else settings.ids:
+            records, before = split_records(settings, data), self._ledger.ids.get(name, 0)
+            self._ledger.ids[name] = before + len(records)
+            data = b"".join(with_ids(settings, records, before + 1))
+        if not held:
             self._sinks[name].write(data)
         else:
             self._outbox.append((name, data))

@@ -17,6 +17,7 @@ def supervise(launch: Launch) -> Summary:
 
             state = stack.enter_context(closing(StateDirectory(Path(launch.app.persistence.path))))
             launch.snapshots, launch.scratch = state.snapshots, state.scratch
+        stack.enter_context(launch.lasting)
         while True:
             launch.attempts += 1
             with ExitStack() as resources:
