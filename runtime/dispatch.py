@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from .declarations import Declared
 from .events import Event
 from .matcher import key_source
-from .sequencer import NO_ARGUMENT
+from .nodes import NO_ARGUMENT
 from .sessions import SessionGroup
 from .source import define, indent
 
@@ -131,6 +131,7 @@ class _Writer:
         for group in self.context.groups.values():
             if isinstance(group, SessionGroup) and group.listens_for(self.kind):
                 lines += self._find_sessions(group, standing)
+        in_sessions = bool(lines)
         for phase in self.tables:
             lines += self._look_up(phase)
         if self.tables["unmatched"]:
@@ -151,7 +152,29 @@ class _Writer:
         if self.tables["completed"]:
             later = f"partial({deliver()}, completed, event)"
             lines.append(f"if completed: context.routed.append({later})")
-        return lines
+        return lines if in_sessions else self._unrolled(lines)
+
+    def _unrolled(self, general: list[str]) -> list[str]:
+        """If a few listeners take every such event, run them with no look-up while they last."""
+        tables = [table for phase in self.tables.values() for table in phase]
+        if len(tables) != 1 or tables[0].shape[1:] != ("ordinary", (), (), False):
+            return general
+        waiting: Any = tables[0].loose.get((), ())
+        if not 0 < len(waiting) <= _BRANCHES or not all(each.function for each in waiting):
+            return general
+        same, lines = [f"len({self.name(waiting)}) == {len(waiting)}"], list[str]()
+        for waiter in sorted(waiting, key=attrgetter("rank")):
+            owner = self.name(waiter.owner)
+            same.append(f"{self.name(waiter)}.function is not None")
+            call = [
+                *self._touch(owner),
+                "try:",
+                *indent(waiter.call_source(self.name)),
+                "except Exception as error:",
+                f"    context.fail({owner}, event, error)",
+            ]
+            lines += [f"if {same[-1]}:", *indent(call)] if lines else call
+        return [f"if {' and '.join(same)}:", *indent(lines), "else:", *indent(general)]
 
     def _deliver(self, hits: str) -> list[str]:
         """Lines that run the listeners of the waiters in `hits`, in order.

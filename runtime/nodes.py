@@ -24,6 +24,8 @@ Bound = list[Any]
 Firings = Sequence[Bound]
 Reports = list[tuple["Node", Firings]]
 
+NO_ARGUMENT = object()
+
 
 class Node(msgspec.Struct, eq=False):
     step: Step
@@ -162,9 +164,15 @@ class Waiter(Node):
         self.keys = ()
 
     def follow_parameters(self) -> None:
-        self.leave()
-        self.touch()
-        self.begin()
+        if self.step.template.conditions:
+            self.leave()
+            self.touch()
+            self.begin()
+
+    def call_source(self, name: Callable[[Any], str]) -> list[str]:
+        """Lines that give `event` to its `function`."""
+        given = [self.owner] if self.argument is NO_ARGUMENT else [self.owner, self.argument]
+        return [f"{name(self.function)}({', '.join(map(name, given))}, event)"]
 
     def stop(self) -> None:
         self.leave()

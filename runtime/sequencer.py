@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 from .errors import place
 from .events import Event
-from .nodes import Bound, Branch, Firings, Node, Or, Waiter, start
+from .nodes import NO_ARGUMENT, Bound, Branch, Firings, Node, Or, Waiter, start
 from .plans import Plan
 
 if TYPE_CHECKING:
     from .context import Context
     from .monitors import Monitor
 
-NO_ARGUMENT = object()
 _listener_serial = attrgetter("listener.serial")
 _pattern_order = attrgetter("step.index", "serial")
 

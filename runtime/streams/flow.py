@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 from ..events import Event
 from ..nodes import Branch, Firings, Reports, Waiter
 from ..plans import Step
+from .fragments import Fragment
 from .stages import Keys, Row, Stage
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class StreamStep(Step):
         super().__init__("stream", number)
         self.label = label  # the number by which later templates refer to it
         self.stages: list[Stage] = []
-        self.feeds: dict[Step, Callable[..., None]] = {}  # of `owner, node, event`
+        self.feeds: dict[Step, Fragment] = {}  # the steps that take each one's event, as `c0`
 
 
 class Source(Waiter):
@@ -37,8 +38,12 @@ class Source(Waiter):
         flow = cast(Flow, self.parent)
         # Both sides of a join may take one event, and only the tree keeps them in order.
         if flow.parent is None and len(flow.step.children) == 1:
-            self.function = cast(StreamStep, flow.step).feeds[self.step]
+            self.function = cast(StreamStep, flow.step).feeds[self.step].function
             self.owner, self.argument = self.listener.owner, flow
+
+    def call_source(self, name: Callable[[Any], str]) -> list[str]:
+        feed = cast(StreamStep, self.argument.step).feeds[self.step]
+        return ["c0 = event", *feed.inline(self.argument, name)]
 
 
 class Flow(Branch):
@@ -64,7 +69,7 @@ class Flow(Branch):
                 event = bound[source.step.slots.start]
                 self.context.touch(owner)
                 try:
-                    feeds[source.step](owner, self, event)
+                    feeds[source.step].function(owner, self, event)
                 except Exception as error:
                     self._fail(event, error)
         return self.take(None)

@@ -4,6 +4,7 @@ The steps from one window to the next become one function, in which the row is `
 """
 
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from .aggregate import Aggregate
 from .builder import Window
 from .closing import Batches, Gaps, Periods
 from .flow import Flow, Source, StreamStep
+from .fragments import Fragment
 from .operands import CHECKS
 from .panes import Chunk, Pane
 from .picks import Index
@@ -27,6 +29,7 @@ _CLOSING = {"tumbling": Periods, "hopping": Periods, "batch": Batches, "gap": Ga
 _WINDOWS = ("within", "last", "unique", "unbounded", *_CLOSING)
 _TRIGGERS = ("on_arrival", "on_leave", "on_close")
 _TIMED = {"within", "tumbling", "hopping", "gap", "once_per"}
+_GIVEN = re.compile(r"(?<![\w.])(?=owner\.|constants\[|bound\[)")  # in the source of a value
 
 
 def plan_stream(
@@ -40,7 +43,7 @@ def plan_stream(
     writer = _Writer(step, steps, values, scope, template)
     writer.read(form)
     writer.end_window()
-    writer.end_function([f"node.action({', '.join(writer.row())})"])
+    writer.end_function([f"$action({', '.join(writer.row())})"])
     step.columns = range(len(values.slots), len(values.slots) + len(writer.columns))
     step.origin, step.closed = writer.origin, writer.closed
     values.slots += [(kind, False) for kind in writer.columns]
@@ -68,6 +71,7 @@ class _Writer:
         self.origin: Step | None = None  # the template whose event is the row's first value
         self.closed: Keys = {}
         self.lines: list[str] = []
+        self.depth = 0  # of the next line
         self.arguments = ""
         self.upstream: list[Stage] = []  # whose rows the function in hand takes, if any's
         self.before: list[Stage] = []  # the last stages so far
@@ -81,7 +85,7 @@ class _Writer:
         source.node, source.index = Source, len(self.step.children)
         self.step.children.append(source)
         self.columns, self.keys = [source.template.kind], {source: ()}
-        self.arguments, self.lines = "owner, node, c0", ["key = None"]
+        self.arguments, self.lines = "c0", ["key = None"]
         for operator, self.number, *operands in steps:
             if operator in _WINDOWS:
                 self._window(operator, operands)
@@ -97,14 +101,12 @@ class _Writer:
         return [f"c{n}" for n in range(len(self.columns))]
 
     def end_function(self, last: list[str]) -> None:
-        lines = [*self.lines, *last]
-        used = [name for name in ("constants", "bound") if any(f"{name}[" in x for x in lines)]
-        body = [*[f"{name} = node.{name}" for name in used], *lines]
-        function = define(self.arguments, body, dict(HELPERS))
+        self._write(*last)
+        fragment = Fragment(self.arguments, self.lines, owned=True)
         for stage in self.upstream:
-            stage.onward = function
+            stage.onward = fragment.function
         if not self.upstream:
-            self.step.feeds[self.source] = function
+            self.step.feeds[self.source] = fragment
 
     def end_window(self) -> None:
         stage, self.window = self.window, None
@@ -134,6 +136,9 @@ class _Writer:
         if stage.keeper is not Trail:
             self._start_function([stage])
 
+    def _write(self, *lines: str) -> None:
+        self.lines += ["    " * self.depth + line for line in lines]
+
     def _problem(self, problem: str) -> None:
         self.values.problems.append((self.number, problem))
 
@@ -141,8 +146,8 @@ class _Writer:
         self.values.problems.append((self.window_number, problem))
 
     def _start_function(self, upstream: list[Stage]) -> None:
-        self.upstream, self.lines = upstream, []
-        self.arguments = ", ".join(["owner", "node", "key", *self.row()])
+        self.upstream, self.lines, self.depth = upstream, [], 0
+        self.arguments = ", ".join(["key", *self.row()])
 
     def _enter(self, stage: Stage, keeper: type | None = None) -> None:
         """Write the lines that give the row to a stage that is now complete."""
@@ -163,7 +168,7 @@ class _Writer:
         self.before = [stage]
         arrival = stage.arrival_source(len(self.columns))
         if stage.keeper is Trail:
-            self.lines += arrival
+            self._write(*arrival)
         else:
             self.end_function(arrival)
 
@@ -199,18 +204,19 @@ class _Writer:
         return stage
 
     def _where(self, predicate: Form) -> None:
-        self.lines.append(f"if not {self._getter(predicate)[0]}: return")
+        self._write(f"if {self._getter(predicate)[0]}:")
+        self.depth += 1
 
     def _select(self, value: Form) -> None:
         source, _ = self._getter(value)
-        self.lines.append(f"c0 = {source}")
+        self._write(f"c0 = {source}")
         makes = value[4] if value[0] == "call" else None
         self.columns, self.origin, self.closed = [makes or object], None, {}
 
     def _by(self, *parts: Form) -> None:
         found = [self._key_part(each) for each in parts]
         key = grouped([source for source, _ in found]) if found else "None"
-        self.lines.append(f"key = {key}")
+        self._write(f"key = {key}")
         self.key = [classes for _, classes in found]
         fields = tuple(each[1] if each[0] == "name" else None for each in parts)
         self.keys = {self.origin: fields} if self.origin else {}
@@ -284,8 +290,8 @@ class _Writer:
                 self._problem(no_field(kind, name))
             return f"c0.{name}", classes or (object,)
         _, extra, least, most, _, is_test = form
-        function = self.values.constant()
-        arguments = [*self.row(), *map(self._value, extra)]
+        function = f"${self.values.constant()}"
+        arguments = [*self.row(), *[_GIVEN.sub("$", self._value(each)) for each in extra]]
         if not least <= len(arguments) <= most:
             row = ", ".join("a value" if k is object else k.__name__ for k in self.columns)
             self._problem(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from ..plans import Step
 from ..source import as_tuple, define, indent
 from .aggregate import Aggregate, Removal
+from .fragments import Fragment
 
 STAMP, NUMBER, POSITION, UNIQUE, ROW, VALUES = range(6)
 """The parts of an item: when it came, its serial, its input's position, and what was read of it."""
@@ -78,9 +79,9 @@ class Stage(Step):
         self.make = define("constants", [f"return {made}"], classes)
         parts, values = f"{self._names('a')} = parts", self._names("v")
         add = [parts, f"{values} = values", *self._add("row[0]"), f"return {values}"]
-        self.add = define("node, parts, number, row, values", add, {})
+        self.add = Fragment("parts, number, row, values", add).function
         unpack = [parts, f"{values} = values"]
-        self.remove = define("node, parts, number, values", [*unpack, *self._remove("a", "v")], {})
+        self.remove = Fragment("parts, number, values", [*unpack, *self._remove("a", "v")]).function
         replay = [
             f"if v{n} is not None: a{n}.add({_arguments(part, f'v{n}')})"
             for n, part in enumerate(self.parts)
@@ -88,10 +89,10 @@ class Stage(Step):
         ]
         self.replay = define("parts, number, values", [*unpack, *replay], {})
         results = [parts, *self._results(0, "None"), f"return {self._names('c')}"]
-        self.results = define("node, parts", results, {})
+        self.results = Fragment("parts", results).function
         if self.is_trail():
-            evict = ["items = window.items", *self._evict("items and ")]
-            self.evict = define("node, window, now, span", evict, {})
+            evict = self._evict(f"$items{self.index} and ")
+            self.evict = Fragment("now, span", evict).function
 
     def arrival_source(self, width: int) -> list[str]:
         """Lines that take the row `c0, c1, ...`. For a trail they append its results to the row."""
@@ -99,23 +100,21 @@ class Stage(Step):
             as_tuple(part.inputs) if len(part.inputs) > 1 else "".join(part.inputs) or "True"
             for part in self.parts
         ]
-        window = f"node.windows[{self.index}]"
+        window, items = f"$window{self.index}", f"$items{self.index}"
         if not self.is_trail():
             row = as_tuple(f"c{n}" for n in range(width))
             return [f"{window}.arrive(key, {row}, {self.unique}, {as_tuple(values)})"]
         return [
             *[f"v{n} = {value}" for n, value in enumerate(values)],
-            f"window = {window}",
-            "tally = window.tallies.get(key)",
-            "if tally is None: tally = window.open_tally(key)",
+            f"tally = $tallies{self.index}.get(key)",
+            f"if tally is None: tally = {window}.open_tally(key)",
             "tally.size += 1",
             f"{self._names('a')} = tally.parts",
             *self._add("c0"),
-            "context, items, span = node.context, window.items, window.span",
-            "now = context.now",
-            f"items.append({as_tuple(['now', 'tally', *[f'v{n}' for n in range(len(values))]])})",
+            f"now, span = $context.now, {window}.span",
+            f"{items}.append({as_tuple(['now', 'tally', *[f'v{n}' for n in range(len(values))]])})",
             *self._evict(""),
-            "if context.journal is not None: context.journal.changed[window.pane] = None",
+            f"if $context.journal is not None: $context.journal.changed[{window}.pane] = None",
             *self._results(width, "c0"),
         ]
 
@@ -138,7 +137,7 @@ class Stage(Step):
                 f"    else: {call}",
                 "except Exception as error:",
                 f"    v{n} = None",
-                f"    node.fail_later({cause}, error)",
+                f"    $node.fail_later({cause}, error)",
             ]
             lines += _unless_usual(part, "add", f"a{n}", f"v{n}", general)
         return lines
@@ -151,7 +150,7 @@ class Stage(Step):
                 "try:",
                 f"    if {v} is not None: {a}.remove({_arguments(part, v)})",
                 "except Exception as error:",
-                "    node.fail_later(None, error)",
+                "    $node.fail_later(None, error)",
             ]
             lines += _unless_usual(part, "remove", a, v, general)
         return lines
@@ -164,20 +163,20 @@ class Stage(Step):
                 f"try: c{start + n} = {result.format(a=f'a{n}')}",
                 "except Exception as error:",
                 f"    c{start + n} = None",
-                f"    node.fail_later({cause}, error)",
+                f"    $node.fail_later({cause}, error)",
             ]
         return lines
 
     def _evict(self, guard: str) -> list[str]:
         values = "".join(f", w{n}" for n in range(len(self.parts)))
         return [
-            f"while {guard}items[0][0] + span <= now:",
-            f"    _, old{values} = items.popleft()",
+            f"while {guard}$items{self.index}[0][0] + span <= now:",
+            f"    _, old{values} = $items{self.index}.popleft()",
             "    old.size = size = old.size - 1",
             "    if size:",
             *indent(indent([f"{self._names('b')} = old.parts", *self._remove("b", "w")])),
             "    else:",
-            "        del window.tallies[old.key]",
+            f"        del $tallies{self.index}[old.key]",
         ]
 
 

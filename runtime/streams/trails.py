@@ -27,23 +27,24 @@ class Trail(Sliding):
 
     __slots__ = ("items", "pane", "tallies")
     pane: Pane
-    items: deque[Item]
 
     def __init__(self, node: "Flow", stage: Stage, settings: dict[str, Any]) -> None:
         super().__init__(node, stage, settings)
+        # Generated source holds on to these two, so they are never replaced.
         self.tallies: dict[Any, Tally] = {}
+        self.items: deque[Item] = deque()
 
     def open_tally(self, key: Any) -> Tally:
         check_key(key)
         tally = self._tally(key)
         if not self.panes:
             self.pane = self.new_pane(None)
-            self.items = self.pane.items = deque()
+            self.pane.items = self.items
             self.watch(self.pane)
         return tally
 
     def expire(self, pane: Pane, span: float) -> list[Item]:
-        self.stage.evict(self.node, self, self.context.now, span)
+        self.stage.evict(self.node, self.context.now, span)
         pane.touch()
         if not self.items:
             self.free(pane)
@@ -62,14 +63,21 @@ class Trail(Sliding):
         return list(zip(*[iter(flat)] * width, strict=True))
 
     def load(self, pane: Pane, saved: PaneState) -> None:
-        self.pane, self.items = pane, pane.items
+        self.items += pane.items
+        self.pane, pane.items = pane, self.items
         super().load(pane, saved)
 
     def rebuild(self, pane: Pane, states: list[Any]) -> None:
         for _, tally, *values in pane.items:
             tally.size += 1
             self.stage.replay(tally.parts, None, values)
-        self.tallies = {key: tally for key, tally in self.tallies.items() if tally.size}
+        for key in [key for key, tally in self.tallies.items() if not tally.size]:
+            del self.tallies[key]
+
+    def stop(self) -> None:
+        super().stop()
+        self.items.clear()
+        self.tallies.clear()
 
     def _tally(self, key: Any) -> Tally:
         tally = self.tallies[key] = Tally(key, self.stage.make(self.node.constants))

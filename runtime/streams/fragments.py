@@ -1,0 +1,44 @@
+"""Source that runs on behalf of a running stream, as a function or as part of a larger one."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from ..source import as_tuple, define
+from ..templates import HELPERS
+
+_MARK = re.compile(r"\$([a-z]+)(\d*)")
+_PATHS = {
+    "node": "node",
+    "owner": "node.listener.owner",
+    "context": "node.context",
+    "action": "node.action",
+    "constants": "node.constants",
+    "bound": "node.bound",
+    "window": "node.windows[{}]",
+    "tallies": "node.windows[{}].tallies",
+    "items": "node.windows[{}].items",
+}
+"""What stays the same for as long as a stream runs."""
+
+
+class Fragment:
+    """In `lines`, `$name` stands for one of the above, with a stage's index after it if need be.
+
+    `function` takes the stream's node, then `arguments`; or the owner first, if `owned`.
+    """
+
+    def __init__(self, arguments: str, lines: list[str], owned: bool = False) -> None:
+        self._lines = lines
+        marks = (mark for line in lines for mark in _MARK.finditer(line))
+        self._paths = {mark[0]: _PATHS[mark[1]].format(mark[2]) for mark in marks}
+        leading = ["owner", "node"] if owned else ["node"]
+        found = [f"{m[1:]} = {path}" for m, path in self._paths.items() if m[1:] not in leading]
+        body = [*found, *[line.replace("$", "") for line in lines]]
+        self.function = define(", ".join([*leading, arguments]), body, dict(HELPERS))
+
+    def inline(self, node: Any, name: Callable[[Any], str]) -> list[str]:
+        """The lines for this one node, with what the function would look up already found."""
+        values = define("node", [f"return {as_tuple(self._paths.values())}"], {})(node)
+        names = dict(zip(self._paths, map(name, values), strict=True))
+        return [_MARK.sub(lambda mark: names[mark[0]], line) for line in self._lines]
