@@ -10,7 +10,10 @@ Removal = Literal["never", "oldest", "any"]
 
 
 class Inline(NamedTuple):
-    """Source that saves a call in the usual case. `{a}` is the aggregate and `{v}` the value."""
+    """Source that saves a call in the usual case. `{a}` is the aggregate and `{v}` the value.
+
+    An aggregate that has it keeps the number of its values in `count`.
+    """
 
     usual: str
     add: str

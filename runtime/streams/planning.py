@@ -20,9 +20,10 @@ from .flow import Flow, Source, StreamStep
 from .fragments import Fragment
 from .operands import CHECKS
 from .panes import Chunk, Pane
+from .parts import Part
 from .picks import Index
-from .stages import Keys, Part, Stage
-from .trails import Trail
+from .stages import Keys, Stage
+from .trails import Trail, write_trail
 from .windows import Empty, Sliding, Throttle
 
 _CLOSING = {"tumbling": Periods, "hopping": Periods, "batch": Batches, "gap": Gaps}
@@ -125,6 +126,7 @@ class _Writer:
             self._window_problem("on_close() gives other rows than on_arrival() and on_leave() do")
         elif "on_leave" in stage.triggers and stage.kinds in ([], ["unbounded"]):
             self._window_problem("on_leave() needs a window that items leave")
+        results = [object] * len(stage.parts)
         self._enter(stage)
         if "on_close" in stage.triggers:
             self.columns, self.origin, self.closed = [Window], None, self.keys
@@ -132,7 +134,7 @@ class _Writer:
         self.lag += aligned
         if "on_leave" in stage.triggers or stage.keeper is Gaps:
             self.lag = 0
-        self.columns += [object] * len(stage.parts)
+        self.columns += results
         if stage.keeper is not Trail:
             self._start_function([stage])
 
@@ -162,15 +164,14 @@ class _Writer:
         settings = ", ".join(f"{name!r}: {source}" for name, source in stage.sources.items())
         names = {**HELPERS, "checks": CHECKS}
         stage.settings = define("bound, constants, owner", [f"return {{{settings}}}"], names)
-        stage.write_functions()
         for earlier in self.before:
             earlier.following = stage
         self.before = [stage]
-        arrival = stage.arrival_source(len(self.columns))
         if stage.keeper is Trail:
-            self._write(*arrival)
+            self._write(*write_trail(stage, len(self.columns)))
         else:
-            self.end_function(arrival)
+            self.end_function([stage.arrival_source(self.row())])
+        stage.write_functions()
 
     def _open_window(self) -> Stage:
         if self.window is None:

@@ -1,25 +1,69 @@
 """The commonest window, by time alone and read on arrival: one queue for the items of all keys.
 
-Each arrival drops what has expired under any key, in source that `Stage` writes into the stream's
-function. An item is its time, its key's tally and its values.
+Each arrival drops what has expired under any key, in source that is part of the stream's own
+function. An item is its time, its key's tally and its values. A tally is one of the key's
+aggregates, and holds the others.
 """
 
 from collections import deque
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from ..source import as_tuple, indent
+from .aggregate import Aggregate
+from .fragments import Fragment
 from .panes import Pane, PaneState
+from .parts import Part, names
 from .stages import Item, Stage
+from .sums import Count
 from .windows import Sliding, check_key
 
 if TYPE_CHECKING:
     from .flow import Flow
 
 
-class Tally:
-    __slots__ = ("key", "parts", "size")
+def write_trail(stage: Stage, width: int) -> list[str]:
+    """Complete the stage. Returns lines that take the row `c0, c1, ...` and append its results."""
+    shown, parts, index = len(stage.parts), stage.parts, stage.index
+    if not any(part.cls._inline for part in parts):
+        parts.append(Part(Count, "{}", [], replayed=True))
+    lead = stage.lead = next(n for n, part in enumerate(parts) if part.cls._inline)
+    parts[lead] = parts[lead]._replace(cls=_as_tally(parts[lead].cls))
+    window, items, tallies = f"$window{index}", f"$items{index}", f"$tallies{index}"
 
-    def __init__(self, key: Any, parts: tuple[Any, ...]) -> None:
-        self.key, self.parts, self.size = key, parts, 0
+    def unpack(letter: str) -> list[str]:
+        rest = [name for name in names(letter, parts) if name != f"{letter}{lead}"]
+        return [f"{as_tuple(rest)} = {letter}{lead}.rest"] if rest else []
+
+    add, remove = unpack("a"), unpack("b")
+    for n, part in enumerate(parts):
+        add += part.add_source(f"a{n}", f"v{n}", "c0", f"a{n}.missing += 1" * (n == lead))
+        remove += part.remove_source(f"b{n}", f"w{n}", f"b{n}.missing -= 1" * (n == lead))
+    expired = f"{items}[0][0] + span <= now"
+    evict = [
+        f"_, b{lead}, {', '.join(names('w', parts))} = {items}.popleft()",
+        *remove,
+        f"if not b{lead}.count and not b{lead}.missing: del {tallies}[b{lead}.key]",
+    ]
+    stage.evict = Fragment("now, span", [f"while {items} and {expired}:", *indent(evict)]).function
+    return [
+        *[f"v{n} = {part.reading()}" for n, part in enumerate(parts)],
+        f"a{lead} = {tallies}.get(key)",
+        f"if a{lead} is None: a{lead} = {window}.open_tally(key)",
+        *add,
+        f"now, span = $context.now, {window}.span",
+        f"{items}.append((now, a{lead}, {', '.join(names('v', parts))}))",
+        f"while {expired}:",
+        *indent(evict),
+        f"if $context.journal is not None: $context.journal.changed[{window}.pane] = None",
+        *[x for n in range(shown) for x in parts[n].result_source(f"a{n}", f"c{width + n}", "c0")],
+    ]
+
+
+@cache
+def _as_tally(cls: type[Aggregate]) -> type[Aggregate]:
+    """An aggregate that counts its values can stand for its key too, which saves look-ups."""
+    return type(cls.__name__, (cls,), {"__slots__": ("key", "missing", "rest")})
 
 
 class Trail(Sliding):
@@ -31,10 +75,10 @@ class Trail(Sliding):
     def __init__(self, node: "Flow", stage: Stage, settings: dict[str, Any]) -> None:
         super().__init__(node, stage, settings)
         # Generated source holds on to these two, so they are never replaced.
-        self.tallies: dict[Any, Tally] = {}
+        self.tallies: dict[Any, Any] = {}
         self.items: deque[Item] = deque()
 
-    def open_tally(self, key: Any) -> Tally:
+    def open_tally(self, key: Any) -> Any:
         check_key(key)
         tally = self._tally(key)
         if not self.panes:
@@ -68,10 +112,11 @@ class Trail(Sliding):
         super().load(pane, saved)
 
     def rebuild(self, pane: Pane, states: list[Any]) -> None:
+        lead = self.stage.lead
         for _, tally, *values in pane.items:
-            tally.size += 1
-            self.stage.replay(tally.parts, None, values)
-        for key in [key for key, tally in self.tallies.items() if not tally.size]:
+            tally.missing += values[lead] is None
+            self.stage.replay((*tally.rest[:lead], tally, *tally.rest[lead:]), None, values)
+        for key in [key for key, each in self.tallies.items() if not each.count + each.missing]:
             del self.tallies[key]
 
     def stop(self) -> None:
@@ -79,8 +124,10 @@ class Trail(Sliding):
         self.items.clear()
         self.tallies.clear()
 
-    def _tally(self, key: Any) -> Tally:
-        tally = self.tallies[key] = Tally(key, self.stage.make(self.node.constants))
+    def _tally(self, key: Any) -> Any:
+        rest = list(self.stage.make(self.node.constants))
+        tally = self.tallies[key] = rest.pop(self.stage.lead)
+        tally.key, tally.missing, tally.rest = key, 0, tuple(rest)
         return tally
 
 
