@@ -104,8 +104,9 @@ class FileInput:
             deque(self._sort(self._segments[index], types, inputs, declared), maxlen=0)
 
         def read() -> Iterator[tuple[Page, list[Failure]]]:
-            for self._current, spool in zip(unread, self._spools, strict=True):
-                yield from sorted_pages(self._segments[self._current], spool, self._batch_bytes)
+            for index, spool in zip(unread, self._spools, strict=True):
+                self._current = index
+                yield from sorted_pages(self._segments[index], spool, self._batch_bytes)
             self._current = len(self._segments) - 1
 
         return read()

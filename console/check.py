@@ -13,13 +13,13 @@ from ..contexts.host import Host
 from ..contexts.launch import Launch
 from ..contexts.ledger import Ledger
 from ..contexts.outputs import Outputs
-from ..persistence.lmdb_snapshots import FILE_NAME
-from ..runtime.scenarios import Scenario
-from .state import reading
 from ..contexts.validation import unfed_inputs
+from ..persistence.lmdb_snapshots import FILE_NAME
 from ..runtime.events import wire_name
 from ..runtime.plans import repeats
+from ..runtime.scenarios import Scenario
 from .options import add_app_arguments, app_of
+from .state import reading
 
 add_arguments = add_app_arguments
 
@@ -69,7 +69,8 @@ def _describe(host: Host) -> Iterator[str]:
         for declared in group.declarations.listeners:
             kinds = dict.fromkeys(wire_name(s.template.kind) for s in declared.plan.templates())
             often = "repeats" if repeats(declared.plan.root) else "fires once"
-            yield f"    {declared.name}: {often}, on {', '.join(kinds) or 'time'} ({declared.place})"
+            what = ", ".join(kinds) or "time"
+            yield f"    {declared.name}: {often}, on {what} ({declared.place})"
         if issubclass(group.cls, Scenario):
             for name, stage in group.cls._engine_machine.stages.items():
                 yield f"    state {name}: {', '.join(stage.arrows) or 'no transition'}"

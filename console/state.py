@@ -72,7 +72,9 @@ def _show(folder: Path, arguments: argparse.Namespace) -> None:
         return
     clock = "not started" if ledger.clock is None else datetime.fromtimestamp(ledger.clock, UTC)
     print(f"{'a finished' if facts['finished'] else 'an unfinished'} run; clock {clock}")
-    print(", ".join(f"{facts[name]:,} {name}" for name in ("events", "emitted", "errors", "feedback")))
+    print(
+        ", ".join(f"{facts[name]:,} {name}" for name in ("events", "emitted", "errors", "feedback"))
+    )
     for name, context in facts["contexts"].items():
         print(f"context {name}: {context['partitions']} partition(s)")
         for monitor, counts in context["monitors"].items():
@@ -119,7 +121,9 @@ def _drop(folder: Path, arguments: argparse.Namespace) -> None:
     with closing(StateDirectory(folder)) as state:
         ledger = read_ledger(state.snapshots)
         assert ledger is not None
-        updates = saved_state.dropping(state.snapshots, ledger, arguments.context, arguments.monitor)
+        updates = saved_state.dropping(
+            state.snapshots, ledger, arguments.context, arguments.monitor
+        )
         state.snapshots.commit(updates)
     print(f"dropped the state of {arguments.monitor}")
 

@@ -69,7 +69,7 @@ def convert(value: Any, kind: Any, keys: Keys) -> Any:
         problem = str(error).partition(" - at `")[0]
     # msgspec does not say which key of a table was wrong, so each part is tried alone.
     for option in (kind, *typing.get_args(kind)):
-        if isinstance(value, dict) and isinstance(option, msgspec.StructMeta):
+        if isinstance(value, dict) and hasattr(option, "__struct_fields__"):
             fields = {each.encode_name: each.type for each in msgspec.structs.fields(option)}
             for key, part in value.items():
                 if key not in fields:

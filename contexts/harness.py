@@ -168,7 +168,7 @@ class Harness:
     def _begin(self, app: App, start: float | None) -> None:
         self.emitted, self.sent, self.errors = [], {}, []
         self._app, self._snapshots = app, MemorySnapshots()
-        self._input: list[Event] = []
+        self._input = []
         app.sinks = {"all": SinkSettings(path="-")}
         self._launch()
         if start is not None:

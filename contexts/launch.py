@@ -41,7 +41,7 @@ class Launch:
         self._is_running = True
 
     def stop(self) -> None:
-        """For a signal handler. Raises if it cannot wait: the run is starting, or was told before."""
+        """For a signal handler. Raises if the run is still starting, or was told before."""
         if self.stopping or not self._is_running:
             raise CorrelatorError("interrupted")
         self.stopping = True

@@ -59,7 +59,8 @@ class Packer:
                 )
         except (TypeError, ValueError, OverflowError, RecursionError):
             pass
-        records, kept, names = [], [], {}
+        records, kept = [], []
+        names: dict[str, Any] = {}
         for each in sent:
             try:
                 name = self._codec.names.name(type(each[3]))

@@ -68,7 +68,7 @@ class Partitioning(dict[type[Event], Callable[[Any], bool]]):
         def owns(event: Any) -> bool:
             if key_of is None:
                 return True
-            key = key_of(event)
+            key: Any = key_of(event)
             if type(key) is str and key.isascii():
                 return crc32(key.encode(), _TEXT) % count == partition
             return stable_hash(key) % count == partition

@@ -24,7 +24,9 @@ def overview(snapshots: Snapshots, ledger: Ledger) -> dict[str, Any]:
             for monitor, head in _heads(heads[0])[1].groups.items()
         }
         for row, value, nodes in by_instance(snapshots.rows(context_space(name), FIRST_INSTANCE)):
-            counts = monitors.setdefault(parse_row(row)[0], {"instances": 0, "nodes": 0, "bytes": 0})
+            counts = monitors.setdefault(
+                parse_row(row)[0], {"instances": 0, "nodes": 0, "bytes": 0}
+            )
             counts["instances"] += 1
             counts["nodes"] += len(nodes)
             counts["bytes"] += len(value) + sum(len(node) for _, node in nodes)
@@ -50,7 +52,11 @@ def instances(
             owner, partition, number = parse_row(row)
             if monitor in (None, owner):
                 saved = InstanceRow(*Codec.unpack(value))
-                place = {"key": as_data(saved.key)} if number is None else {"partition": partition, "id": number}
+                place = (
+                    {"key": as_data(saved.key)}
+                    if number is None
+                    else {"partition": partition, "id": number}
+                )
                 yield {
                     "context": name,
                     "monitor": owner,

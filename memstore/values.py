@@ -42,7 +42,7 @@ def _flat(kind: Any) -> _Flat | None:
     def make(**fields: Any) -> Any:
         if fields.keys() != names:
             raise TypeError
-        made = object.__new__(kind)  # type: ignore[arg-type]
+        made = object.__new__(kind)
         made.__dict__.update(fields)
         return made
 

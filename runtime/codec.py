@@ -79,7 +79,7 @@ _MAKERS = {tag: make for tag, _, make in _VALUES.values()}
 _FROZEN = {"tuple": tuple, "frozenset": frozenset}
 _SEQUENCES = {"list": list, "set": set, "deque": deque, "bytearray": bytearray}
 _MAPPINGS = {"dict": dict, "ordered": OrderedDict, "counter": Counter, "defaultdict": defaultdict}
-_TAGS = {cls: tag for tag, cls in (_FROZEN | _SEQUENCES | _MAPPINGS).items()}
+_TAGS: dict[type, str] = {cls: tag for tag, cls in (_FROZEN | _SEQUENCES | _MAPPINGS).items()}
 
 
 class Handle:
@@ -224,7 +224,9 @@ class Reader:
         if tag in _FROZEN:
             return _FROZEN[tag](self.many(parts[0]))
         if tag in _SEQUENCES:
-            made: Any = self._remember(deque((), parts[1]) if tag == "deque" else _SEQUENCES[tag]())
+            made: Any = self._remember(
+                deque(maxlen=parts[1]) if tag == "deque" else _SEQUENCES[tag]()
+            )
             (made.update if tag == "set" else made.extend)(self.many(parts[0]))
             return made
         if tag in _MAPPINGS:

@@ -168,7 +168,8 @@ class Context:
 
     def settle(self) -> None:
         """Run what was routed, depth first."""
-        routed, stack = self.routed, []
+        routed = self.routed
+        stack: list[Any] = []
         while routed or stack:
             stack += reversed(routed)
             routed.clear()

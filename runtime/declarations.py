@@ -1,4 +1,4 @@
-"""`@on`, and what a monitor class declares: listeners, parameters, defaults and session settings."""
+"""`@on`, and what a monitor class declares: listeners, parameters, defaults, session settings."""
 
 import sys
 import typing

@@ -7,7 +7,17 @@ from .names import Names
 
 _SEQUENCES = ("tuple", "frozenset", "list", "set", "deque", "bytearray")
 _MAPPINGS = ("dict", "ordered", "counter", "defaultdict")
-_AS_TEXT = ("complex", "decimal", "fraction", "uuid", "path", "date", "time", "datetime", "timedelta")
+_AS_TEXT = (
+    "complex",
+    "decimal",
+    "fraction",
+    "uuid",
+    "path",
+    "date",
+    "time",
+    "datetime",
+    "timedelta",
+)
 
 
 def as_data(tree: Any) -> Any:

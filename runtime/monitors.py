@@ -167,7 +167,7 @@ class Monitor:
         return False
 
     def on_migrate(self, state: dict[str, Any], version: int) -> None:
-        """Called if the class's `version` is above the saved one. Edit the attributes in `state`."""
+        """Called if the class's `version` is above the saved one. Edit `state` in place."""
 
     def on_begin_recovery(self) -> None:
         """Called once all state is restored."""

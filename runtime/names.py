@@ -36,10 +36,11 @@ class Names:
         """The name of a function, or of a method within its class."""
         if method_of is None:
             return self.name(function)
-        if getattr(method_of, function.__name__, None) is function:
-            return str(function.__name__)
+        plain: str = function.__name__
+        if getattr(method_of, plain, None) is function:
+            return plain
         for base in method_of.__mro__:
-            mangled = f"_{base.__name__}{function.__name__}"
+            mangled = f"_{base.__name__}{plain}"
             if getattr(method_of, mangled, None) is function:
                 return mangled
         raise TypeError(f"{function.__qualname__} cannot be found again by name")

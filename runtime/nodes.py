@@ -1,4 +1,4 @@
-"""Running copies of a plan's steps. A listener is a tree of these, and they are its partial matches.
+"""Running copies of a plan's steps. A listener is a tree of these: its partial matches.
 
 An event or timer reaches a leaf through `take`; the nodes above learn of it through `hear`. Both
 return the node's firings, and leave it `done` if it can never fire again. A firing is a `Bound`:

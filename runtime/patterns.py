@@ -48,7 +48,7 @@ class Pattern(msgspec.Struct, frozen=True, eq=False):
         )
 
 
-class Template(Pattern):
+class Template(Pattern, frozen=True):
     _kind: type[Event]
     _predicates: tuple[Callable[[Any], object], ...]
     _conditions: dict[str, Any]
@@ -72,7 +72,7 @@ class Template(Pattern):
         return ("match", self._kind, number, tuple(conditions), len(self._predicates), phase, count)
 
 
-class Qualified(Pattern):
+class Qualified(Pattern, frozen=True):
     """A template inside `unmatched`, `completed` or `repeat`."""
 
     _template: Template
@@ -83,7 +83,7 @@ class Qualified(Pattern):
         return self._template._form(flat, self._phase, self._count)
 
 
-class Combination(Pattern):
+class Combination(Pattern, frozen=True):
     _operator: str
     _operands: tuple[Pattern, ...]
 
@@ -91,7 +91,7 @@ class Combination(Pattern):
         return (self._operator, *[operand._form(flat) for operand in self._operands])
 
 
-class Timed(Pattern):
+class Timed(Pattern, frozen=True):
     _operator: str
     _duration: Any
     _operands: tuple[Pattern, ...]
@@ -102,7 +102,7 @@ class Timed(Pattern):
         return (self._operator, duration, zero, *[each._form(flat) for each in self._operands])
 
 
-class Scheduled(Pattern):
+class Scheduled(Pattern, frozen=True):
     _cron: str
     _zone: str
 

@@ -110,9 +110,9 @@ class Restorer:
                 rows = (wake_row(each, saved.wake[0], row) for each in range(len(self.heads)))
                 self._journal.gone.update(rows)
         instance = rebuilder.build(b"" if afresh else row, number, saved, rebuilder.trees(nodes))
-        if afresh and number is None and rules is not None:
-            if not rules.owns_session(rebuilder.group, vars(instance)["key"]):
-                raise ValueError("on_migrate gave it a key of another partition; migrate with one")
+        may_move = afresh and number is None
+        if may_move and rules and not rules.owns_session(rebuilder.group, vars(instance)["key"]):
+            raise ValueError("on_migrate gave it a key of another partition; migrate with one")
 
     def _regroup(self, rebuilder: Rebuilder, former: list[_Stored]) -> None:
         """Make this partition's instance from that of each former one, and write it afresh."""

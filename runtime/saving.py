@@ -102,7 +102,7 @@ class Saver:
             for node in listener.root.walk() if listener.root else ():
                 if (timer := node.timer()) is not None:
                     dues.append(timer.due)
-                    shown += timer.one_shot or timer is node
+                    shown += timer.one_shot or id(timer) == id(node)
         if session._engine_idle is not None:
             dues.append(session._engine_idle.due)
         before, due = session._engine_wake, min(dues, default=None)

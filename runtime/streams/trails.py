@@ -28,7 +28,8 @@ def write_trail(stage: Stage, width: int) -> list[str]:
     if not any(part.cls._inline for part in parts):
         parts.append(Part(Count, "{}", [], replayed=True))
     lead = stage.lead = next(n for n, part in enumerate(parts) if part.cls._inline)
-    parts[lead] = parts[lead]._replace(cls=_as_tally(parts[lead].cls))
+    counting: Any = parts[lead].cls
+    parts[lead] = parts[lead]._replace(cls=_as_tally(counting))
     window, items, tallies = f"$window{index}", f"$items{index}", f"$tallies{index}"
 
     def unpack(letter: str) -> list[str]:
@@ -61,7 +62,7 @@ def write_trail(stage: Stage, width: int) -> list[str]:
 
 
 @cache
-def _as_tally(cls: type[Aggregate]) -> type[Aggregate]:
+def _as_tally(cls: Any) -> type[Aggregate]:
     """An aggregate that counts its values can stand for its key too, which saves look-ups."""
     return type(cls.__name__, (cls,), {"__slots__": ("key", "missing", "rest")})
 

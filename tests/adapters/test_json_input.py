@@ -120,7 +120,7 @@ def test_a_type_that_gains_a_listener_is_no_longer_counted():
     block = Block("", encode([Halt("x", time=1)]), 1, 0, first_line=1)
     assert decoder.decode(block).ignored == {"json.Halt": 1}
     types.add(Halt)
-    assert decoder.decode(block) == ([Halt("x", time=1)], range(1), [], {})
+    assert decoder.decode(block)[:4] == ([Halt("x", time=1)], range(1), [], {})
 
 
 def test_large_numbers_keep_their_digits(either_way):

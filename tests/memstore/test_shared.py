@@ -131,9 +131,9 @@ def test_other_formats_are_refused(runs):
         shared.live.write_local(b"\xffformat", b"2")
     with pytest.raises(StateError, match="format 2, and this release reads up to 1"):
         runs.start(None)
-    with lmdb.open(str(runs.folder / "store/memstore.mdb"), subdir=False) as environment:
-        with environment.begin(write=True) as transaction:
-            transaction.delete(b"\xffformat")
+    file = str(runs.folder / "store/memstore.mdb")
+    with lmdb.open(file, subdir=False) as environment, environment.begin(write=True) as transaction:
+        transaction.delete(b"\xffformat")
     with pytest.raises(StateError, match="is not a MemoryStore"):
         runs.start(None)
     (runs.folder / "store/memstore.mdb").write_bytes(b"x" * 10_000)

@@ -1,4 +1,4 @@
-"""One-letter events, and a short way to write streams of them: "A1 B2@5" is A(1), then B(2) at 5."""
+"""One-letter events, and streams of them in short: "A1 B2@5" is A(1), then B(2) at 5."""
 
 from typing import Any
 

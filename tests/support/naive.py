@@ -79,7 +79,7 @@ def fits(template, event, known):
 
 
 def latest(known, firing):
-    """A firing is a tuple of (leaf, its events). This adds each template's last event to `known`."""
+    """A firing is a tuple of (leaf, its events). Adds each template's last event to `known`."""
     return known | {leaf.value.number: events[-1] for leaf, events in firing}
 
 

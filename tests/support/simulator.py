@@ -30,7 +30,9 @@ _RECOVERY = ("restore", "on_begin_recovery", "on_conclude_recovery")
 _ENDING = ("drain", "on_end", "unload")
 
 TARGETS = list(
-    product((*_FIRST, *_RUNNING, *_RECOVERY, *_ENDING), ("before", "after"), ("coordinator", "host"))
+    product(
+        (*_FIRST, *_RUNNING, *_RECOVERY, *_ENDING), ("before", "after"), ("coordinator", "host")
+    )
 )
 """Each seed is sure to crash at one of these, in turn, and may crash anywhere else too."""
 
