@@ -18,7 +18,7 @@ lint: .venv/lint.stamp
 	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache correlator
 	cd build/installed && ../../$(BIN)/lint-imports --no-cache --config ../../pyproject.toml
 
-bench: .venv/run.stamp
+bench: .venv/bench.stamp
 	$(BIN)/python benchmarks/run.py
 
 clean:
@@ -29,6 +29,6 @@ clean:
 	$(BIN)/pip install -q --disable-pip-version-check -e .
 	touch $@
 
-.venv/test.stamp .venv/lint.stamp: .venv/%.stamp: .venv/run.stamp
+.venv/test.stamp .venv/lint.stamp .venv/bench.stamp: .venv/%.stamp: .venv/run.stamp
 	$(BIN)/pip install -q --disable-pip-version-check -e ".[$*]"
 	touch $@
