@@ -1,0 +1,185 @@
+"""`correlator run` and `correlator check`, as a user at a shell meets them."""
+
+import fcntl
+import gzip
+import os
+import pty
+import struct
+import subprocess
+import termios
+from contextlib import suppress
+
+import pytest
+
+from support.running import COMMAND, correlator, rows, write
+
+MONITORS = """
+    from correlator import Event, Monitor, above, every, match, on, param, wait
+
+    class Reading(Event):
+        sensor: str
+        value: float
+
+    class High(Event):
+        sensor: str
+
+    class Limits(Monitor):
+        ceiling = param(10.0)
+
+        @on(Reading, value=above(ceiling))
+        def high(self, reading):
+            self.emit(High(reading.sensor))
+"""
+READINGS = [
+    {"type": "Reading", "time": 1, "sensor": "a", "value": 5},
+    {"type": "Reading", "time": 2, "sensor": "b", "value": 50},
+]
+HIGH = [{"type": "High", "sensor": "b", "time": 2.0}]
+APP = """
+    [contexts.main]
+    monitors = ["monitors:Limits"]
+
+    [sources.plant]
+    path = "in.jsonl"
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write(tmp_path, monitors_py=MONITORS, in_jsonl=READINGS, app_toml=APP)
+    return tmp_path
+
+
+def test_events_go_to_standard_output_and_the_summary_to_standard_error(folder):
+    write(folder, in_jsonl=[*READINGS, {"type": "Hum", "time": 3}])
+    result = correlator(folder, "run", "monitors.py", "--input", "in.jsonl")
+    assert rows(result.stdout) == HIGH
+    assert "'Hum': 1" in result.stderr
+    assert all(part in result.stderr for part in ("finished", "emitted=1", "errors=0"))
+
+
+def test_paths_are_relative_to_the_config_and_may_come_from_the_environment(folder):
+    write(folder, app_toml=APP + '[sinks.out]\npath = "out/${NAME}.jsonl"')
+    (folder / "elsewhere").mkdir()
+    correlator(folder / "elsewhere", "run", "../app.toml", env={"NAME": "high"})
+    assert rows(folder / "out/high.jsonl") == HIGH
+
+
+def test_csv_and_gzip_in_and_out(folder):
+    table = "time,sensor,value\n1970-01-01T00:00:02Z,b,50\n1970-01-01T00:00:01Z,a,5\n"
+    (folder / "in.csv.gz").write_bytes(gzip.compress(table.encode()))
+    correlator(folder, "run", "app.toml", "--input", "in.csv.gz", "--output", "out.csv.gz")
+    written = gzip.decompress((folder / "out.csv.gz").read_bytes()).decode()
+    assert written.splitlines() == ["type,time,sensor", "High,2.0,b"]
+
+
+def test_a_print_in_an_action_stays_out_of_the_events(folder):
+    write(folder, monitors_py=MONITORS + '            print("seen")\n')
+    result = correlator(folder, "run", "app.toml")
+    assert rows(result.stdout) == HIGH
+    assert "seen" in result.stderr
+
+
+def test_a_bad_row_is_named_and_the_others_are_processed(folder):
+    write(folder, in_jsonl=[READINGS[0], {**READINGS[0], "value": "much"}, READINGS[1]])
+    result = correlator(folder, "run", "app.toml", status=3)
+    assert rows(result.stdout) == HIGH
+    assert "in.jsonl:2" in result.stderr and "value" in result.stderr
+
+
+def test_the_error_table_is_a_sink(folder):
+    write(folder, monitors_py=MONITORS + "            1 / 0\n")
+    write(folder, app_toml=APP + '[errors]\npath = "failed.jsonl"')
+    correlator(folder, "run", "app.toml", status=3)
+    [entry] = rows(folder / "failed.jsonl")
+    assert (entry["monitor"], entry["event"]["sensor"]) == ("Limits", "b")
+    assert "ZeroDivisionError" in entry["cause"] and "monitors.py" in entry["traceback"]
+
+
+def test_an_absence_at_the_end_is_reported_only_with_drain(folder):
+    silence = """
+        @on(every(match(Reading, sensor="a")) >> wait("1h"))
+        def later(self, reading):
+            self.emit(High("later"))
+    """
+    write(folder, monitors_py=MONITORS + silence)
+    result = correlator(folder, "run", "app.toml")
+    assert rows(result.stdout) == HIGH and "open_timers=1" in result.stderr
+    drained = rows(correlator(folder, "run", "app.toml", "--drain").stdout)
+    assert drained == [*HIGH, {"type": "High", "sensor": "later", "time": 3601.0}]
+
+
+def test_a_finished_run_does_nothing_again_until_rows_are_appended(folder):
+    command = ("run", "app.toml", "--output", "out.jsonl", "--state", "state")
+    correlator(folder, *command)
+    assert "nothing to do" in correlator(folder, *command).stderr
+    write(folder, in_jsonl=[*READINGS, {**READINGS[1], "time": 9}])
+    correlator(folder, *command)
+    assert rows(folder / "out.jsonl") == [*HIGH, {**HIGH[0], "time": 9.0}]
+
+
+def test_an_attribute_that_cannot_be_saved_is_named_at_the_snapshot(folder):
+    write(folder, monitors_py=MONITORS + "            self.source = iter([])\n")
+    result = correlator(folder, "run", "app.toml", "--state", "state", status=1)
+    assert "Limits" in result.stderr and "source" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["runtime", "persistence", "json", "select"])
+def test_a_module_of_the_user_may_have_any_name(folder, name):
+    (folder / "monitors.py").rename(folder / f"{name}.py")
+    assert rows(correlator(folder, "run", f"{name}.py", "--input", "in.jsonl").stdout) == HIGH
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("monitors =", "monitor =", ["app.toml:3", "unknown key", "'monitors'"]),
+        (":Limits", ":Limit", ["app.toml:3", "Limit", "'Limits'"]),
+        ('"monitors:', '"monitor:', ["app.toml:3", "no module 'monitor'"]),
+        ('"monitors:Limits"', '{class="monitors:Limits", params={celing=1}}', ["'ceiling'"]),
+        ("in.jsonl", "absent.jsonl", ["absent.jsonl"]),
+        ("in.jsonl", "${ABSENT}", ["app.toml:6", "ABSENT is not set"]),
+        ("[sources.plant]", "[sources.plant", ["app.toml", "line 5"]),
+        ("[sources.plant]", '[sources.plant]\nchannel = "x"', ["app.toml:6", "no context reads"]),
+        ("[sources.plant]", '[sinks.o]\npath="in.jsonl"\n[sources.plant]', ["overwritten"]),
+    ],
+)
+def test_a_bad_config_is_refused_with_its_cause(folder, old, new, said):
+    write(folder, app_toml=APP.replace(old, new))
+    result = correlator(folder, "run", "app.toml", status=2)
+    assert all(part in result.stderr for part in said), result.stderr
+    assert "Traceback" not in result.stderr and not result.stdout
+
+
+def test_a_refused_run_leaves_an_earlier_output_alone(folder):
+    write(folder, out_jsonl=HIGH, monitors_py=MONITORS.replace("value=above", "valu=above"))
+    result = correlator(folder, "run", "app.toml", "--output", "out.jsonl", status=2)
+    assert "monitors.py:14" in result.stderr and "'value'" in result.stderr
+    assert rows(folder / "out.jsonl") == HIGH
+
+
+def test_check_lists_each_listener_and_points_out_a_useless_not(folder):
+    once = """
+        @on(match(Reading) >> ~match(High))
+        def once(self, reading):
+            pass
+    """
+    write(folder, monitors_py=MONITORS + once)
+    shown = correlator(folder, "check", "app.toml").stdout
+    assert "high: repeats, on Reading" in shown and "once: fires once" in shown
+    assert "warning: monitors.py:18: Limits.once: ~ outside &" in shown
+
+
+def test_progress_is_shown_on_a_terminal(folder):
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
+    command = [*COMMAND, "run", "app.toml", "--output", "out.jsonl"]
+    subprocess.run(command, cwd=folder, stderr=theirs, check=True)
+    os.close(theirs)
+    shown = b""
+    with suppress(OSError):  # the end of a terminal's output
+        while piece := os.read(ours, 4096):
+            shown += piece
+    os.close(ours)
+    assert b"running:" in shown and b"%|" in shown
+    assert "%|" not in correlator(folder, "run", "app.toml").stderr

@@ -1,0 +1,21 @@
+"""Each sample gives the output that is kept beside it."""
+
+import shutil
+
+import pytest
+
+from support.running import ROOT, correlator
+
+SAMPLES = sorted(path.parent for path in ROOT.glob("samples/*/expected.jsonl"))
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
+def test_a_sample_gives_its_expected_output(sample, tmp_path):
+    folder = shutil.copytree(sample, tmp_path / "copy")
+    result = correlator(folder, "run", "app.toml")
+    assert result.stdout == (sample / "expected.jsonl").read_text()
+    assert "warning" not in result.stderr
+
+
+def test_every_sample_has_an_expected_output():
+    assert sorted(path.parent for path in ROOT.glob("samples/*/app.toml")) == SAMPLES
