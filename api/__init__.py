@@ -18,6 +18,7 @@ from .runtime.conditions import (
 )
 from .runtime.declarations import on
 from .runtime.errors import ConfigError, CorrelatorError, DefinitionError, StateError
+from .runtime.evaluators import Notification, Operation, Sla, Threshold
 from .runtime.events import Event, Failure, Metric
 from .runtime.expressions import param
 from .runtime.monitors import Monitor, Session
@@ -60,6 +61,8 @@ __all__ = [
     "Listener",
     "Metric",
     "Monitor",
+    "Notification",
+    "Operation",
     "Pattern",
     "Plugin",
     "PluginHost",
@@ -69,10 +72,12 @@ __all__ = [
     "ScenarioStatus",
     "Session",
     "SharedPart",
+    "Sla",
     "State",
     "StateError",
     "Stream",
     "Table",
+    "Threshold",
     "Window",
     "above",
     "at",
