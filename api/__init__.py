@@ -1,5 +1,7 @@
 """An event correlation engine: patterns across events and time, as Python classes."""
 
+import typing
+
 from msgspec import field
 
 from .memstore.events import RowChanged
@@ -18,7 +20,6 @@ from .runtime.conditions import (
 )
 from .runtime.declarations import on
 from .runtime.errors import ConfigError, CorrelatorError, DefinitionError, StateError
-from .runtime.evaluators import Notification, Operation, Sla, Threshold
 from .runtime.events import Event, Failure, Metric
 from .runtime.expressions import param
 from .runtime.monitors import Monitor, Session
@@ -45,6 +46,19 @@ from .runtime.streams.functions import (
     total,
     weighted_mean,
 )
+
+if typing.TYPE_CHECKING:
+    from .runtime.evaluators import Notification, Operation, Sla, Threshold
+else:
+
+    def __getattr__(name: str) -> object:
+        """Defining the evaluators plans a stream, which an app without them need not wait for."""
+        if name not in ("Notification", "Operation", "Sla", "Threshold"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from .runtime import evaluators
+
+        return getattr(evaluators, name)
+
 
 __all__ = [
     "Aggregate",
