@@ -126,9 +126,12 @@ class Context:
             timer.begin_at(time)
         self.timers.rebuild()
 
-    def process(self, events: Sequence[Event]) -> None:
-        """Take events that are in time order and not late, where positions are of no interest."""
-        self.dispatchers.run(iter(events))
+    def process(self, events: Iterable[Event], positions: Iterable[int] | None = None) -> None:
+        """Take events that are in time order and not late, with positions if those matter."""
+        if positions is None:
+            self.dispatchers.run(iter(events), numbered=False)
+        else:
+            self.dispatchers.run(zip(events, positions, strict=False), numbered=True)
 
     def process_stamped(self, arrivals: Iterable[tuple[float, int, Any, Event]]) -> None:
         """Take events with the clock reading and position that each has. The clock never falls."""

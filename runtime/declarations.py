@@ -21,7 +21,7 @@ from .templates import no_field
 
 Action = TypeVar("Action", bound=Callable[..., object])
 
-_SETTINGS = ("correlate_by", "timeout", "broadcast", "persistent", "renamed_from")
+_SETTINGS = ("correlate_by", "timeout", "broadcast", "isolation", "persistent", "renamed_from")
 
 
 def on(*triggers: Any, **conditions: Any) -> Callable[[Action], Action]:

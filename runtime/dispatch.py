@@ -25,7 +25,7 @@ _BRANCHES = 6
 class Dispatchers(dict[type, Callable[[Any], None]]):
     """Made on first use. Clear it when anything changes that the source depends on."""
 
-    __slots__ = ("_branches", "_context", "_loop", "_names", "special")
+    __slots__ = ("_branches", "_context", "_loops", "_names", "special")
 
     def __init__(self, context: "Context") -> None:
         self._context = context
@@ -33,7 +33,7 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
         self.special: dict[type, Callable[[Any], None]] = {partial: call}
         self._names = _Names(context)
         self._branches: dict[type, list[str]] = {}
-        self._loop: Callable[[Iterator[Event]], bool] | None = None
+        self._loops: dict[bool, Callable[[Iterator[Any]], bool]] = {}
 
     def __missing__(self, kind: type) -> Callable[[Any], None]:
         self[kind] = self.special.get(kind) or define(
@@ -45,13 +45,14 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
         super().clear()
         self._branches.clear()
         self._names.values["stale"] = True
-        self._names, self._loop = _Names(self._context), None
+        self._names, self._loops = _Names(self._context), {}
 
-    def run(self, events: Iterator[Event]) -> None:
-        """Take events that are in time order. The loop returns early once it is out of date."""
-        while True:
-            self._loop = self._loop or self._write_loop()
-            if self._loop(events):
+    def run(self, events: Iterator[Any], numbered: bool) -> None:
+        """Take events that are in time order; if `numbered`, each paired with its position."""
+        while True:  # the loop returns early once it is out of date
+            if numbered not in self._loops:
+                self._loops[numbered] = self._write_loop(numbered)
+            if self._loops[numbered](events):
                 return
 
     def _lines(self, kind: type[Event]) -> list[str]:
@@ -65,7 +66,7 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
             self._branches = {each: self._lines(each) for each in branches}
         self[kind](event)
 
-    def _write_loop(self) -> Callable[[Iterator[Event]], bool]:
+    def _write_loop(self, numbered: bool) -> Callable[[Iterator[Any]], bool]:
         name = self._names.name
         dispatch = ["if stale:", "    context.dispatchers[kind](event)"]
         for kind, lines in self._branches.items():
@@ -76,6 +77,7 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
             "time = event.time",
             "if time >= timers.next_due: context.advance(time)",
             "context.now = time",
+            *(["context.position = position"] if numbered else []),
             "kind = type(event)",
             "try:",
             *indent([*dispatch, f"else: {other}(event)"]),
@@ -86,7 +88,8 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
             "if stale: return False",
         ]
         start = ["timers, routed, ordinary = context.timers, context.routed, []"]
-        body = [*start, "for event in events:", *indent(step), "return True"]
+        each = "event, position" if numbered else "event"
+        body = [*start, f"for {each} in events:", *indent(step), "return True"]
         return define("events, context=context", body, self._names.values)
 
 

@@ -1,6 +1,7 @@
 """The classes that users subclass. The engine's own attributes all start with `_engine_`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec.structs import replace
@@ -189,6 +190,8 @@ class Session(Monitor):
     correlate_by: ClassVar[str | tuple[str, ...] | dict[type[Event], Any] | None] = None
     timeout: ClassVar[Duration | None] = None
     broadcast: ClassVar[Sequence[type[Event]]] = ()
+    isolation: ClassVar[str] = "serialized"
+    """With "read uncommitted", one key's events run on several partitions at once."""
 
     key: Any
 
@@ -196,6 +199,10 @@ class Session(Monitor):
 
     invalidate = Monitor.die
     """End the session. The key's next event starts a new one."""
+
+    def serialized(self) -> AbstractContextManager[None]:
+        """In `with`, nothing else changes this session, whatever its isolation."""
+        return nullcontext()
 
     def on_timeout(self) -> None:
         """Called when the key has had no event for `timeout`; the session then ends."""
