@@ -45,12 +45,8 @@ class Intake:
         blocks = [(block.channel, self._decoded(block, done)) for block in epoch.blocks]
         special = epoch.feedback or epoch.parcels or epoch.careful or epoch.skip
         subscribes = self._services.settings.subscriptions
-        if (
-            len(blocks) == 1
-            and epoch.in_order
-            and not (special or subscribes or context.outbox.stamped)
-        ):
-            context.process(blocks[0][1].events)
+        if len(blocks) == 1 and epoch.in_order and not (special or subscribes):
+            self._take_in_order(blocks[0][1], epoch.shift)
             return
         arrivals = self._merged(epoch, blocks, done)
         if subscribes:  # looked up as each one's turn comes, since an action may change it
@@ -59,6 +55,14 @@ class Intake:
         if epoch.careful or epoch.skip:
             arrivals = self._guarded(arrivals, epoch, context)
         context.process_stamped(arrivals)
+
+    def _take_in_order(self, decoded: Decoded, shift: int) -> None:
+        events: Iterable[Event] = decoded.events
+        positions = _shifted(decoded.positions, shift)
+        if self._partitioning is not None:
+            ours = self._partitioning.sieve.sift(decoded.events)
+            events, positions = compress(events, ours), compress(positions, ours)
+        self._context.process(events, positions if self._context.outbox.stamped else None)
 
     def _decoded(self, block: Block, done: Done) -> Decoded:
         decoded = self.decode(block)
@@ -78,8 +82,7 @@ class Intake:
                 rising = accumulate(floors or times, max, initial=self._context.now)
                 clocks = list(islice(rising, 1, None))
                 done.late += sum(map(float.__gt__, map(float, clocks), map(float, times)))
-            shifted = map(epoch.shift.__add__, positions) if epoch.shift else positions
-            runs.append(_Run(clocks, shifted, channel, events))
+            runs.append(_Run(clocks, _shifted(positions, epoch.shift), channel, events))
         if len(runs) == 1 and not epoch.parcels:
             return self._ours(runs[0])
         arrivals = [arrival for run in runs for arrival in self._ours(run)]
@@ -126,10 +129,9 @@ class Intake:
         return found
 
     def _ours(self, run: _Run) -> Iterable[Arrival]:
-        owns = self._partitioning
-        if owns is None:
+        if self._partitioning is None:
             return _zipped(run)
-        return compress(_zipped(run), [owns[type(event)](event) for event in run.events])
+        return compress(_zipped(run), self._partitioning.sieve.sift(run.events))
 
     def _guarded(
         self, arrivals: Iterable[Arrival], epoch: Epoch, context: Context
@@ -149,6 +151,10 @@ class Intake:
             yield arrival
         if epoch.careful:
             self._mark(Mark(None))
+
+
+def _shifted(positions: Iterable[int], shift: int) -> Iterable[int]:
+    return map(shift.__add__, positions) if shift else positions
 
 
 def _zipped(run: _Run) -> Iterable[Arrival]:

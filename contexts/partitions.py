@@ -1,9 +1,7 @@
-"""Which partition of a context an event belongs to, and the refusal of what would span several."""
+"""The key that a context is partitioned by, and the refusal of what would span partitions."""
 
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import Any
-from zlib import crc32
 
 from ..runtime.declarations import key_fields
 from ..runtime.errors import DefinitionError, caller
@@ -11,23 +9,14 @@ from ..runtime.events import Event, wire_name
 from ..runtime.groups import Group, MonitorSpec
 from ..runtime.plans import Plan, Step
 from ..runtime.records import stable_text
-from ..runtime.row_keys import key_bytes
 from ..runtime.streams.keying import is_keyed, leading_stream, row_fields
 from .config import ContextSettings
+from .sieve import Fields, Sieve, stable_hash
 
-Fields = tuple[str, ...]
-
-_TEXT = crc32(key_bytes(""))
 _NEED_A_KEY = ("wait", "at", "within", "now", "window", "pane")
 
 
-def stable_hash(key: Any) -> int:
-    return crc32(key_bytes(key))
-
-
-class Partitioning(dict[type[Event], Callable[[Any], bool]]):
-    """For each event class, the function that says whether an event of it is this partition's."""
-
+class Partitioning:
     def __init__(
         self,
         name: str,
@@ -55,26 +44,7 @@ class Partitioning(dict[type[Event], Callable[[Any], bool]]):
         self._anywhere: dict[Plan, bool] = {}
         self._keyed: dict[type[Event], bool] = {}
         self.loading = True
-
-    def __missing__(self, kind: type[Event]) -> Callable[[Any], bool]:
-        count, partition = self._count, self._partition
-        try:
-            fields = self.fields(kind)
-        except ValueError:  # nothing here can listen for it
-            self[kind] = lambda event: False
-            return self[kind]
-        key_of = attrgetter(*fields) if fields else None
-
-        def owns(event: Any) -> bool:
-            if key_of is None:
-                return True
-            key: Any = key_of(event)
-            if type(key) is str and key.isascii():
-                return crc32(key.encode(), _TEXT) % count == partition
-            return stable_hash(key) % count == partition
-
-        self[kind] = owns
-        return owns
+        self.sieve = Sieve(self.fields, self._count, partition)
 
     def fields(self, kind: type[Event]) -> Fields:
         """Nothing for a class that is broadcast. Raises ValueError if it has no key."""
@@ -122,7 +92,7 @@ class Partitioning(dict[type[Event], Callable[[Any], bool]]):
         kind = type(event)
         if kind not in self._keyed:
             self._keyed[kind] = not issubclass(kind, self._broadcast)
-        if not (self._keyed[kind] and self[kind](event)) and is_heard(kind):
+        if not (self._keyed[kind] and self.sieve.owns(event)) and is_heard(kind):
             raise self._refusal(
                 f"this {wire_name(kind)} belongs to another partition, so it cannot be routed",
                 f"write self.send(event, {self._name!r})",
