@@ -154,7 +154,8 @@ class Context:
     def advance(self, time: float) -> None:
         """Move the clock to `time`, running each timer at its own due time on the way."""
         pop_due = self.timers.pop_due
-        time = max(time, self.now)
+        if time < self.now:
+            time = self.now
         while (timer := pop_due(time)) is not None:
             self.now, self.position = timer.due, timer.position
             timer.expire()

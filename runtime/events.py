@@ -12,6 +12,21 @@ UNTIMED = -math.inf
 """The `time` of an event that has not been given one. Unlike NaN, it equals itself."""
 
 
+_SCALARS = [
+    spelling
+    for cls in (str, int, float, bool)
+    for spelling in (cls, cls | None, cls.__name__, f"{cls.__name__} | None")
+]
+
+
+def _may_hold_others(bases: tuple[Any, ...], namespace: dict[str, Any]) -> bool:
+    """If not, an event is in no reference cycle, and is made and freed faster untracked."""
+    return any(
+        base is not msgspec.Struct and (type(base) is not _EventMeta or base.__struct_config__.gc)
+        for base in bases
+    ) or any(each not in _SCALARS for each in namespace.get("__annotations__", {"": Any}).values())
+
+
 @dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
 class _EventMeta(msgspec.StructMeta):
     def __new__(
@@ -19,6 +34,7 @@ class _EventMeta(msgspec.StructMeta):
     ) -> "_EventMeta":
         # Set on each class, so that a subclass does not inherit its parent's wire name.
         options.setdefault("tag", name)
+        options.setdefault("gc", bool(options.get("dict")) or _may_hold_others(bases, namespace))
         return super().__new__(cls, name, bases, namespace, **options)
 
 

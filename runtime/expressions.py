@@ -8,6 +8,7 @@ from .errors import DefinitionError, caller
 T = TypeVar("T")
 
 MAX_DEPTH = 100
+_USUAL = frozenset((str, int, float))
 
 Form = tuple[Any, ...]
 """The structure of a pattern or expression as nested tuples, with each constant's class in its
@@ -24,10 +25,11 @@ class Flattening:
         self.templates: dict[Any, int] = {}
 
     def value(self, value: Any) -> Any:
-        if isinstance(value, Expression):
+        kind = type(value)
+        if kind not in _USUAL and issubclass(kind, Expression):
             return value._form(self)
         self.constants.append(value)
-        return type(value)
+        return kind
 
     def number(self, template: Any) -> int:
         """Templates are known by identity; in a form, by their order of first mention."""

@@ -61,15 +61,18 @@ class Template(Pattern, frozen=True):
         return FieldReference(self, name)
 
     def _form(self, flat: Flattening, phase: str = "ordinary", count: int = 0) -> Form:
-        number, value = flat.number(self), flat.value
-        conditions = []
+        number, predicates = flat.number(self), self._predicates
+        conditions: Form = ()
         for name, wanted in self._conditions.items():
             if type(wanted) is Condition:
-                conditions.append((name, wanted.operator, *map(value, wanted.operands)))
+                condition: Form = (name, wanted.operator)
+                for operand in wanted.operands:
+                    condition += (flat.value(operand),)
             else:
-                conditions.append((name, "equal", value(wanted)))
-        flat.constants += self._predicates
-        return ("match", self._kind, number, tuple(conditions), len(self._predicates), phase, count)
+                condition = (name, "equal", flat.value(wanted))
+            conditions += (condition,)
+        flat.constants += predicates
+        return ("match", self._kind, number, conditions, len(predicates), phase, count)
 
 
 class Qualified(Pattern, frozen=True):
@@ -88,7 +91,10 @@ class Combination(Pattern, frozen=True):
     _operands: tuple[Pattern, ...]
 
     def _form(self, flat: Flattening) -> Form:
-        return (self._operator, *[operand._form(flat) for operand in self._operands])
+        form: Form = (self._operator,)
+        for operand in self._operands:
+            form += (operand._form(flat),)
+        return form
 
 
 class Timed(Pattern, frozen=True):

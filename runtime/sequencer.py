@@ -153,12 +153,12 @@ class Sequencer:
                 firings = parent.hear([(node, firings)])
                 node = parent
         listener = node.listener
-        owner, events = listener.owner, listener.plan.events
-        args = (owner, *listener.args) if listener.is_method else listener.args
         for bound in firings:
             if listener.root is None:
                 return
-            self.context.call(owner, event, listener.function, *args, *events(bound))
+            owner = listener.owner
+            args = (owner, *listener.args) if listener.is_method else listener.args
+            self.context.call(owner, event, listener.function, *args, *listener.plan.events(bound))
         if node.done:
             listener.quit()
 

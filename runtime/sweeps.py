@@ -199,21 +199,23 @@ class Space:
             self.test(column, f"rows[at + {offset}]" if offset else "rows[at]")
             for offset, column in enumerate(columns)
         ]
-        if axis.low:
-            bisect = bisect_right if axis.low == "<=" else bisect_left
-            lines = ["while n:", "    n -= 1"]
-        else:
-            bisect = bisect_left if axis.high == "<=" else bisect_right
-            lines = ["for n in range(n, len(sweep.keys)):"]
-        step = [f"at = n * {stride}"] if stride else []
-        if axis.low and axis.high:
-            step.append(f"if not {tests.pop(0)}: break")
-        found = f"{hits}.append(sweep.items[n])"
+        past_equals = axis.low == "<=" if axis.low else axis.high == "<"
+        bisect = bisect_right if past_equals else bisect_left
+        edge = f"{name(bisect)}(sweep.keys, v{number})"
+        step = [f"if not {tests.pop(0)}: break"] if axis.low and axis.high else []
+        item = f"sweep.items[at // {stride}]" if stride else "item"
+        found = f"{hits}.append({item})"
         if inner:
-            found = f"child = sweep.items[n]; child.scan(child, {hits}, {self.values})"
-        step.append(f"if {' and '.join(tests) or True}: {found}")
-        start = ["rows = sweep.rows", f"n = {name(bisect)}(sweep.keys, v{number})"]
-        walk = [*start, *lines, *indent(step)]
+            found = f"child = {item}; child.scan(child, {hits}, {self.values})"
+        step.append(f"if {' and '.join(tests)}: {found}" if tests else found)
+        if not stride:
+            loop = [f"for item in sweep.items[{f':{edge}' if axis.low else f'{edge}:'}]:"]
+        elif axis.low:
+            loop = [f"rows, at = sweep.rows, {edge} * {stride}", "while at:", f"    at -= {stride}"]
+        else:
+            span = f"range({edge} * {stride}, len(rows), {stride})"
+            loop = ["rows = sweep.rows", f"for at in {span}:"]
+        walk = [*loop, *indent(step)]
         # NaN fits no range. With two ends, the test of the second one finds that.
         return walk if axis.low and axis.high else [f"if v{number} == v{number}:", *indent(walk)]
 

@@ -1,6 +1,8 @@
 """What is wrong with a monitor is refused early, at the user's line, with a remedy."""
 
+import gc
 import re
+import weakref
 from pathlib import Path
 
 import pytest
@@ -202,3 +204,21 @@ def test_a_wrong_call_in_an_action_goes_to_the_error_table(act, message):
     [failure] = harness.errors
     assert message in failure.cause
     assert harness.emitted == []
+
+
+def test_a_cycle_through_an_event_is_collected():
+    class Plain(Event):
+        symbol: str
+
+    class Holder(Plain):
+        held: list
+
+    class Witness:
+        pass
+
+    event = Holder("X", [Witness()])
+    event.held.append(event)
+    witness = weakref.ref(event.held[0])
+    del event
+    gc.collect()
+    assert witness() is None
