@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench bytecode clean
 
 demo: .venv/run.stamp
 	$(BIN)/correlator run samples/price_drop/app.toml
 
-test: .venv/test.stamp
+test: .venv/test.stamp bytecode
 	$(BIN)/pytest -q -n 2
 
 # mypy and import-linter need the installed shape, so the package is built afresh for them.
@@ -18,8 +18,12 @@ lint: .venv/lint.stamp
 	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache correlator
 	cd build/installed && ../../$(BIN)/lint-imports --no-cache --config ../../pyproject.toml
 
-bench: .venv/bench.stamp
+bench: .venv/bench.stamp bytecode
 	$(BIN)/python benchmarks/run.py
+
+# As pip does on install. Where Python may not write bytecode, each process would compile anew.
+bytecode: .venv/run.stamp
+	$(BIN)/python -m compileall -q api console contexts adapters persistence memstore runtime
 
 clean:
 	rm -rf .venv build *.egg-info

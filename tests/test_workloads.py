@@ -22,7 +22,8 @@ summarize = runpy.run_path(GENERATE)["summarize"]
 )
 @pytest.mark.parametrize("name", ["cycle", "sequence", "window", "filters"])
 def test_a_workload_gives_the_reference_result_also_when_shuffled(name, apps, tmp_path):
-    subprocess.run([sys.executable, GENERATE, name, "30000", "7", tmp_path, "--rules", "3000"])
+    arguments = [name, "30000", "7", tmp_path, "--rules", "3000"]
+    subprocess.run([sys.executable, GENERATE, *arguments], check=True)
     lines = (tmp_path / "events.jsonl").read_text().splitlines(keepends=True)
     random.Random(7).shuffle(lines)
     (tmp_path / "shuffled.jsonl").write_text("".join(lines))

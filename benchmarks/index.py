@@ -1,0 +1,58 @@
+"""The cost per event from 1,000 to 1,000,000 templates, and the time of an empty run."""
+
+import json
+import random
+import sys
+import tempfile
+from pathlib import Path
+
+from apps.templates import PRICES, SHAPES, rules
+from measuring import CORRELATOR, HERE, median_of, report, timed
+
+WARM_UP, TIMED, CHECKED = 20_000, 200_000, 30
+
+
+def microseconds(shape: str, count: int, ticks: list[dict], folder: Path) -> float:
+    command = [CORRELATOR, "run", HERE / "apps/templates.py"]
+    command += ["--input", folder / "in.jsonl", "--output", folder / "out.jsonl"]
+    timed(command, {"SHAPE": shape, "RULES": count})
+    *hits, took = map(json.loads, (folder / "out.jsonl").read_text().splitlines())
+    last = [(t["time"], t["symbol"], t["price"], t["volume"]) for t in ticks[-CHECKED:]]
+    expected = {
+        (time, number)
+        for number, (key, low, high, least) in enumerate(rules(shape, count))
+        for time, symbol, price, volume in last
+        if low <= price <= high and volume > least and key in (None, symbol)
+    }
+    if expected != {(hit["time"], hit["rule"]) for hit in hits if hit["time"] >= last[0][0]}:
+        sys.exit(f"wrong output for {count} templates with {shape}")
+    return took["seconds"] / TIMED * 1e6
+
+
+def main() -> None:
+    rng = random.Random(2)
+    ticks = [
+        {
+            "type": "Tick" if time != WARM_UP else "Go",
+            "time": time,
+            "symbol": f"S{rng.randrange(100)}",
+            "price": rng.randrange(PRICES),
+            "volume": rng.randrange(1000),
+        }
+        for time in range(WARM_UP + 1 + TIMED)
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (folder / "empty.jsonl").touch()
+        empty = [CORRELATOR, "run", HERE / "apps/cycle.py", "--input", folder / "empty.jsonl"]
+        report("an empty run", median_of(9, lambda: timed(empty))[0].seconds, "s", at_most=0.4)
+        (folder / "in.jsonl").write_text("".join(json.dumps(tick) + "\n" for tick in ticks))
+        for shape in SHAPES:
+            few, many = (microseconds(shape, n, ticks, folder) for n in (1000, 1_000_000))
+            report(f"{shape}: 1,000 templates", few, "us/event")
+            report(f"{shape}: 1,000,000 templates", many, "us/event")
+            report(f"{shape}: growth", many / few, "x", at_most=3)
+
+
+if __name__ == "__main__":
+    main()
