@@ -33,6 +33,15 @@ def split_records(settings: SinkSettings, data: bytes) -> list[bytes]:
     return data.splitlines(keepends=True)
 
 
+def message_of(settings: SinkSettings, record: bytes) -> bytes:
+    """One record of `split_records` as a document that stands alone."""
+    if format_of(settings).name == "jsonl":
+        return record[:-1]
+    from .csv_writer import csv_text
+
+    return csv_text("", None, record)[1]
+
+
 def with_ids(settings: SinkSettings, records: list[bytes], first: int) -> list[bytes]:
     """The records of `split_records`, each with its number under the name "_id"."""
     form = format_of(settings)

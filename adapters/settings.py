@@ -3,7 +3,7 @@
 import os
 import stat
 from pathlib import PurePath
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -38,11 +38,14 @@ class SourceSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 class SinkSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
-    path: str
+    path: str = ""
+    url: str | None = None
     format: str | None = None
     channels: list[str] | None = None
     events: list[str] | None = None
     ids: bool | None = None
+    options: dict[str, Any] = {}
+    """The other keys of a sink that has a url, which its `Sink.Options` declares."""
 
 
 class Format(NamedTuple):

@@ -10,6 +10,7 @@ from ..contexts.catalog import Catalog
 from ..contexts.config import DEFAULT_CHANNEL, App, PersistenceSettings
 from ..contexts.config_file import Misfit, read_app
 from ..contexts.validation import validate
+from ..persistence.urls import scheme_of
 from ..runtime.errors import ConfigError
 
 End = TypeVar("End", SourceSettings, SinkSettings)
@@ -33,7 +34,8 @@ def add_app_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="where emitted events go, or SINK=FILE (default: JSON Lines on standard output)",
+        help="a file or URL for emitted events, or SINK=FILE"
+        " (default: JSON Lines on standard output)",
     )
     add("--state", metavar="DIR", help="take snapshots in DIR, and resume from the last one")
     add("--partitions", type=int, metavar="N", help="processes for each context that has a key")
@@ -78,7 +80,7 @@ def _redirect(ends: dict[str, End], given: list[str], option: str, default: End)
     for text in given:
         name, equals, path = text.partition("=")
         if equals and name in ends:
-            ends[name].path = path
+            _point(ends[name], path)
         else:
             plain.append(text)
     if plain and len(ends) > 1:
@@ -89,7 +91,17 @@ def _redirect(ends: dict[str, End], given: list[str], option: str, default: End)
     first, model = next(iter(ends.items()), (option, default))
     for number, path in enumerate(plain, 1):
         end = ends[first if number == 1 else f"{first}-{number}"] = copy(model)
-        end.path = path
+        _point(end, path)
+
+
+def _point(end: End, place: str) -> None:
+    """The options of one scheme mean nothing to another, or to a file."""
+    if isinstance(end, SinkSettings):
+        if scheme_of(place) != scheme_of(end.url or ""):
+            end.options = {}
+        end.path, end.url = ("", place) if scheme_of(place) else (place, None)
+    else:
+        end.path = place
 
 
 def _partition(app: App, count: int, by: str | None) -> None:

@@ -63,7 +63,7 @@ class Attempt:
                 ledger.totals = Totals()
         if self._recovering and unread:
             ledger.stage = "input"
-        self._outputs = Outputs(app, ledger, snapshots)
+        self._outputs = Outputs(app, ledger, snapshots, lambda: launch.stopping)
         self._resources.callback(self._outputs.close)
         self._committer = Committer(snapshots, self._outputs, self._feed.committed)
         self._resources.callback(self._committer.wait)
@@ -74,6 +74,9 @@ class Attempt:
             self._close_down()
         self._snapshot()
         self._committer.wait()
+        while self._outputs.deliver_all():
+            self._snapshot()
+            self._committer.wait()
         self._links.finish()
         self._shared.finish()
         heard = {name for status in statuses for name in status.listened}
@@ -100,7 +103,7 @@ class Attempt:
             for name in app.contexts:
                 self._catalog.monitors(name)
         statuses = self._feed.prepare(self._catalog, conductor)
-        self._outputs.open()
+        self._outputs.open(self._recovering)
         if self._recovering:
             self._say_what_was_restored(statuses)
         if launch.attempts == 1:
@@ -215,5 +218,9 @@ class Attempt:
                 f"{'standard output' if path == '-' else path} cannot be cut back,"
                 " so a crash may repeat its last lines, with the same _id"
                 for path in self._outputs.streams
+            ),
+            *(
+                f"after a crash, {name} may get its last events again, with the same ids"
+                for name in self._outputs.repeaters
             ),
         ]

@@ -40,6 +40,7 @@ class Committer:
         try:
             self._outputs.sync()
             self._snapshots.commit(updates)
+            self._outputs.committed()
             self._then()
         except BaseException as error:
             self._error = error

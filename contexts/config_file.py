@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from ..adapters.settings import STANDARD_STREAM
+from ..adapters.settings import STANDARD_STREAM, SinkSettings, SourceSettings
+from ..persistence.urls import resolved
 from ..runtime.errors import ConfigError, suggest
 from .config import App, ContextSettings
 
@@ -51,14 +52,37 @@ def read_app(file: str) -> App:
     if "file" in tables:
         raise Misfit(("file",), "unknown key").located(file)
     try:
-        app: App = convert(_expanded(tables, ()), App, ())
+        app: App = convert(_with_options(_expanded(tables, ())), App, ())
     except Misfit as misfit:
         raise misfit.located(file) from None
     app.file = file
     for each in (*app.sources.values(), *app.sinks.values(), app.errors, app.persistence):
-        if each is not None and each.path != STANDARD_STREAM:
+        if url := getattr(each, "url", None):
+            setattr(each, "url", resolved(url, path.parent))  # noqa: B010
+        if each is not None and each.path not in ("", STANDARD_STREAM):
             each.path = str(path.parent / Path(each.path).expanduser())
     return app
+
+
+def _with_options(tables: dict[str, Any]) -> dict[str, Any]:
+    """In a source or sink with a url, the keys that depend on its scheme move to `options`."""
+    ends: list[tuple[Any, Any]] = [(tables.get("errors"), SinkSettings)]
+    for key, kind in ("sources", SourceSettings), ("sinks", SinkSettings):
+        if isinstance(tables.get(key), dict):
+            ends += [(table, kind) for table in tables[key].values()]
+    for table, kind in ends:
+        if isinstance(table, dict) and ("url" in table or "options" in table):
+            common = set(kind.__struct_encode_fields__) - {"options"}
+            table["options"] = {key: table.pop(key) for key in list(table) if key not in common}
+    return tables
+
+
+def check_options(end: Any, kind: Any, keys: Keys) -> None:
+    """Raises Misfit unless the `options` of a source or sink fit the struct `kind`."""
+    for key in end.options.keys() - kind.__struct_encode_fields__:
+        known = {*kind.__struct_encode_fields__, *end.__struct_encode_fields__} - {"options"}
+        raise Misfit((*keys, key), f"unknown key{suggest(key, known)}")
+    convert(end.options, kind, keys)
 
 
 def convert(value: Any, kind: Any, keys: Keys) -> Any:
@@ -74,7 +98,7 @@ def convert(value: Any, kind: Any, keys: Keys) -> Any:
             for key, part in value.items():
                 if key not in fields:
                     raise Misfit(
-                        (*keys, key), f"unknown key{suggest(key, fields.keys() - {'file'})}"
+                        (*keys, key), f"unknown key{suggest(key, fields.keys() - _INTERNAL)}"
                     )
                 convert(part, fields[key], (*keys, key))
         elif isinstance(value, dict | list) and typing.get_origin(option) is type(value):
@@ -85,6 +109,7 @@ def convert(value: Any, kind: Any, keys: Keys) -> Any:
     raise Misfit(keys, problem.replace("`", ""))
 
 
+_INTERNAL = {"file", "options"}
 _TOML_WORDS = {
     "Object missing required field": "needs the key",
     "Expected": "expected",

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
-from ..adapters.output import make_encoder
 from ..adapters.settings import SinkSettings
+from ..adapters.sinks import encoder_for
 from ..runtime.events import Event, wire_name
 from ..runtime.outbox import Stamp
 from .messages import Done, Output, Parcel
@@ -16,7 +16,7 @@ from .services import Services
 class Departures:
     def __init__(self, services: Services, packer: Packer, sinks: dict[str, SinkSettings]) -> None:
         self.encoders: dict[str, Callable[[list[Event]], Any]] = {
-            name: make_encoder(settings) for name, settings in sinks.items()
+            name: encoder_for(settings) for name, settings in sinks.items()
         }
         self._services, self._context, self._packer, self._sinks = (
             services,

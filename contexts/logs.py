@@ -53,3 +53,7 @@ def _one_line(logger: Any, method: str, entry: Any) -> Any:
 
 def logger(**fields: Any) -> Any:
     return _root().bind(**fields)
+
+
+def warn(message: str) -> None:
+    logger().warning(message)

@@ -3,6 +3,8 @@
 import re
 from pathlib import PurePath
 
+from ..adapters.settings import SinkSettings
+from ..persistence.urls import scheme_of
 from ..runtime.monitors import METRICS
 from ..runtime.scenarios import Scenario
 from .config import App, ContextSettings
@@ -51,13 +53,14 @@ def app_diagram(app: App) -> str:
             for channel in dict.fromkeys([*settings.outputs, METRICS])
             for edge in graph.edges(name, channel)
         ]
-    sinks = [(name, sink.path, sink.channels, sink.events) for name, sink in app.sinks.items()]
-    for number, (name, path, channels, events) in enumerate(sinks or [("output", "-", [], [])]):
-        nodes.append(f"out{number}[({_label(name, _file(path, 'standard output'))})]")
+    sinks = app.sinks or {"output": SinkSettings(path="-")}
+    for number, (name, sink) in enumerate(sinks.items()):
+        channels, events = sink.channels, sink.events
+        nodes.append(f"out{number}[({_label(name, _destination(sink))})]")
         taken = ", ".join([*(channel or "default" for channel in channels or ()), *(events or ())])
         edges += [_edge(context, f"out{number}", taken) for context in ids.values()]
     if app.errors is not None:
-        nodes.append(f"errors[({_label('errors', _file(app.errors.path, 'standard output'))})]")
+        nodes.append(f"errors[({_label('errors', _destination(app.errors))})]")
         edges += [_edge(context, "errors", "") for context in ids.values()]
     return _diagram("flowchart LR", nodes + edges)
 
@@ -75,6 +78,10 @@ def _edge(sender: str, receiver: str, words: str, forward: bool = True) -> str:
         words = f"{words}, feedback" if words else "feedback"
     label = f"|{_label(words)}|" if words else ""
     return f"{sender} {'-->' if forward else '-.->'}{label} {receiver}"
+
+
+def _destination(sink: SinkSettings) -> str:
+    return scheme_of(sink.url) if sink.url else _file(sink.path, "standard output")
 
 
 def _file(path: str, stream: str) -> str:

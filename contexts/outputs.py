@@ -1,19 +1,21 @@
 """An app's sinks and its error table, kept in step with the snapshots."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from ..adapters.output import FileSink, make_encoder, split_records, with_ids
+from ..adapters.output import FileSink, split_records, with_ids
 from ..adapters.settings import SinkSettings
+from ..adapters.sinks import encoder_for
 from ..persistence.snapshots import Snapshots, Update
-from ..runtime.errors import StateError
 from ..runtime.events import UNTIMED, Failure
-from . import logs
+from . import deliveries, logs
 from .conductor import Finished
 from .config import App
+from .deliveries import Deliveries, sink_is_gone
 from .ledger import Ledger
 from .merging import failures_of, ignored_in, interleaved, outputs_by_sink
 
@@ -29,7 +31,13 @@ _OUTBOX = "outbox"
 class Outputs:
     """Checks the sinks when made, but touches none until `open`."""
 
-    def __init__(self, app: App, ledger: Ledger, snapshots: Snapshots | None) -> None:
+    def __init__(
+        self,
+        app: App,
+        ledger: Ledger,
+        snapshots: Snapshots | None,
+        stopping: Callable[[], bool] = lambda: False,
+    ) -> None:
         self._ledger, self._snapshots = ledger, snapshots
         self._settings = dict(app.sinks)
         self._logs_errors = app.errors is None
@@ -40,8 +48,11 @@ class Outputs:
             self._settings[_ERRORS] = SinkSettings(path=str(file))
             if not file.exists():  # users may clear it away
                 ledger.sinks.pop(_ERRORS, None)
-        for name, settings in self._settings.items():
+        self._paths = {name: each for name, each in self._settings.items() if each.url is None}
+        for name, settings in self._paths.items():
             FileSink.check(settings, ledger.sinks.get(name))
+        urls = {name: each for name, each in self._settings.items() if each.url is not None}
+        self._deliveries = Deliveries(urls, ledger.ids, snapshots, stopping)
         self._sinks: dict[str, FileSink] = {}
         self._early: list[Finished] | None = []
         self._outbox: list[tuple[str, bytes]] = []
@@ -54,8 +65,16 @@ class Outputs:
         """The paths of the sinks that cannot be cut back."""
         return [self._settings[name].path for name, sink in self._sinks.items() if not sink.durable]
 
-    def open(self) -> None:
-        for name, settings in self._settings.items():
+    @property
+    def repeaters(self) -> list[str]:
+        """The URLs of the sinks at which an event that is sent again may count twice."""
+        couriers = self._deliveries.couriers.values()
+        return [each.name for each in couriers if not each.sink.exactly_once]
+
+    def open(self, recovering: bool) -> None:
+        self._files.callback(self._deliveries.close)
+        self._deliveries.open(recovering)
+        for name, settings in self._paths.items():
             self._sinks[name] = FileSink(settings, self._ledger.sinks.get(name))
             self._files.callback(self._sinks[name].close)
         self.release()
@@ -74,10 +93,9 @@ class Outputs:
             else:
                 split = partial(split_records, self._settings[name])
                 self._write(name, b"".join(interleaved(outputs, split)))
-        if failures := failures_of(finished):
-            self._report(failures, finished.closing or 0.0)
+        self._report(failures_of(finished), finished.closing or 0.0)
+        self._report_refusals()
         totals.events += finished.batch.count if finished.batch else 0
-        totals.errors += len(failures)
         totals.emitted += sum(done.emitted for done in finished.replies)
         late = finished.batch.late if finished.batch else 0
         totals.late += late or sum(done.late for done in finished.replies[:1])
@@ -86,16 +104,30 @@ class Outputs:
 
     def cut(self) -> dict[str, Update]:
         """Note each sink's place in the ledger. Call `sync` before the commit, `release` after."""
+        self._report_refusals()
         self._ledger.sinks = {name: sink.position() for name, sink in self._sinks.items()}
         rows = [
             (n.to_bytes(8), msgspec.msgpack.encode(each)) for n, each in enumerate(self._outbox)
         ]
         self._outbox, self.waiting_bytes = [], 0
-        return {_OUTBOX: Update([], rows)} if rows else {}
+        return self._deliveries.cut() | ({_OUTBOX: Update([], rows)} if rows else {})
 
     def sync(self) -> None:
         for sink in self._sinks.values():
             sink.sync()
+
+    def committed(self) -> None:
+        """The last `cut` is durable. Called on another thread."""
+        self._deliveries.committed()
+
+    def deliver_all(self) -> bool:
+        """Wait for the sinks, as a run ends. True if a snapshot and another call must follow."""
+        left = self._deliveries.wait()
+        if self._report_refusals() or self._deliveries.has_changes:
+            return True
+        for name in left:
+            logs.warn(f"{name} is still down; its output is saved, and the next run delivers it")
+        return False
 
     def release(self) -> None:
         """Write the committed outbox. A kill before it is cleared makes that happen again."""
@@ -104,14 +136,15 @@ class Outputs:
         for key, row in list(self._snapshots.rows(_OUTBOX)):
             name, data = msgspec.msgpack.decode(row)
             if name not in self._sinks:
-                raise StateError(
-                    f"the saved state has output for the sink {name}, which the app no longer has;"
-                    " put it back for one run"
-                )
+                raise sink_is_gone(name)
             self._sinks[name].write(data)
             self._snapshots.commit({_OUTBOX: Update([key], [])})
 
     def _write(self, name: str, data: bytes) -> None:
+        if name not in self._sinks:
+            self._deliveries.write(name, data)
+            self.waiting_bytes += len(data) if self._snapshots else 0
+            return
         settings, held = self._settings[name], self._snapshots and not self._sinks[name].durable
         if held if settings.ids is None else settings.ids:
             records, before = split_records(settings, data), self._ledger.ids.get(name, 0)
@@ -123,12 +156,21 @@ class Outputs:
             self._outbox.append((name, data))
             self.waiting_bytes += len(data)
 
+    def _report_refusals(self) -> bool:
+        refused = self._deliveries.refused()
+        for failure in refused.pop(_ERRORS, ()):  # to send it there would be refused in its turn
+            logs.logger(entry=failure.event or failure.text).error(failure.cause)
+        for failures in refused.values():
+            self._report(failures, self._ledger.clock or 0.0)
+        return bool(refused)
+
     def _report(self, failures: list[Failure], now: float) -> None:
-        if _ERRORS in self._sinks:
+        self._ledger.totals.errors += len(failures)
+        if failures and _ERRORS in self._settings:
             timed = [
                 msgspec.structs.replace(f, time=now) if f.time == UNTIMED else f for f in failures
             ]
-            self._write(_ERRORS, make_encoder(self._settings[_ERRORS])(list(timed)))
+            self._write(_ERRORS, encoder_for(self._settings[_ERRORS])(list(timed)))
         for failure in failures if self._logs_errors else ():
             place = ":".join(str(part) for part in (failure.file, failure.line) if part)
             fields = {
@@ -144,4 +186,4 @@ class Outputs:
 
 
 def has_outbox(snapshots: Snapshots) -> bool:
-    return any(True for _ in snapshots.rows(_OUTBOX))
+    return any(True for space in (_OUTBOX, deliveries.SPACE) for _ in snapshots.rows(space))

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..adapters.settings import STANDARD_STREAM, check_source, format_of
+from ..adapters.sinks import Sink, make_sink, sink_class
 from ..runtime.durations import seconds
 from ..runtime.errors import ConfigError, suggest
 from .config import MAX_PROCESSES, App
-from .config_file import Keys, Misfit
+from .config_file import Keys, Misfit, check_options
 
 NAME_RULE = "a name has 1 to 64 letters, digits or any of _ - . : /"
 
@@ -84,11 +85,19 @@ def _check_sinks(app: App) -> None:
     taken |= {_identity(each.path): "an input" for each in app.sources.values()}
     sinks = [(("sinks", name), sink) for name, sink in app.sinks.items()]
     for keys, sink in [*sinks, *([(("errors",), app.errors)] if app.errors else [])]:
+        if bool(sink.path) == (sink.url is not None):
+            raise Misfit(keys, "a sink has either a path or a url")
         try:
             format_of(sink)
+            kind = Sink if sink.url is None else sink_class(sink.url)
+            check_options(sink, kind.Options, keys)
+            if sink.url is not None:
+                make_sink(sink)
+        except Misfit:
+            raise
         except ConfigError as error:
             raise Misfit(keys, str(error)) from None
-        if sink.path != STANDARD_STREAM and not sink.path.startswith("/dev/"):
+        if sink.path not in ("", STANDARD_STREAM) and not sink.path.startswith("/dev/"):
             if use := taken.get(_identity(sink.path)):
                 raise Misfit((*keys, "path"), f"{sink.path} is {use} too, and would be overwritten")
             taken[_identity(sink.path)] = "another output"

@@ -1,0 +1,104 @@
+"""The sinks that have a URL. With persistence, they get output once a snapshot holds it."""
+
+import os
+from collections.abc import Callable
+
+import msgspec
+
+from ..adapters.courier import Courier, Packet
+from ..adapters.settings import SinkSettings
+from ..adapters.sinks import make_sink
+from ..persistence.snapshots import Snapshots, Update
+from ..runtime.errors import StateError
+from ..runtime.events import Failure
+from . import logs
+
+SPACE = "deliveries"
+
+BACKLOG_LIMIT = 16 << 20
+"""No more input is taken while a sink has this many bytes to deliver."""
+
+
+class Deliveries:
+    def __init__(
+        self,
+        sinks: dict[str, SinkSettings],
+        ids: dict[str, int],
+        snapshots: Snapshots | None,
+        stopping: Callable[[], bool],
+    ) -> None:
+        self._ids, self._snapshots, self._stopping = ids, snapshots, stopping
+        self.couriers = {
+            name: Courier(make_sink(settings), logs.warn) for name, settings in sinks.items()
+        }
+        # New at each start, so that no id is used twice, not even by a run from a restored backup.
+        self._runs = {name: os.urandom(8).hex() for name in sinks}
+        self._held: list[Packet] = []
+        self._committing: list[Packet] = []
+        self._delivered: list[bytes] = []
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._held or self._delivered)
+
+    def open(self, recovering: bool) -> None:
+        """A first run fails if a sink is out of reach, since its URL may be wrong."""
+        for courier in self.couriers.values():
+            courier.start(must_connect=not recovering)
+        for _, row in self._snapshots.rows(SPACE) if self._snapshots else ():
+            packet = msgspec.msgpack.decode(row, type=Packet)
+            if packet.sink not in self.couriers:
+                raise sink_is_gone(packet.sink)
+            self.couriers[packet.sink].add(packet)
+
+    def write(self, name: str, data: bytes) -> None:
+        packet = Packet(name, self._runs[name], self._ids.get(name, 0) + 1, data)
+        self._ids[name] = packet.first + data.count(b"\n") - 1
+        self.couriers[name].wait(BACKLOG_LIMIT, self._may_leave)
+        if self._snapshots is None:
+            self.couriers[name].add(packet)
+        else:
+            self._held.append(packet)
+
+    def refused(self) -> dict[str, list[Failure]]:
+        """By sink. Report them before the next `cut`, which forgets the events themselves."""
+        failures = {}
+        for name, courier in self.couriers.items():
+            packets, refused = courier.collect()
+            self._delivered += map(_key, packets) if self._snapshots else ()
+            if refused:
+                failures[name] = refused
+        return failures
+
+    def cut(self) -> dict[str, Update]:
+        rows = [(_key(packet), msgspec.msgpack.encode(packet)) for packet in self._held]
+        update = Update(self._delivered, rows)
+        self._committing, self._held, self._delivered = self._held, [], []
+        return {SPACE: update} if update.delete or update.put else {}
+
+    def committed(self) -> None:
+        packets, self._committing = self._committing, []
+        for packet in packets:
+            self.couriers[packet.sink].add(packet)
+
+    def wait(self) -> list[str]:
+        """Until all is delivered. Gives the sinks that were left, being down, at a stop."""
+        return [each.name for each in self.couriers.values() if not each.wait(0, self._may_leave)]
+
+    def close(self) -> None:
+        for courier in self.couriers.values():
+            courier.close()
+
+    def _may_leave(self) -> bool:
+        return self._snapshots is not None and self._stopping()
+
+
+def sink_is_gone(name: str) -> StateError:
+    return StateError(
+        f"the saved state has output for the sink {name}, which the app no longer has;"
+        " put it back for one run"
+    )
+
+
+def _key(packet: Packet) -> bytes:
+    return packet.sink.encode() + b"\0" + packet.first.to_bytes(8)

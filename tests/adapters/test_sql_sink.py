@@ -1,0 +1,96 @@
+import enum
+import json
+from contextlib import closing
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pytest
+
+from correlator import ConfigError, Event, Failure, Metric, field
+from correlator.adapters.settings import SinkSettings
+from correlator.adapters.sinks import Delivery, make_sink
+from support.servers import query
+
+
+class Side(enum.Enum):
+    BUY = "buy"
+
+
+class Order(Event):
+    size: int
+    note: str | None = None
+
+
+class HTTPOrderFilled(Event):
+    price: float
+    side: Side
+    paid: bool
+    fee: Decimal
+    day: date
+    at: datetime
+    tags: list[str]
+    odd: str = field(name="50% 'odd': name")
+
+
+def send(url, events, run="a", first=1, **options):
+    with closing(make_sink(SinkSettings(url=url, options=options))) as sink:
+        sink.connect()
+        return sink.send(Delivery(run, first, sink.encoder()(events).splitlines(keepends=True)))
+
+
+def as_json(value):
+    return json.loads(value) if isinstance(value, str) else value
+
+
+def test_each_type_gets_a_table_with_its_own_columns(database):
+    at, text = datetime(2003, 1, 25, 2, 33, tzinfo=UTC), "'); DROP TABLE metrics; --\t\\N\n"
+    fee = Decimal("0.12345678901234567890123")
+    filled = HTTPOrderFilled(100, Side.BUY, True, fee, at.date(), at, ["x"], text, time=2)
+    events = [Metric("CycleTime", 1.5, {"id": "221"}, time=1), filled, Order(3, time=3)]
+    assert send(database, events) == []
+    [(*metric, labels)] = query(database, "SELECT * FROM metrics")
+    assert (metric, as_json(labels)) == (["a", 1, "Metric", 1, "CycleTime", 1.5], {"id": "221"})
+    assert query(database, 'SELECT * FROM "order"') == [("a", 3, "Order", 3, 3, None)]
+    [row] = query(database, "SELECT * FROM http_order_filled")
+    assert row[3:7] == (2, 100, "buy", True) and type(row[4]) is float
+    assert (Decimal(row[7]), str(row[8])) == (fee, "2003-01-25")
+    assert datetime.fromisoformat(str(row[9])) == at
+    assert (as_json(row[10]), row[11]) == (["x"], text)
+
+
+def test_rows_that_are_sent_again_are_dropped_and_those_of_another_run_are_not(database):
+    orders = [Order(n, time=n) for n in range(1, 7)]
+    send(database, orders[:4])
+    send(database, orders[2:], first=3)
+    send(database, orders[:2], run="b")
+    found = query(database, 'SELECT _run, _id, size FROM "order" ORDER BY 1, 2')
+    assert found == [*(("a", n, n) for n in range(1, 7)), ("b", 1, 1), ("b", 2, 2)]
+
+
+def test_one_table_gains_the_columns_of_each_type(database):
+    send(database, [Order(3, time=1), Metric("m", 2, time=2)], table="All % out")
+    name = '"All % out"' if database.startswith("sqlite") else '"All %% out"'
+    found = query(database, f"SELECT type, size, value FROM {name} ORDER BY _id")
+    assert found == [("Order", 3, None), ("Metric", None, 2)]
+
+
+def test_a_refused_row_does_not_hold_back_the_others(database):
+    columns = "_run TEXT, _id BIGINT, size BIGINT CHECK (size <> 4), UNIQUE (_run, _id)"
+    query(database, f"CREATE TABLE mine ({columns})")
+    sizes = [1, 2**70, 3, 4, 5, {"a": 1}, 7]
+    refused = send(database, [Order(size, time=0) for size in sizes], table="mine")
+    assert [failure.event["size"] for failure in refused] == [2**70, 4, {"a": 1}]
+    assert all("the table mine refused the row" in failure.cause for failure in refused)
+    assert query(database, "SELECT size FROM mine ORDER BY _id") == [(1,), (3,), (5,), (7,)]
+
+
+def test_an_error_that_quotes_a_zero_byte_is_stored(database):
+    assert send(database, [Failure("bad", text="a\0b", event={"k": "\0"}, time=0)]) == []
+    assert query(database, "SELECT text FROM errors") == [("a\ufffdb",)]
+
+
+def test_a_table_with_no_id_is_refused_and_left_alone(database):
+    query(database, "CREATE TABLE metrics (name TEXT)")
+    with pytest.raises(ConfigError, match="add _run TEXT and _id BIGINT"):
+        send(database, [Metric("m", 1, time=0)])
+    query(database, "INSERT INTO metrics VALUES ('one column still')")

@@ -1,0 +1,23 @@
+import pytest
+
+from support.servers import Postgres, Redis
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres("fsync=off") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request, tmp_path):
+    """The URL of an empty database."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/test.db"
+    return request.getfixturevalue("postgres").new_url()
