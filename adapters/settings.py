@@ -18,7 +18,8 @@ _FORMATS = {"jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "csv": "csv", 
 
 
 class SourceSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
-    path: str
+    path: str = ""
+    url: str | None = None
     channel: str = ""
     event: str | None = None
     type_field: str | None = None
@@ -35,6 +36,8 @@ class SourceSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     idle_after: float | str | None = None
     max_ahead: float | str | None = None
     grace: float | str = 5.0
+    options: dict[str, Any] = {}
+    """The other keys of a source that has a url, which its transport declares."""
 
 
 class SinkSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):

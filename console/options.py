@@ -96,12 +96,9 @@ def _redirect(ends: dict[str, End], given: list[str], option: str, default: End)
 
 def _point(end: End, place: str) -> None:
     """The options of one scheme mean nothing to another, or to a file."""
-    if isinstance(end, SinkSettings):
-        if scheme_of(place) != scheme_of(end.url or ""):
-            end.options = {}
-        end.path, end.url = ("", place) if scheme_of(place) else (place, None)
-    else:
-        end.path = place
+    if scheme_of(place) != scheme_of(end.url or ""):
+        end.options = {}
+    end.path, end.url = ("", place) if scheme_of(place) else (place, None)
 
 
 def _partition(app: App, count: int, by: str | None) -> None:

@@ -41,7 +41,11 @@ class ContextSettings(Settings):
 
 
 class PersistenceSettings(Settings):
-    path: str
+    path: str = ""
+    """With a url, the run sets it to the folder of its local copy."""
+    url: str | None = None
+    name: str = "default"
+    lease: float | str = 3.0
     interval: float | str = 1.0
     sessions_in_memory: Count = 500_000
 

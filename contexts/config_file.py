@@ -57,8 +57,8 @@ def read_app(file: str) -> App:
         raise misfit.located(file) from None
     app.file = file
     for each in (*app.sources.values(), *app.sinks.values(), app.errors, app.persistence):
-        if url := getattr(each, "url", None):
-            setattr(each, "url", resolved(url, path.parent))  # noqa: B010
+        if each is not None and each.url:
+            each.url = resolved(each.url, path.parent)
         if each is not None and each.path not in ("", STANDARD_STREAM):
             each.path = str(path.parent / Path(each.path).expanduser())
     return app
