@@ -38,7 +38,7 @@ class Aggregate:
     _sparse: ClassVar[bool] = False  # `add` says whether the value is needed for a replay
     _numbered: ClassVar[bool] = False  # `add` and `remove` also get the item's serial number
     _numeric: ClassVar[bool] = False
-    _inline: ClassVar[Inline | None] = None
+    _inlines: ClassVar[tuple[Inline, Inline] | None] = None  # for ints, and for floats
 
     def add(self, *values: Any, **unused: Any) -> Any:
         raise NotImplementedError

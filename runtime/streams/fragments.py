@@ -16,10 +16,18 @@ _PATHS = {
     "constants": "node.constants",
     "bound": "node.bound",
     "window": "node.windows[{}]",
+    "panes": "node.windows[{}].panes",
+    "onward": "node.windows[{}].stage.onward",
     "tallies": "node.windows[{}].tallies",
     "items": "node.windows[{}].items",
 }
 """What stays the same for as long as a stream runs."""
+
+_IF_SAVED = "if $context.journal is not None: "
+
+
+def touch_source(pane: str) -> str:
+    return f"{_IF_SAVED}$context.journal.changed[{pane}] = None"
 
 
 class Fragment:
@@ -41,4 +49,6 @@ class Fragment:
         """The lines for this one node, with what the function would look up already found."""
         values = define("node", [f"return {as_tuple(self._paths.values())}"], {})(node)
         names = dict(zip(self._paths, map(name, values), strict=True))
-        return [_MARK.sub(lambda mark: names[mark[0]], line) for line in self._lines]
+        is_saved = node.context.journal is not None  # the lines are written again if that changes
+        lines = [line for line in self._lines if is_saved or _IF_SAVED not in line]
+        return [_MARK.sub(lambda mark: names[mark[0]], line) for line in lines]

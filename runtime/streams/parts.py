@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..source import as_tuple, indent
-from .aggregate import Aggregate
+from .aggregate import Aggregate, Inline
 
 
 class Part(NamedTuple):
@@ -16,6 +16,7 @@ class Part(NamedTuple):
     cls: type[Aggregate]
     options: str  # source
     inputs: list[str]  # source
+    inline: Inline | None = None
     replayed: bool = False
     sparse: bool = False
 
@@ -51,7 +52,7 @@ class Part(NamedTuple):
         return self._unless_usual("remove", a, v, general, if_missing)
 
     def result_source(self, a: str, target: str, cause: str) -> list[str]:
-        result = self.cls._inline.value if self.cls._inline else "{a}.value()"
+        result = self.inline.value if self.inline else "{a}.value()"
         return [
             f"try: {target} = {result.format(a=a)}",
             "except Exception as error:",
@@ -64,7 +65,7 @@ class Part(NamedTuple):
     ) -> list[str]:
         if if_missing:
             general.append(f"if {v} is None: {if_missing}")
-        if (inline := self.cls._inline) is None:
+        if (inline := self.inline) is None:
             return general
         usual = f"if {inline.usual}: {getattr(inline, method)}".format(a=a, v=v)
         return [usual, "else:", *indent(general)]

@@ -14,6 +14,7 @@ from ..plans import Step
 from ..source import as_tuple, define, grouped
 from ..templates import HELPERS, Scope, Values, no_field
 from .aggregate import Aggregate
+from .arriving import arrival_source
 from .builder import Window
 from .closing import Batches, Gaps, Periods
 from .flow import Flow, Source, StreamStep
@@ -86,7 +87,7 @@ class _Writer:
         source.node, source.index = Source, len(self.step.children)
         self.step.children.append(source)
         self.columns, self.keys = [source.template.kind], {source: ()}
-        self.arguments, self.lines = "c0", ["key = None"]
+        self.arguments, self.lines = "c0", [] if steps and steps[0][0] == "by" else ["key = None"]
         for operator, self.number, *operands in steps:
             if operator in _WINDOWS:
                 self._window(operator, operands)
@@ -170,7 +171,7 @@ class _Writer:
         if stage.keeper is Trail:
             self._write(*write_trail(stage, len(self.columns)))
         else:
-            self.end_function([stage.arrival_source(self.row())])
+            self.end_function(arrival_source(stage, self.row()))
         stage.write_functions()
 
     def _open_window(self) -> Stage:
@@ -240,7 +241,9 @@ class _Writer:
                     self._problem(f"{each[1]} is {describe(classes)}, but this needs a number")
             if problem := _misfit(cls, len(inputs)):
                 self._problem(problem)
-            stage.parts.append(Part(cls, options, [source for source, _ in found]))
+            has_ints = not found or int in found[0][1]
+            inline = cls._inlines and cls._inlines[not has_ints]
+            stage.parts.append(Part(cls, options, [source for source, _ in found], inline))
 
     def _join(self, other: Form, on: Form, other_on: Form) -> None:
         right = _Writer(self.step, self.steps, self.values, self.scope, self.template)

@@ -85,7 +85,3 @@ class Stage(Step):
         self.remove = Fragment("parts, number, values", remove).function
         self.results = Fragment("parts", [*results, f"return {values}"]).function
         self.replay = define("parts, number, values", replay, {})
-
-    def arrival_source(self, row: list[str]) -> str:
-        values = as_tuple(part.reading() for part in self.parts)
-        return f"$window{self.index}.arrive(key, {as_tuple(row)}, {self.unique}, {values})"

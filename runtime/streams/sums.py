@@ -3,7 +3,7 @@
 import math
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, ClassVar
+from typing import Any
 
 from .aggregate import Aggregate, Inline
 
@@ -11,19 +11,27 @@ _BITS = 128
 _UNIT = 1 << _BITS
 _SCALE = float(_UNIT)
 """Times this, any float between about 1e-23 and 1e269 is a whole number."""
+_INFINITIES = (math.inf, -math.inf)
 
+COUNTING = Inline("{v} is True", "{a}.count += 1", "{a}.count -= 1", "{a}.count")
 _INTS = Inline(
-    "type({v}) is int",
+    "{v}.__class__ is int",
     "{a}.count += 1; {a}.whole += {v}",
     "{a}.count -= 1; {a}.whole -= {v}",
     "{a}.value() if {a}.others else {a}.whole",
+)
+_FLOATS = Inline(
+    f"{{v}}.__class__ is float and (scaled := {{v}} * {_SCALE!r}).is_integer()",
+    "{a}.count += 1; {a}.others += 1; {a}.scaled += (scaled := scaled.__trunc__())",
+    "{a}.count -= 1; {a}.others -= 1; {a}.scaled -= (scaled := scaled.__trunc__())",
+    f"{{a}}.value() if {{a}}.whole or {{a}}.rare or not {{a}}.others else {{a}}.scaled / {_UNIT}",
 )
 
 
 class Count(Aggregate):
     __slots__ = ("count",)
     replayed = _small = True
-    _inline = Inline("{v} is True", "{a}.count += 1", "{a}.count -= 1", "{a}.count")
+    _inlines = COUNTING, COUNTING
 
     def __init__(self) -> None:
         self.count = 0
@@ -39,71 +47,75 @@ class Count(Aggregate):
 
 
 class Total(Aggregate):
-    __slots__ = ("count", "floats", "others", "rare", "scaled", "whole")
+    __slots__ = ("count", "others", "rare", "scaled", "whole")
     replayed = _small = _numeric = True
-    _inline: ClassVar[Inline | None] = _INTS
+    _inlines = _INTS, _FLOATS
 
     def __init__(self) -> None:
         self.count = 0
         self.whole = 0  # the sum of the ints
         self.scaled: Any = 0  # that of the other finite values, times _UNIT
         self.others = 0  # how many are not ints
-        self.floats = 0
-        self.rare: dict[Any, int] | None = None  # how many are Decimals, and each infinity
+        self.rare: dict[Any, int] | None = None  # how many there are of each kind in `_unusual`
 
     def add(self, value: Any, sign: int = 1) -> Any:
         """Returns the value times _UNIT, exactly; zero for an infinity."""
         if type(value) is float and (product := value * _SCALE).is_integer():
-            scaled = int(product)
-            self.floats += sign
+            scaled = product.__trunc__()
+            self.scaled += scaled if sign > 0 else -scaled
         elif isinstance(value, int):
             self.whole += sign * value
             self.count += sign
             return value << _BITS
         else:
             scaled = self._unusual(value, sign)
-        self.scaled += scaled if sign > 0 else -scaled
+            self.scaled = _plain(self.scaled + sign * scaled)
         self.others += sign
         self.count += sign
         return scaled
 
     def remove(self, value: Any) -> None:
         self.add(value, -1)
-        if not self.others:
-            self.scaled = 0  # it may have become a Fraction, which is slow
 
     def value(self) -> Any:
         return self.over(1) if self.others else self.whole
 
     def over(self, divisor: int) -> Any:
         """The sum divided by `divisor`, rounded once."""
-        if self.rare and (infinities := [each for each in self.rare if each != "decimal"]):
-            return sum(infinities)
+        rare = self.rare
+        if rare and not self.is_finite():
+            return sum(each for each in rare if each in _INFINITIES)
         top, bottom = (self.whole << _BITS) + self.scaled, divisor << _BITS
-        if self.floats or not self.others:
+        if not rare or self.others > rare.get("decimal", 0) + rare.get("fraction", 0):
             return _quotient(top, bottom)
         exact = Fraction(top, bottom)
-        return Decimal(exact.numerator) / exact.denominator if self.rare else exact
+        return Decimal(exact.numerator) / exact.denominator if "decimal" in rare else exact
 
     def is_finite(self) -> bool:
-        return not self.rare or self.rare.keys() == {"decimal"}
+        return not self.rare or self.rare.keys().isdisjoint(_INFINITIES)
 
     def _unusual(self, value: Any, sign: int) -> Any:
         if not isinstance(value, float | Decimal | Fraction):
             raise TypeError(f"{value!r} is not a number, so it cannot be summed")
-        infinite = value in (math.inf, -math.inf)
-        if infinite or isinstance(value, Decimal):
-            self.rare = self.rare or {}
-            tally(self.rare, float(value) if infinite else "decimal", sign)
-        self.floats += sign * isinstance(value, float)
-        scaled = Fraction(0 if infinite else value) * _UNIT
-        return scaled.numerator if scaled.denominator == 1 else scaled
+        self.rare = self.rare or {}
+        if value in _INFINITIES:
+            tally(self.rare, float(value), sign)
+            return 0
+        kind = "decimal" if isinstance(value, Decimal) else "fraction"
+        tally(self.rare, "float" if isinstance(value, float) else kind, sign)
+        return _plain(Fraction(value) * _UNIT)
 
 
 class Mean(Total):
     __slots__ = ()
-    _inline = _INTS._replace(
-        value="{a}.value() if {a}.others or not {a}.count else {a}.whole / {a}.count"
+    _inlines = (
+        _INTS._replace(
+            value="{a}.value() if {a}.others or not {a}.count else {a}.whole / {a}.count"
+        ),
+        _FLOATS._replace(
+            value="{a}.value() if {a}.whole or {a}.rare or not {a}.count"
+            f" else {{a}}.scaled / ({{a}}.count << {_BITS})"
+        ),
     )
 
     def value(self) -> Any:
@@ -112,7 +124,20 @@ class Mean(Total):
 
 class Deviation(Total):
     __slots__ = ("lost", "squares")
-    _inline = None
+    _inlines = (
+        Inline(
+            _INTS.usual,
+            f"{_INTS.add}; {{a}}.squares += {{v}} * {{v}} << {2 * _BITS}",
+            f"{_INTS.remove}; {{a}}.squares -= {{v}} * {{v}} << {2 * _BITS}",
+            "{a}.value()",
+        ),
+        Inline(
+            _FLOATS.usual,
+            _FLOATS.add + "; {a}.squares += scaled * scaled",
+            _FLOATS.remove + "; {a}.squares -= scaled * scaled",
+            "{a}.value()",
+        ),
+    )
 
     def __init__(self, population: bool) -> None:
         super().__init__()
@@ -121,13 +146,13 @@ class Deviation(Total):
 
     def add(self, value: Any, sign: int = 1) -> None:
         scaled = Total.add(self, value, sign)
-        self.squares += sign * scaled * scaled
+        self.squares = _plain(self.squares + sign * scaled * scaled)
 
     def value(self) -> float | None:
         count = self.count
         if count <= self.lost:
             return None
-        if not self.is_finite():
+        if self.rare and not self.is_finite():
             return math.nan
         total = (self.whole << _BITS) + self.scaled
         spread = count * self.squares - total * total
@@ -171,6 +196,11 @@ def tally(counts: dict[Any, int], value: Any, change: int) -> int:
     else:
         del counts[value]
     return count
+
+
+def _plain(exact: int | Fraction) -> int | Fraction:
+    """A Fraction is slow, so none is kept once the values that needed it have left."""
+    return exact.numerator if exact.denominator == 1 else exact
 
 
 def _quotient(top: Any, bottom: int) -> float:

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from ..source import as_tuple, indent
 from .aggregate import Aggregate
-from .fragments import Fragment
+from .fragments import Fragment, touch_source
 from .panes import Pane, PaneState
 from .parts import Part, names
 from .stages import Item, Stage
-from .sums import Count
+from .sums import COUNTING, Count
 from .windows import Sliding, check_key
 
 if TYPE_CHECKING:
@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 def write_trail(stage: Stage, width: int) -> list[str]:
     """Complete the stage. Returns lines that take the row `c0, c1, ...` and append its results."""
     shown, parts, index = len(stage.parts), stage.parts, stage.index
-    if not any(part.cls._inline for part in parts):
-        parts.append(Part(Count, "{}", [], replayed=True))
-    lead = stage.lead = next(n for n, part in enumerate(parts) if part.cls._inline)
+    if not any(part.inline for part in parts):
+        parts.append(Part(Count, "{}", [], COUNTING, replayed=True))
+    lead = stage.lead = next(n for n, part in enumerate(parts) if part.inline)
     counting: Any = parts[lead].cls
     parts[lead] = parts[lead]._replace(cls=_as_tally(counting))
     window, items, tallies = f"$window{index}", f"$items{index}", f"$tallies{index}"
@@ -56,7 +56,7 @@ def write_trail(stage: Stage, width: int) -> list[str]:
         f"{items}.append((now, a{lead}, {', '.join(names('v', parts))}))",
         f"while {expired}:",
         *indent(evict),
-        f"if $context.journal is not None: $context.journal.changed[{window}.pane] = None",
+        touch_source(f"{window}.pane"),
         *[x for n in range(shown) for x in parts[n].result_source(f"a{n}", f"c{width + n}", "c0")],
     ]
 
