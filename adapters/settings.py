@@ -7,12 +7,13 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from ..persistence.urls import shown
 from ..runtime.durations import seconds
 from ..runtime.errors import ConfigError, suggest
 
 STANDARD_STREAM = "-"
 
-SourceKind = Literal["finite file", "followed file", "pipe"]
+SourceKind = Literal["finite file", "followed file", "pipe", "url"]
 
 _FORMATS = {"jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "csv": "csv", "tsv": "tsv"}
 
@@ -33,8 +34,8 @@ class SourceSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     follow: bool | None = None
     clock: Literal["event", "wall"] | None = None
     lateness: float | str = 0.0
-    idle_after: float | str | None = None
-    max_ahead: float | str | None = None
+    idle_after: float | str = 1.0
+    max_ahead: float | str = "10m"
     grace: float | str = 5.0
     options: dict[str, Any] = {}
     """The other keys of a source that has a url, which its transport declares."""
@@ -79,6 +80,8 @@ def format_of(settings: SourceSettings | SinkSettings) -> Format:
 
 def source_name(settings: SourceSettings) -> str:
     """What messages and the error table call it."""
+    if settings.url is not None:
+        return shown(settings.url)
     return "standard input" if descriptor_of(settings) == 0 else settings.path
 
 
@@ -92,6 +95,8 @@ def descriptor_of(settings: SourceSettings) -> int | None:
 
 def kind_of(settings: SourceSettings) -> SourceKind:
     """A pipe that cannot be decoded a line at a time is read to its end, like a file."""
+    if settings.url is not None:
+        return "url"
     if settings.follow is False or not _has_plain_lines(settings):
         return "finite file"
     descriptor = descriptor_of(settings)
@@ -118,16 +123,15 @@ def has_plain_rows(settings: SourceSettings) -> bool:
 
 
 def _has_plain_lines(settings: SourceSettings) -> bool:
-    return not format_of(settings).gzip and "a\n".encode(settings.encoding or "utf-8").endswith(
-        b"a\n"
-    )
+    form, line = format_of(settings), "a\n".encode(settings.encoding or "utf-8")
+    return form.name in ("jsonl", "csv", "tsv") and not form.gzip and line.endswith(b"a\n")
 
 
 def check_source(settings: SourceSettings) -> None:
     """Refuse settings that no file could be read with."""
     format_of(settings)
     if problem := _problem(settings):
-        raise ConfigError(f"{settings.path}: {problem}")
+        raise ConfigError(f"{source_name(settings)}: {problem}")
 
 
 def _problem(settings: SourceSettings) -> str | None:
@@ -157,12 +161,11 @@ def _problem(settings: SourceSettings) -> str | None:
 def _live_problem(settings: SourceSettings) -> str | None:
     for key in ("lateness", "idle_after", "max_ahead", "grace"):
         try:
-            if (duration := getattr(settings, key)) is not None:
-                seconds(duration)
+            seconds(getattr(settings, key))
         except ValueError as error:
             return f"{key}: {error}"
     if settings.follow and not _has_plain_lines(settings):
-        return "gzip, UTF-16 and UTF-32 cannot be followed; convert the text in a pipe"
+        return "only JSON Lines and CSV can be followed, and not in gzip, UTF-16 or UTF-32"
     if settings.clock == "event" and settings.time is False:
         return 'clock = "event" needs the times that time = false turns off'
     return None

@@ -29,6 +29,7 @@ def add_app_arguments(parser: argparse.ArgumentParser) -> None:
         help="JSON Lines or CSV, plain or gzip; - is standard input. Repeat it for several files."
         " SOURCE=FILE says which source of the config it replaces",
     )
+    add("--follow", action="store_true", help="go on reading the input files as they grow")
     add(
         "--output",
         action="append",
@@ -59,6 +60,9 @@ def _override(app: App, arguments: argparse.Namespace) -> None:
     read = {channel for context in app.contexts.values() for channel in context.channels}
     channel = read.pop() if len(read) == 1 else DEFAULT_CHANNEL
     _redirect(app.sources, arguments.input, "input", SourceSettings(path="", channel=channel))
+    for source in app.sources.values():
+        if arguments.follow and source.follow is None and source.url is None:
+            source.follow = True
     outputs = arguments.output or ([] if app.sinks else [STANDARD_STREAM])
     _redirect(app.sinks, outputs, "output", SinkSettings(path=""))
     if arguments.state is not None:

@@ -1,9 +1,20 @@
 """Picks the feed that an app's sources need."""
 
-from .feeds import Feed
+from ..adapters.settings import kind_of
+from .feeds import Feed, is_live_position
 from .file_feed import FileFeed
 from .launch import Launch
 
 
 def open_feed(launch: Launch, saved: bytes | None) -> Feed:
+    """A state that has had live input stays with the feed that knows its positions and its log."""
+    if (
+        launch.record is not None
+        or any(kind_of(source) != "finite file" for source in launch.app.sources.values())
+        or (saved is not None and is_live_position(saved))
+        or (launch.log_folder is not None and launch.log_folder.exists())
+    ):
+        from .live_feed import LiveFeed
+
+        return LiveFeed(launch, saved)
     return FileFeed(launch, saved)

@@ -9,12 +9,17 @@ from .conductor import Conductor
 from .links import Address
 from .messages import Inspect, Status
 
+LIVE_POSITION = b"L"
+"""Starts the position of live input. That of finite files is a MessagePack map, which cannot."""
+
 
 class Feed(Protocol):
     """Made from the app, the launch and `Ledger.input`. It refuses a position that does not fit."""
 
     live: bool
     """Whether it may never end, so that to be stopped is a normal end."""
+    is_keeping_up: bool
+    """Whether input is being taken as it comes, so that output should not wait for a snapshot."""
 
     def has_unread(self) -> bool:
         """Whether there is, or may be, input that the saved position does not cover."""
@@ -41,6 +46,10 @@ class Feed(Protocol):
         """The snapshot with the last `position` is durable. Called on another thread."""
 
     def close(self) -> None: ...
+
+
+def is_live_position(saved: bytes) -> bool:
+    return saved.startswith(LIVE_POSITION)
 
 
 def loaded(conductor: Conductor) -> dict[Address, Status]:

@@ -17,7 +17,7 @@ _SMALL = 8 << 20
 
 
 class FileFeed:
-    live = False
+    live = is_keeping_up = False
 
     def __init__(self, launch: Launch, saved: bytes | None) -> None:
         app, self._launch = launch.app, launch

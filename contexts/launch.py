@@ -2,11 +2,14 @@
 
 import time
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..persistence.input_log import FOLDER_NAME
 from ..persistence.snapshots import Snapshots
 from ..runtime.errors import CorrelatorError
+from .bell import Bell
 from .config import App
 from .links import Address, RunLinks
 from .suspects import Suspects
@@ -31,7 +34,19 @@ class Launch:
         from .processes import ProcessLinks
 
         self._is_running = False
-        return ProcessLinks(self.app, self._on_silence)
+        return ProcessLinks(self.app, self._on_silence, self.bell)
+
+    @cached_property
+    def bell(self) -> Bell:
+        bell = Bell()
+        self.lasting.callback(bell.close)
+        return bell
+
+    @property
+    def log_folder(self) -> Path | None:
+        """Where the input log is kept, if there is one."""
+        persistence = self.app.persistence if self.snapshots is not None else None
+        return None if persistence is None else Path(persistence.path, FOLDER_NAME)
 
     def seconds(self) -> float:
         """The clock that says when a snapshot is due."""

@@ -15,6 +15,7 @@ import msgspec
 import multiprocess
 
 from ..runtime.durations import seconds
+from .bell import Bell
 from .config import App
 from .links import Address, HostDied
 from .messages import Mark, Reply, Request, Start
@@ -72,13 +73,17 @@ def _start(process: Any) -> None:
 
 
 class ProcessLinks:
-    """`on_silence` is called each time that a host has not answered for `stuck_after`."""
+    """`on_silence` is called each time that a host has not answered for `stuck_after`.
 
-    def __init__(self, app: App, on_silence: Callable[[Address], None]) -> None:
-        self._app, self._on_silence = app, on_silence
+    When `bell` is rung, `receive` stops waiting.
+    """
+
+    def __init__(self, app: App, on_silence: Callable[[Address], None], bell: Bell) -> None:
+        self._app, self._on_silence, self._bell = app, on_silence, bell
         self._patience = seconds(app.engine.stuck_after)
         self._links: dict[Address, _Link] = {}
         self._selector = selectors.DefaultSelector()
+        self._selector.register(bell, selectors.EVENT_READ)
         self._ready: list[_Link] = []
         self._encode = msgspec.msgpack.Encoder().encode
         self._decode = msgspec.msgpack.Decoder(Reply).decode
@@ -97,7 +102,9 @@ class ProcessLinks:
         if not self._ready:
             longest = self._patience / 4
             found = self._selector.select(longest if timeout is None else min(timeout, longest))
-            self._ready = [key.data for key, _ in found]
+            self._ready = [key.data for key, _ in found if key.data]
+            if len(self._ready) < len(found):
+                self._bell.silence()
             self._probe_the_silent()
             if not self._ready:
                 return None

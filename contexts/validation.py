@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..adapters.settings import STANDARD_STREAM, check_source, format_of
+from ..adapters.settings import STANDARD_STREAM, SourceSettings, check_source, format_of
 from ..adapters.sinks import Sink, make_sink, sink_class
+from ..adapters.transport import Transport, make_transport, transport_class
 from ..runtime.durations import seconds
 from ..runtime.errors import ConfigError, suggest
 from .config import MAX_PROCESSES, App
@@ -29,6 +30,9 @@ def validate(app: App) -> None:
     for name, source in app.sources.items():
         try:
             check_source(source)
+            _check_transport(source, ("sources", name))
+        except Misfit:
+            raise
         except ConfigError as error:
             raise Misfit(("sources", name), str(error)) from None
         read = {channel for context in app.contexts.values() for channel in context.channels}
@@ -78,6 +82,15 @@ def _check_contexts(app: App) -> None:
         if context.partitions > 1 and context.subscriptions:
             problem = "a partitioned context cannot subscribe, as each partition would on its own"
             raise Misfit(("contexts", name, "subscriptions"), problem)
+
+
+def _check_transport(source: SourceSettings, keys: Keys) -> None:
+    if bool(source.path) == (source.url is not None):
+        raise Misfit(keys, "a source has either a path or a url")
+    kind = Transport if source.url is None else transport_class(source)
+    check_options(source, kind.Options, keys)
+    if source.url is not None:
+        make_transport(source)
 
 
 def _check_sinks(app: App) -> None:

@@ -1,0 +1,58 @@
+"""The finite files of a live run, which join the live sources in time order."""
+
+import math
+from collections.abc import Iterator
+from itertools import groupby
+
+import msgspec
+
+from ..runtime.events import Failure
+from .inlet import Moment, Reach
+from .input import FileInput
+from .position import Position
+from .spool import SOURCE_SHIFT, Page
+from .turns import AT_ONCE, Run, Turn
+
+
+class FileInlet:
+    """`channels` is by source. An untimed row has the time zero."""
+
+    on_wall_clock = False
+
+    def __init__(
+        self,
+        files: FileInput,
+        pages: Iterator[tuple[Page, list[Failure]]],
+        channels: dict[str, str],
+        has_untimed: bool,
+    ) -> None:
+        self._files, self._pages, self._has_untimed = files, pages, has_untimed
+        self._channels = channels
+        self._latest = -math.inf
+        self._is_done = False
+
+    def is_done(self) -> bool:
+        return self._is_done
+
+    def has_work(self) -> bool:
+        return not self._is_done
+
+    def reach(self) -> Reach:
+        return Reach(math.inf if self._is_done else self._latest, self._latest)
+
+    def take(self, turn: Turn, moment: Moment) -> None:
+        page, failures = next(self._pages, (None, []))
+        turn.files, self._is_done = self._files.position(), page is None
+        turn.failures += failures
+        if not page:
+            return
+        keys = [time or AT_ONCE for time in page.times] if self._has_untimed else page.times
+        if moment.clock is not None:
+            turn.late += sum(AT_ONCE < key < moment.clock for key in keys)
+        self._latest, start = max(self._latest, keys[-1]), 0
+        names = msgspec.msgpack.decode(turn.files, type=Position).unread
+        channels = [self._channels[name] for name in names]
+        for channel, rows in groupby([channels[each >> SOURCE_SHIFT] for each in page.origins]):
+            stop = start + len(list(rows))
+            turn.runs.append(Run(channel, keys[start:stop], page.records[start:stop]))
+            start = stop

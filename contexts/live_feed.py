@@ -1,0 +1,170 @@
+"""Feeds a run from live sources: first the input log again, then what comes, as it comes."""
+
+import math
+from collections.abc import Iterator
+
+from ..adapters.turns import Turn
+from . import logs
+from .catalog import Catalog
+from .conductor import Conductor
+from .feeds import LIVE_POSITION, input_types, loaded, refuse_untimed
+from .launch import Launch
+from .links import Address
+from .live_input import LiveInput
+from .live_state import decode_turn, encode, open_epoch, open_log, read_state
+from .messages import Status
+
+_LONGEST_WAIT = 0.05
+_UNSYNCED_BYTES = 16 << 20
+
+
+class LiveFeed:
+    live = True
+    is_keeping_up = False
+
+    def __init__(self, launch: Launch, saved: bytes | None) -> None:
+        self._launch, self._state = launch, read_state(saved)
+        self._log = open_log(launch)
+        self._covered = self._committed = self._state.turns
+        self._recovering = saved is not None
+        self._unsynced, self._has_warned = 0, False
+        if launch.live is None:
+            ahead = read_state(saved)
+            for record in self._logged():
+                ahead.note(decode_turn(record))
+                self._recovering = True
+            launch.live = LiveInput(launch, ahead)
+        self._input: LiveInput = launch.live
+        self._again: Iterator[bytes] | None = self._logged()
+
+    def has_unread(self) -> bool:
+        return True
+
+    def prepare(self, catalog: Catalog, conductor: Conductor) -> dict[Address, Status]:
+        logs.logger()  # imported now, and not when an event is waiting
+        statuses = loaded(conductor)
+        if not self._input.is_prepared:
+            for path in self._input.prepare(*input_types(catalog, conductor, statuses)):
+                refuse_untimed(path, statuses)
+        return statuses
+
+    def weaknesses(self) -> list[str]:
+        return self._input.weaknesses()
+
+    def step(self, conductor: Conductor) -> bool:
+        if self._again is not None:
+            self._recover(conductor, self._again)
+            return True
+        has_news = False
+        while conductor.flights and conductor.step(0):
+            has_news = True
+        if not conductor.make_room():
+            conductor.open()
+            return True
+        if self._turn(conductor, None):
+            return True
+        if self._input.is_done() and not self._state.hold.heap:
+            return False
+        if conductor.ledger.feedback and not conductor.flights:
+            conductor.settle_step()
+        elif not has_news:
+            conductor.step(_LONGEST_WAIT)
+        return True
+
+    def stop(self, conductor: Conductor) -> None:
+        while self._again is not None:
+            self._recover(conductor, self._again)
+        self._input.stop()
+        # With no snapshot to keep them, the rows that wait for earlier ones go now or never.
+        horizon = math.inf if self._log is None else None
+        while self._input.has_waiting():
+            self._turn(conductor, None)
+        while horizon is not None and self._state.hold.heap:
+            self._turn(conductor, horizon)
+
+    def position(self) -> bytes:
+        self._covered = self._state.turns
+        if self._log is not None:
+            self._log.mark()
+        return LIVE_POSITION + encode(self._state)
+
+    def committed(self) -> None:
+        self._committed = self._covered
+        if self._log is not None:
+            self._log.trim(self._committed)
+
+    def close(self) -> None:
+        if self._log is not None:
+            if self._again is None and self._committed == self._log.last:
+                self._log.clear()
+            self._log.close()
+
+    def _logged(self) -> Iterator[bytes]:
+        records = self._log.read(self._state.turns) if self._log else ()
+        return (record for _, record in records)
+
+    def _recover(self, conductor: Conductor, records: Iterator[bytes]) -> None:
+        if (record := next(records, None)) is not None:
+            self._state.repeat(decode_turn(record), conductor)
+            return
+        conductor.wait()
+        self._again = None
+        if not self._input.is_started and not self._launch.stopping:
+            self._input.start(self._recovering)
+
+    def _turn(self, conductor: Conductor, horizon: float | None) -> bool:
+        """Log and open an epoch, if there is anything for one to do.
+
+        No host is waited for between taking input and logging it, as its death would lose it.
+        """
+        hold, ledger, source = self._state.hold, conductor.ledger, self._input
+        turn, due = Turn(ledger.epoch), min(conductor.next_due.values(), default=math.inf)
+        if not (hold.heap and hold.has_ready(source.horizon())):
+            source.take(turn, ledger.clock, _ceiling(conductor, due), len(hold.heap))
+        batch = turn.plain
+        if batch is None:
+            horizon = source.horizon() if horizon is None else horizon
+            if math.isfinite(horizon) and self._must_move(conductor, due, horizon):
+                turn.until = horizon
+            batch = hold.decide(turn, horizon, ledger.clock)
+            if turn.is_empty:
+                self.is_keeping_up = True
+                return False
+        self.is_keeping_up = not (turn.files or source.has_backlog())
+        self._keep(turn)
+        if turn.late and not self._has_warned:
+            self._has_warned = True
+            logs.logger().warning(
+                "events are coming out of order, and are delivered as they come; to sort them set"
+                " the source's lateness, or follow = false to read a pipe to its end first"
+            )
+        open_epoch(conductor, turn, batch)
+        return True
+
+    def _must_move(self, conductor: Conductor, due: float, horizon: float) -> bool:
+        """With no input, the clock moves only for a timer, so as to make no event late in vain."""
+        clock = conductor.ledger.clock
+        if clock is None:
+            return self._input.has_wall_clock
+        return due <= horizon and not (conductor.flights and due <= clock)
+
+    def _keep(self, turn: Turn) -> None:
+        acknowledgements = self._input.acknowledgements()
+        if self._log is not None:
+            record = encode(turn)
+            self._log.append(record)
+            self._unsynced += len(record)
+            if acknowledgements or self._unsynced > _UNSYNCED_BYTES or self.is_keeping_up:
+                self._log.sync()
+                self._unsynced = 0
+        self._state.note(turn)
+        for acknowledge in acknowledgements:
+            acknowledge()
+
+
+def _ceiling(conductor: Conductor, due: float) -> float:
+    """How far the clock can move with no timer firing. An epoch in flight may be making one."""
+    clock = conductor.ledger.clock
+    if clock is None:
+        return math.inf
+    return clock if conductor.flights else math.nextafter(due, -math.inf)

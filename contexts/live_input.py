@@ -1,0 +1,142 @@
+"""A run's live sources. They outlast each attempt, so a context's death loses nothing read."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from ..adapters.file_inlet import FileInlet
+from ..adapters.inlet import Inlet, Moment
+from ..adapters.input import FileInput
+from ..adapters.receiver import Receiver
+from ..adapters.settings import SourceSettings, kind_of, source_name
+from ..adapters.takeover import take_over
+from ..adapters.transport import make_transport
+from ..adapters.turns import Turn
+from ..runtime.events import Event, EventTypes
+from . import logs
+from .launch import Launch
+from .live_state import LiveState
+
+_BACKLOG_BYTES = 64 << 10
+_HELD_ROWS = 20_000
+"""With more rows than this waiting, only the source that they wait for is read."""
+
+
+class LiveInput:
+    """Checks that the sources fit `state`, which is as of the end of the log, and reads nothing."""
+
+    def __init__(self, launch: Launch, state: LiveState) -> None:
+        app, self._launch = launch.app, launch
+        self._transports = {
+            name: make_transport(source)
+            for name, source in app.sources.items()
+            if kind_of(source) != "finite file" or (name in state.places and _is_followable(source))
+        }
+        self._places = dict(state.places)
+        for name, transport in self._transports.items():
+            if name not in self._places and (place := take_over(name, transport, state.files)):
+                self._places[name] = {"": place}
+            transport.check({p: each.position for p, each in self._places.get(name, {}).items()})
+        self._finite = {n: s for n, s in app.sources.items() if n not in self._transports}
+        durable = launch.snapshots is not None
+        files = FileInput(
+            self._finite, state.files, launch.scratch, app.engine.batch_bytes, fingerprint=durable
+        )
+        self._files = launch.lasting.enter_context(closing(files))
+        self._live: list[Inlet] = []
+        self._inlets: list[Inlet | FileInlet] = []
+        self.is_prepared = self.is_started = False
+
+    def weaknesses(self) -> list[str]:
+        return [
+            f"{source_name(each.source)} cannot be read again: a crash loses what is not yet in"
+            " the input log, and all that it gives after a restart is taken as new"
+            for each in self._transports.values()
+            if not each.can_resend
+        ]
+
+    def prepare(
+        self,
+        types: EventTypes,
+        inputs: dict[str, list[type[Event]]],
+        declared: dict[str, type[Event]],
+    ) -> list[str]:
+        """Returns the paths of the files that have no times, and were not said to have none."""
+        for name, transport in self._transports.items():
+            receiver = Receiver(name, transport, self._launch.bell.ring)
+            self._launch.lasting.callback(receiver.stop)
+            warn = lru_cache(maxsize=1)(logs.logger(source=name).warning)  # not twice running
+            self._live.append(Inlet(name, receiver, types, inputs[name], declared.get(name), warn))
+        self._inlets += self._live
+        files = self._files
+        if files.unread_bytes:
+            pages = files.pages(types, inputs, declared)
+            has_untimed = files.untimed or any(s.time is False for s in self._finite.values())
+            channels = {name: source.channel for name, source in self._finite.items()}
+            self._inlets.insert(0, FileInlet(files, pages, channels, bool(has_untimed)))
+        self.is_prepared = True
+        return [self._finite[name].path for name in files.untimed]
+
+    def start(self, recovering: bool) -> None:
+        for inlet in self._live:
+            inlet.start(self._places.get(inlet.name, {}), recovering, time.time())
+        self.is_started = True
+
+    def stop(self) -> None:
+        """Keep only the sources that have read what they could not give again."""
+        for inlet in self._live:
+            inlet.receiver.transport.closing.set()
+        for inlet in self._live:
+            inlet.receiver.stop()
+            if inlet.receiver.transport.can_resend:
+                inlet.receiver.waiting.clear()
+
+    def has_waiting(self) -> bool:
+        return any(inlet.receiver.waiting for inlet in self._live)
+
+    def has_backlog(self) -> bool:
+        return any(inlet.receiver.backlog > _BACKLOG_BYTES for inlet in self._live)
+
+    def is_done(self) -> bool:
+        for inlet in self._live:
+            if inlet.receiver.error is not None and not inlet.receiver.waiting:
+                raise inlet.receiver.error
+        return all(inlet.is_done() for inlet in self._inlets)
+
+    @property
+    def has_wall_clock(self) -> bool:
+        return any(inlet.on_wall_clock for inlet in self._inlets)
+
+    def horizon(self) -> float:
+        """How far the clock may go. Infinite once all input has been taken."""
+        if self.is_done():
+            return math.inf
+        reaches = [inlet.reach() for inlet in self._inlets]
+        bound = min(each.bound for each in reaches)
+        return bound if bound < math.inf else max(each.drift for each in reaches)
+
+    def take(self, turn: Turn, clock: float | None, ceiling: float, held: int) -> None:
+        inlets: Sequence[Inlet | FileInlet] = [each for each in self._inlets if not each.is_done()]
+        size = self._launch.app.engine.batch_bytes
+        moment = Moment(clock, ceiling, len(inlets) == 1 and not held, size)
+        if held > _HELD_ROWS and inlets and not self._launch.stopping:
+            inlets = [min(inlets, key=lambda inlet: inlet.reach().bound)]
+        for inlet in inlets:
+            if inlet.has_work():
+                inlet.take(turn, moment)
+
+    def acknowledgements(self) -> list[Callable[[], object]]:
+        """Those for all that has been taken, each given once."""
+        due = [each for inlet in self._live for each in inlet.acknowledgements]
+        for inlet in self._live:
+            inlet.acknowledgements.clear()
+        return due
+
+
+def _is_followable(source: SourceSettings) -> bool:
+    """A file that was followed goes on from there, even in a run that does not follow it."""
+    return kind_of(replace(source, follow=True)) == "followed file"
