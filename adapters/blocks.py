@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, Union
 
 import msgspec
 
-from ..runtime.events import Event, EventTypes, Failure, wire_name
+from ..runtime.events import Event, EventTypes, Failure, Record, wire_name
 from .problems import cause_of, row_failure
 
 _LEARNED_NAMES_LIMIT = 256
@@ -69,7 +69,8 @@ def is_plain(kind: type[Event]) -> bool:
 
 
 def all_plain(kinds: list[type[Event]]) -> bool:
-    return all(map(is_plain, kinds))
+    """Whether a context can decode them from JSON Lines as they stand."""
+    return all(map(is_plain, kinds)) and Record not in kinds
 
 
 def pack_events(kind: type[Event], events: list[Event]) -> list[bytes]:

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import inspect
 
+from ..runtime.events import Event
+from ..runtime.source import define
 from .problems import RowError, quote
 
 if TYPE_CHECKING:
@@ -43,29 +45,41 @@ def to_cell(value: Any) -> str:
     return to_cell(str(plain)) if isinstance(plain, str) else msgspec.json.encode(plain).decode()
 
 
-def _unguard(cell: str) -> str:
+def unguard(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def _alternatives(info: inspect.Type) -> list[inspect.Type]:
+def alternatives(info: inspect.Type) -> list[inspect.Type]:
     if isinstance(info, inspect.Metadata):
-        return _alternatives(info.type)
+        return alternatives(info.type)
     if isinstance(info, inspect.UnionType):
-        return [each for member in info.types for each in _alternatives(member)]
+        return [each for member in info.types for each in alternatives(member)]
     return [info]
+
+
+def constructor(kind: type[Event], fields: Sequence[str]) -> Callable[..., Event]:
+    """Takes the time and those fields by position, since `map` cannot pass keywords."""
+    names = ["time", *fields]
+    arguments = ", ".join(f"_{at}" for at in range(len(names)))
+    keywords = ", ".join(f"{name}=_{at}" for at, name in enumerate(names))
+    return define(arguments, [f"return kind({keywords})"], {"kind": kind})
 
 
 class ColumnReader:
     """Reads the cells of one column as the values of one field."""
 
     def __init__(
-        self, field: msgspec.structs.FieldInfo, numbers: "Numbers", clock: "TimeReader"
+        self,
+        field: msgspec.structs.FieldInfo,
+        numbers: "Numbers",
+        clock: "TimeReader",
+        noun: str = "column",
     ) -> None:
-        self._field = field
+        self._field, self._noun = field, noun
         self._numbers = numbers
         self._clock = clock
         self._list_type: Any = list[field.type]  # type: ignore[name-defined]
-        kinds = _alternatives(inspect.type_info(field.type))
+        kinds = alternatives(inspect.type_info(field.type))
 
         def may_be(wanted: Any) -> bool:
             return any(isinstance(kind, wanted) for kind in kinds)
@@ -75,21 +89,23 @@ class ColumnReader:
         self._is_whole = not may_be((inspect.FloatType, inspect.DecimalType))
         self._is_nested = may_be(_NESTED) and not self._is_text
         self._is_moment = may_be(inspect.DateTimeType)
-        self._fill: Callable[[], Any] | None = None
+        self.fill: Callable[[], Any] | None = None
         if field.default_factory is not msgspec.NODEFAULT:
-            self._fill = field.default_factory
+            self.fill = field.default_factory
         elif not field.required:
-            self._fill = lambda: field.default
+            self.fill = lambda: field.default
         elif may_be(inspect.NoneType):
-            self._fill = lambda: None
+            self.fill = lambda: None
 
     def read(self, cells: Sequence[str]) -> list[Any]:
-        if "'" in "".join(cells):
-            cells = list(map(_unguard, cells))
-        if self._fill is None or all(cells):
+        return self.read_text(list(map(unguard, cells)) if "'" in "".join(cells) else cells)
+
+    def read_text(self, cells: Sequence[str]) -> list[Any]:
+        """For text that no spreadsheet has guarded."""
+        if self.fill is None or all(cells):
             return self._read_filled(cells)
         values = iter(self._read_filled(list(filter(None, cells))))
-        return [next(values) if cell else self._fill() for cell in cells]
+        return [next(values) if cell else self.fill() for cell in cells]
 
     def _read_filled(self, cells: Sequence[str]) -> list[Any]:
         plain = self._numbers.respell_all(cells) if self._is_number else cells
@@ -103,9 +119,9 @@ class ColumnReader:
         name, kind = self._field.encode_name, self._field.type
         text = cell if self._is_text else cell.strip()
         if not text and not self._is_text:
-            if self._fill is None:
-                raise RowError(f"the column {name!r} is empty")
-            return self._fill()
+            if self.fill is None:
+                raise RowError(f"the {self._noun} {name!r} is empty")
+            return self.fill()
         if self._is_number:
             text = self._numbers.respell(text, self._is_whole) or text
         try:
@@ -116,4 +132,4 @@ class ColumnReader:
             if self._is_moment:
                 return msgspec.convert(self._clock.moment(text), kind)
             expected = str(error).removesuffix(", got `str`")
-            raise RowError(f"the column {name!r} has {quote(cell)}: {expected}") from None
+            raise RowError(f"the {self._noun} {name!r} has {quote(cell)}: {expected}") from None

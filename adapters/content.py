@@ -44,6 +44,8 @@ class Content:
 
     is_live = False
     """Whether rows are given out before the later ones have been seen."""
+    encoding: str | None = None
+    """That which the text was converted from."""
     untimed_at = 0.0
     """The time of a row that has none."""
 
@@ -55,7 +57,11 @@ class Content:
         self._scratch = scratch
         self._line_end = _JSON_LINE_END if self.format.name == "jsonl" else _CSV_LINE_END
         is_file = self._path is not None and _is_regular_file(self._path)
-        self.in_place = is_file and not self.format.gzip and settings.encoding is None
+        self.encoding = settings.encoding
+        if is_file and not self.format.gzip and self._may_be_utf16():
+            with open(settings.path, "rb") as file:
+                self.encoding = _marked_encoding(file.read(2))
+        self.in_place = is_file and not self.format.gzip and self.encoding is None
 
     @cached_property
     def size(self) -> int:
@@ -141,7 +147,7 @@ class Content:
                 ) from None
             except UnicodeError as error:
                 raise ConfigError(
-                    f"{self.name} does not have the encoding {self.settings.encoding!r}: {error}"
+                    f"{self.name} does not have the encoding {self.encoding!r}: {error}"
                 ) from None
             except OSError as error:
                 raise CorrelatorError(
@@ -159,10 +165,20 @@ class Content:
             )
             if self.format.gzip:
                 stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
-            if self.settings.encoding:
-                stream = io.TextIOWrapper(stream, self.settings.encoding, newline="")
+            if self._may_be_utf16():
+                self.encoding = _marked_encoding(stream.peek(2))
+            if self.encoding:
+                stream = io.TextIOWrapper(stream, self.encoding, newline="")
             while piece := stream.read(PIECE):
-                yield piece.encode() if self.settings.encoding else piece
+                yield piece.encode() if self.encoding else piece
+
+    def _may_be_utf16(self) -> bool:
+        """XML says so itself, with a byte order mark."""
+        return self.format.is_xml and self.settings.encoding is None
+
+
+def _marked_encoding(start: bytes) -> str | None:
+    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else None
 
 
 def _is_regular_file(path: str) -> bool:

@@ -11,7 +11,7 @@ from functools import cache
 import msgspec
 
 from ..runtime.errors import CorrelatorError
-from ..runtime.events import Event, wire_name
+from ..runtime.events import Event, Record, as_written, wire_name
 from .cells import to_cell
 from .problems import shorten
 
@@ -38,6 +38,9 @@ def make_csv_encoder(delimiter: str) -> Callable[[list[Event]], bytes]:
         return header, wire_name(kind), fields
 
     def encode_one(event: Event) -> tuple[str, str]:
+        if type(event) is Record:
+            row = as_written(event)
+            return join(map(to_cell, row)), join(map(to_cell, row.values()))
         header, name, fields = layout(type(event))
         return header, join([name, *[to_cell(getattr(event, field)) for field in fields]])
 

@@ -15,6 +15,9 @@ from ..runtime.errors import ConfigError, suggest
 from ..runtime.events import Event, Failure
 from .content import LINE_LIMIT, PIECE, Content
 from .kinds import Chooser, Label
+from .lookup import Lookup
+from .mapping import mapping_of
+from .numbers import Numbers
 from .problems import NOT_UTF8, AmbiguousRow, RowError, cause_of, quote
 from .rows import SAMPLE_ROWS, Rows
 from .times import TimeReader
@@ -31,6 +34,7 @@ class JsonReader:
         self.chooser = chooser
         self.end = end
         self._clock = TimeReader(content.settings)
+        self._mapping = mapping_of(content, Lookup(), Numbers(content.settings.decimal))
         line, sample = self._sample()
         place = f"{content.name}:{line}"
         keys = list(dict.fromkeys(key for row in sample for key in row))
@@ -63,7 +67,8 @@ class JsonReader:
                 yield Rows(list(compress(raw, filled)), list(compress(lines, filled)), start)
 
     def parse(self, raw: list[bytes]) -> list[Row]:
-        return list(map(_decode_row, raw))
+        rows = list(map(_decode_row, raw))
+        return self._mapping.apply(rows) if self._mapping else rows
 
     def labels(self, rows: list[Row]) -> list[Label]:
         key, choose = self.chooser.type_column, self.chooser.choose
@@ -96,7 +101,7 @@ class JsonReader:
     def events(
         self, kind: type[Event], raw: list[bytes], rows: list[Row], times: list[float]
     ) -> list[Event]:
-        if is_exact := _has_decimals(kind):
+        if is_exact := _has_decimals(kind) and not self._mapping:
             rows = [msgspec.json.decode(text, type=dict[str, msgspec.Raw]) for text in raw]
         config = kind.__struct_config__
         tag_key, tag = str(config.tag_field), config.tag
@@ -109,6 +114,9 @@ class JsonReader:
         if len(rows) == 1:  # So that an error's path starts at the row.
             return [msgspec.convert(rows[0], kind, str_keys=True)]
         return msgspec.convert(rows, list[kind], str_keys=True)  # type: ignore[valid-type]
+
+    def fields(self, rows: list[Row]) -> list[Row]:
+        return rows
 
     def text(self, raw: bytes) -> bytes:
         return raw
@@ -125,8 +133,8 @@ class JsonReader:
         for rows in self.cut(self.content.text_start):
             if isinstance(rows, Rows):
                 for text, line in zip(rows.raw, rows.lines, strict=True):
-                    with suppress(ValueError, RecursionError):
-                        sample.append(_decode_row(text))
+                    with suppress(ValueError, RecursionError, RowError):
+                        sample += self.parse([text])
                         first = first or line
                     if len(sample) == SAMPLE_ROWS or (sample and rows.reached > LINE_LIMIT):
                         return first, sample

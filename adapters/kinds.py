@@ -6,12 +6,12 @@ from functools import lru_cache
 import msgspec
 
 from ..runtime.errors import ConfigError
-from ..runtime.events import Event, EventTypes, wire_name
+from ..runtime.events import Event, EventTypes, Record, wire_name
 from .problems import AmbiguousRow, RowError, quote, shorten
 from .settings import SourceSettings, format_of
 
 Label = type[Event] | str
-"""A row's class, or the type that it names if no class has that name."""
+"""A row's class, or else the type that it names, which for a `Record` may be empty."""
 Columns = tuple[str, ...]
 
 
@@ -44,9 +44,13 @@ class Chooser:
         declared: type[Event] | None,
     ) -> None:
         self.types = types
-        self.candidates = [declared] if declared else list(dict.fromkeys(listened))
+        wanted = [declared] if declared else list(dict.fromkeys(listened))
+        self.takes_records = Record in wanted
+        self.candidates = [kind for kind in wanted if kind is not Record]
+        declared = None if declared is Record else declared
         self.type_column = settings.type_field or "type"
         self.choose = lru_cache(maxsize=4096)(self._choose)
+        self.has_class = lru_cache(maxsize=4096)(self._has_class)
         self._declared = declared
         self._is_explicit = settings.type_field is not None
         # The keys of JSON are matched exactly, as they are when a file is sent as it stands.
@@ -76,9 +80,18 @@ class Chooser:
         if errors:
             raise ConfigError(f"{place}: {errors[0]}")
 
+    def _has_class(self, name: str) -> bool:
+        return self._find(name) is not None
+
+    def _find(self, name: str) -> type[Event] | None:
+        kind = self.types.find(name)
+        if self.takes_records and not (kind and issubclass(kind, tuple(self.candidates))):
+            return None
+        return None if kind is Record else kind
+
     def _choose(self, name: str | None, columns: Columns) -> Label:
         if name:
-            kind = self.types.find(name)
+            kind = self._find(name)
             if self.trusts_names:
                 return kind or name
             if self._declared and self._type_owners:
@@ -94,11 +107,13 @@ class Chooser:
         needed = [field.encode_name for field in data_fields(kind) if field.required]
         return [name for name in needed if self._fold(name) not in present]
 
-    def _only_fit(self, columns: Columns) -> type[Event]:
+    def _only_fit(self, columns: Columns) -> Label:
         missing = {kind: self._missing(kind, columns) for kind in self.candidates}
         fits = [kind for kind in self.candidates if not missing[kind]]
         if len(fits) == 1:
             return fits[0]
+        if self.takes_records and not fits:
+            return ""
         start = f"the row names no {self.type_column!r}, and"
         fix = 'set the source\'s event = "module:Class", or type_field'
         if fits:

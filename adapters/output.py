@@ -11,21 +11,30 @@ from typing import IO
 import msgspec
 
 from ..runtime.errors import ConfigError, CorrelatorError, StateError
-from ..runtime.events import Event
+from ..runtime.events import Event, Record, as_written
 from .settings import STANDARD_STREAM, SinkSettings, format_of
 
 _STANDARD_STREAMS = {STANDARD_STREAM: "stdout", "/dev/stdout": "stdout", "/dev/stderr": "stderr"}
 _TAIL_BYTES = 4096
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 def make_encoder(settings: SinkSettings) -> Callable[[list[Event]], bytes]:
     """The function that gives what `FileSink.write` takes. It raises if an event has no form."""
     form = format_of(settings)
     if form.name == "jsonl":
-        return msgspec.json.Encoder().encode_lines
+        return _encode_json
+    if form.name == "xml":
+        from .xml_writer import encode_xml
+
+        return encode_xml
     from .csv_writer import make_csv_encoder
 
     return make_csv_encoder(form.delimiter)
+
+
+def _encode_json(events: list[Event]) -> bytes:
+    return _encode_lines(map(as_written, events) if Record in map(type, events) else events)
 
 
 def split_records(settings: SinkSettings, data: bytes) -> list[bytes]:
@@ -35,7 +44,7 @@ def split_records(settings: SinkSettings, data: bytes) -> list[bytes]:
 
 def message_of(settings: SinkSettings, record: bytes) -> bytes:
     """One record of `split_records` as a document that stands alone."""
-    if format_of(settings).name == "jsonl":
+    if not format_of(settings).has_header:
         return record[:-1]
     from .csv_writer import csv_text
 
@@ -47,6 +56,10 @@ def with_ids(settings: SinkSettings, records: list[bytes], first: int) -> list[b
     form = format_of(settings)
     if form.name == "jsonl":
         return [b'%b,"_id":%d}\n' % (line[:-2], n) for n, line in enumerate(records, first)]
+    if form.name == "xml":
+        from .xml_writer import add_id
+
+        return [add_id(line, n) for n, line in enumerate(records, first)]
     from .csv_writer import add_column
 
     return [add_column(line, form.delimiter, "_id", n) for n, line in enumerate(records, first)]
@@ -83,7 +96,7 @@ class FileSink:
     def write(self, data: bytes) -> None:
         if not data:
             return
-        if self._format.name != "jsonl":
+        if self._format.has_header:
             from .csv_writer import csv_text
 
             self._header, data = csv_text(self._name, self._header, data)

@@ -86,6 +86,8 @@ def _start_of_new_rows(content: Content, old_end: int) -> int:
         return old_end
     if content.read(old_end, old_end + 1) in b"\r\n":
         return old_end
+    if content.format.is_xml:
+        return old_end
     if content.format.name != "jsonl":
         raise StateError(
             f"{content.name}:{content.line_number(old_end)}: this row was read when it had no line"

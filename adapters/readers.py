@@ -5,6 +5,7 @@ from .content import Content
 from .kinds import Chooser
 from .problems import RowError
 from .rows import Reader
+from .settings import has_mapping
 
 
 def open_reader(content: Content, end: int, chooser: Chooser) -> Reader:
@@ -14,8 +15,17 @@ def open_reader(content: Content, end: int, chooser: Chooser) -> Reader:
             from .json_reader import JsonReader
 
             return JsonReader(content, end, chooser)
-        from .csv_reader import CsvReader
+        if content.format.name == "xml":
+            from .xml_reader import XmlReader
 
-        return CsvReader(content, end, chooser)
+            return XmlReader(content, end, chooser)
+        if content.format.name == "xes":
+            from .xes_reader import XesReader
+
+            return XesReader(content, end, chooser)
+        from .csv_reader import CsvReader, MappedCsvReader
+
+        reader = MappedCsvReader if has_mapping(content.settings) else CsvReader
+        return reader(content, end, chooser)
     except RowError as error:
         raise ConfigError(f"{content.name}: {error}") from None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 
 from ..runtime.errors import ConfigError
-from ..runtime.events import Event, Failure, wire_name
+from ..runtime.events import Event, Failure, Record, wire_name
 from .blocks import pack_events, pack_ignored
 from .content import Content
 from .kinds import Chooser, Label
@@ -44,6 +44,9 @@ class Reader(Protocol):
     def events(
         self, kind: type[Event], raw: list[Any], rows: list[Any], times: list[float]
     ) -> list[Event]: ...
+    def fields(self, rows: list[Any]) -> list[dict[str, Any]]:
+        """The rows as a `Record` holds them."""
+
     def text(self, raw: Any) -> str | bytes: ...
 
 
@@ -109,6 +112,9 @@ def _encode_as(
     reader: Reader, label: Label, raw: list[Any], rows: list[Any], times: list[float]
 ) -> list[bytes]:
     if isinstance(label, str):
+        if reader.chooser.takes_records:
+            name, pairs = label or wire_name(Record), zip(reader.fields(rows), times, strict=True)
+            return pack_events(Record, [Record(name, row, time=time) for row, time in pairs])
         return [pack_ignored(label)] * len(rows)
     try:
         return pack_events(label, reader.events(label, raw, rows, times))

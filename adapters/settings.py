@@ -16,6 +16,7 @@ STANDARD_STREAM = "-"
 SourceKind = Literal["finite file", "followed file", "pipe", "url"]
 
 _FORMATS = {"jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "csv": "csv", "tsv": "tsv"}
+_FORMATS |= {"xml": "xml", "xes": "xes"}
 
 
 class SourceSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
@@ -31,6 +32,12 @@ class SourceSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     encoding: str | None = None
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
+    element: str | list[str] | None = None
+    namespaces: dict[str, str] = {}
+    rename: dict[str, str] = {}
+    convert: dict[str, str | dict[str, Any] | list[str | dict[str, Any]]] = {}
+    default: dict[str, Any] = {}
+    drop: list[str] = []
     follow: bool | None = None
     clock: Literal["event", "wall"] | None = None
     lateness: float | str = 0.0
@@ -57,6 +64,14 @@ class Format(NamedTuple):
     gzip: bool
 
     @property
+    def has_header(self) -> bool:
+        return self.name in ("csv", "tsv")
+
+    @property
+    def is_xml(self) -> bool:
+        return self.name in ("xml", "xes")
+
+    @property
     def delimiter(self) -> str:
         return "\t" if self.name == "tsv" else ","
 
@@ -73,8 +88,10 @@ def format_of(settings: SourceSettings | SinkSettings) -> Format:
             f"{settings.path}: unknown format {name!r}{suggest(name, _FORMATS)}"
             if stated
             else f"{settings.path}: the suffix does not show the format;"
-            ' name the file .jsonl, .csv or .tsv, or set format = "jsonl", "csv" or "tsv"'
+            ' name the file .jsonl, .csv, .tsv, .xml or .xes, or set the format, such as "csv"'
         )
+    if name == "xes" and isinstance(settings, SinkSettings):
+        raise ConfigError(f"{settings.path}: XES can be read but not written; write XML or CSV")
     return Format(_FORMATS[name], gzip=file.endswith(".gz") or stated.endswith(".gz"))
 
 
@@ -119,7 +136,12 @@ def has_plain_rows(settings: SourceSettings) -> bool:
         and settings.time_format in (None, "seconds")
         and settings.type_field in (None, "type")
         and settings.event is None
+        and not has_mapping(settings)
     )
+
+
+def has_mapping(settings: SourceSettings) -> bool:
+    return bool(settings.rename or settings.convert or settings.default or settings.drop)
 
 
 def _has_plain_lines(settings: SourceSettings) -> bool:

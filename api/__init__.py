@@ -20,9 +20,10 @@ from .runtime.conditions import (
 )
 from .runtime.declarations import on
 from .runtime.errors import ConfigError, CorrelatorError, DefinitionError, StateError
-from .runtime.events import Event, Failure, Metric
+from .runtime.events import Event, Failure, Metric, Record
 from .runtime.expressions import param
 from .runtime.monitors import Monitor, Session
+from .runtime.paths import xpath
 from .runtime.patterns import Pattern, at, completed, every, match, repeat, unmatched, wait, within
 from .runtime.plugins import Handle, Plugin, PluginHost, SharedPart
 from .runtime.scenario_events import CreateScenario, DeleteScenario, EditScenario, ScenarioStatus
@@ -80,6 +81,7 @@ __all__ = [
     "Pattern",
     "Plugin",
     "PluginHost",
+    "Record",
     "Row",
     "RowChanged",
     "Scenario",
@@ -129,4 +131,5 @@ __all__ = [
     "wait",
     "weighted_mean",
     "within",
+    "xpath",
 ]

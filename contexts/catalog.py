@@ -16,6 +16,7 @@ from ..runtime.monitors import Monitor
 from ..runtime.names import Names
 from .config import App, MonitorSettings
 from .config_file import Keys, Misfit
+from .deployment import deployed
 
 T = TypeVar("T")
 
@@ -92,6 +93,7 @@ class Catalog:
                 classes = self._all_monitors(entry.cls[:-2], keys)
             else:
                 classes = [self.find(entry.cls, Monitor, keys)]
+            classes = [deployed(cls, entry, keys) for cls in classes]
             specs += [MonitorSpec(cls, entry.name or cls.__name__, entry.params) for cls in classes]
         for spec in specs:
             if len(spec.name.encode()) > 200 or "\0" in spec.name:
@@ -109,7 +111,7 @@ class Catalog:
             and not (
                 cls._engine_keyed
                 and cls._engine_declarations.correlate_by is None
-                and cls.__subclasses__()
+                and any(child.__name__ != cls.__name__ for child in cls.__subclasses__())
             )
         ]
         if not classes:

@@ -9,6 +9,8 @@ from ..adapters.settings import STANDARD_STREAM, SinkSettings, SourceSettings
 from ..runtime.context import Limits
 
 DEFAULT_CHANNEL = ""
+MEMORY = "memory"
+"""The `storage` of a monitor whose state is in no snapshot."""
 MAX_PROCESSES = 64
 
 Key = str | list[str]
@@ -20,9 +22,17 @@ class Settings(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class MonitorSettings(Settings):
-    cls: str = msgspec.field(name="class")
+    cls: str = msgspec.field(name="class", default="")
     name: str | None = None
     params: dict[str, Any] = {}
+    descriptor: str | None = None
+    triggers: list[str] | None = None
+    metrics: list[str] | None = None
+    correlate_by: Key | None = None
+    expression: str | None = None
+    timeout: bool | float | str | None = None
+    isolation: str | None = None
+    storage: str | None = None
 
 
 class ContextSettings(Settings):

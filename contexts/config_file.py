@@ -52,7 +52,7 @@ def read_app(file: str) -> App:
     if "file" in tables:
         raise Misfit(("file",), "unknown key").located(file)
     try:
-        app: App = convert(_with_options(_expanded(tables, ())), App, ())
+        app: App = convert(_with_options(expanded(tables, ())), App, ())
     except Misfit as misfit:
         raise misfit.located(file) from None
     app.file = file
@@ -61,6 +61,13 @@ def read_app(file: str) -> App:
             each.url = resolved(each.url, path.parent)
         if each is not None and each.path not in ("", STANDARD_STREAM):
             each.path = str(path.parent / Path(each.path).expanduser())
+    if any(type(each) is not str for context in app.contexts.values() for each in context.monitors):
+        from .descriptors import apply_descriptors
+
+        try:
+            apply_descriptors(app)
+        except Misfit as misfit:
+            raise misfit.located(file) from None
     return app
 
 
@@ -119,7 +126,7 @@ _TOML_WORDS = {
 }
 
 
-def _expanded(value: Any, keys: Keys) -> Any:
+def expanded(value: Any, keys: Keys) -> Any:
     def variable(found: re.Match[str]) -> str:
         if found[1]:  # $${NAME} stands for the text ${NAME}
             return found[0][1:]
@@ -128,7 +135,7 @@ def _expanded(value: Any, keys: Keys) -> Any:
         return os.environ[found[2]]
 
     if isinstance(value, dict):
-        return {key: _expanded(part, (*keys, key)) for key, part in value.items()}
+        return {key: expanded(part, (*keys, key)) for key, part in value.items()}
     if isinstance(value, list):
-        return [_expanded(part, keys) for part in value]
+        return [expanded(part, keys) for part in value]
     return re.sub(r"(\$?)\$\{(\w+)\}", variable, value) if isinstance(value, str) else value

@@ -1,7 +1,6 @@
 """`@on`, and what a monitor class declares: listeners, parameters, defaults, session settings."""
 
 import sys
-import typing
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
@@ -12,12 +11,12 @@ from .actions import action_problems
 from .conditions import Condition
 from .durations import seconds
 from .errors import DefinitionError, caller, place
-from .events import Event
+from .events import Event, type_name
 from .expressions import Form, Parameter
-from .fields import ATOMS, NUMBERS, field_classes, hashable
+from .fields import ATOMS, NUMBERS
+from .keys import key_fields as key_fields
 from .patterns import Pattern, Template, every, flattened
 from .plans import Plan
-from .templates import no_field
 
 Action = TypeVar("Action", bound=Callable[..., object])
 
@@ -82,6 +81,9 @@ class Declarations:
         self.correlate_by: Any = getattr(cls, "correlate_by", None) if keyed else None
         self.broadcast: tuple[type[Event], ...] = ()
         self.timeout: float | None = None
+        admitted = getattr(cls, "_engine_admitted", None)
+        self.admits = None if admitted is None else _admitting(admitted)
+        """The test for the monitor's triggers, if its config names any."""
         self._problems: list[str] = []
         triggers = self._read_attributes()
         if keyed:
@@ -95,7 +97,7 @@ class Declarations:
             raise DefinitionError(f"monitor {cls.__name__} cannot be defined:{lines}")
 
     def plan(self, form: Form) -> Plan:
-        return Plan(form, self.parameters, self.key_fields)
+        return Plan(form, self.parameters, self.key_fields, self.admits)
 
     def key_fields(self, kind: type[Event]) -> tuple[str, ...]:
         """Nothing for a class that is not tied to a key. Raises ValueError if it should be."""
@@ -157,26 +159,10 @@ class Declarations:
         self.listeners.append(Declared(name, function, form, flat.constants, where, plan, standing))
 
 
-def key_fields(setting: Any, kind: type[Event], name: str) -> tuple[str, ...]:
-    """The fields of `kind` that `correlate_by` or `partition_by` names. Raises ValueError."""
-    hint = f"; or add {kind.__name__} to broadcast"
-    if isinstance(setting, dict):
-        base = next((base for base in kind.__mro__ if base in setting), None)
-        if base is None:
-            raise ValueError(f"{name} does not give the key of {kind.__name__}: add it{hint}")
-        setting = setting[base]
-    fields = tuple(setting) if isinstance(setting, list | tuple) else (setting,)
-    if not fields or not all(isinstance(field, str) for field in fields):
-        raise ValueError(f"{name} is a field name, a tuple of them, or {{EventClass: field}}")
-    for field in fields:
-        classes = field_classes(kind).get(field)
-        if classes is None:
-            raise ValueError(f"{name} names a key, but {no_field(kind, field).rstrip('?')}{hint}")
-        if object not in classes and not hashable(classes):
-            raise ValueError(f"{kind.__name__}.{field} can change, so it cannot be a key")
-    return typing.cast(tuple[str, ...], fields)
-
-
 def _own_annotations(cls: type) -> dict[str, Any]:
     names = getattr(cls, "__annotations__", {})
     return {name: value for name, value in names.items() if not name.startswith("_engine_")}
+
+
+def _admitting(names: frozenset[str]) -> Callable[[Event], bool]:
+    return lambda event: type_name(event) in names

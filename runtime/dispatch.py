@@ -253,8 +253,9 @@ class _Writer:
             fetch = f"{own} = {self.name(group.fetch)}(key)"
             lines.append(f"if {own} is None and {self.name(group)}.shelved: {fetch}")
         if group.timeout is not None:
+            admits = group.declarations.admits
             lines += [
-                f"if {own} is not None:",
+                f"if {own} is not None{f' and {self.name(admits)}(event)' if admits else ''}:",
                 f"    idle = {own}._engine_idle",
                 f"    idle.due = context.now + {group.timeout!r}",
                 "    idle.serial = next(context.serials)",

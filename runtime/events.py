@@ -7,6 +7,7 @@ from typing import Any, dataclass_transform
 import msgspec
 
 from .errors import DefinitionError
+from .paths import compiled, is_path, own_text
 
 UNTIMED = -math.inf
 """The `time` of an event that has not been given one. Unlike NaN, it equals itself."""
@@ -52,6 +53,38 @@ class Metric(Event):
     labels: dict[str, Any] = msgspec.field(default_factory=dict)
 
 
+class Record(Event):
+    """A row of any format whose type has no class. `record[name]` takes a key or an XPath."""
+
+    type: str = msgspec.field(name="kind")
+    fields: dict[str, Any] = msgspec.field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Any:
+        """Raises LookupError unless there is just one such value."""
+        if (value := self.get(name)) is None and name not in self.fields:
+            raise KeyError(name)
+        return value
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self.all(name))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """Raises LookupError if an XPath matches several nodes."""
+        if name in self.fields:
+            return self.fields[name]
+        found = self.all(name)
+        if len(found) > 1:
+            raise LookupError(f"{name} matches {len(found)} nodes; use all()")
+        return found[0] if found else default
+
+    def all(self, name: str) -> list[Any]:
+        """All that a key or an XPath matches. A list counts as its items."""
+        if name not in self.fields and is_path(name):
+            return list(map(own_text, compiled(name).find(self.fields, self.type)))
+        value = self.fields.get(name, self.fields.get("@" + name))
+        return value if isinstance(value, list) else [] if value is None else [value]
+
+
 class Failure(Event, omit_defaults=True):
     """An entry of the error table: input that cannot be decoded, or an action that raised."""
 
@@ -67,6 +100,18 @@ class Failure(Event, omit_defaults=True):
 
 def wire_name(kind: type[Event]) -> str:
     return str(kind.__struct_config__.tag)
+
+
+def type_name(event: Event) -> str:
+    return event.type if isinstance(event, Record) else wire_name(type(event))
+
+
+def as_written(event: Event) -> Any:
+    """What a sink encodes for an event: a `Record` is written as the row that it stands for."""
+    if not isinstance(event, Record):
+        return event
+    heading = {"type": event.type, "time": event.time}
+    return {**heading, **event.fields, **heading}
 
 
 def _descendants(kind: type[Event]) -> Iterator[type[Event]]:

@@ -9,7 +9,7 @@ from .events import Event
 from .expressions import MAX_DEPTH, Form
 from .matcher import Table
 from .source import as_tuple, define
-from .templates import HELPERS, Scope, TemplatePlan, Values
+from .templates import HELPERS, Admits, Scope, TemplatePlan, Values
 
 KeyFields = Callable[[type[Event]], tuple[str, ...]]
 """The fields that hold a session's key in an event class. Raises ValueError if it has none."""
@@ -53,12 +53,14 @@ class Step:
 
 
 class Plan:
-    def __init__(self, form: Form, parameters: dict[str, Any], key_fields: KeyFields) -> None:
+    def __init__(
+        self, form: Form, parameters: dict[str, Any], key_fields: KeyFields, admits: Admits
+    ) -> None:
         self.form = form
         self.steps: list[Step] = []
         self.arguments: list[int] = []  # the slots that the action gets
         self.warnings: list[str] = []
-        self._key_fields = key_fields
+        self._key_fields, self._admits = key_fields, admits
         self._values = Values(parameters)
         self.root, _ = self._step(form, {}, passed=True, depth=0)
         _mark_recurring(self.root, False)
@@ -134,7 +136,7 @@ class Plan:
         except ValueError as error:
             self._values.problems.append((number, str(error)))
             key = ()
-        step.template = TemplatePlan(form, self._values, scope, key)
+        step.template = TemplatePlan(form, self._values, scope, key, self._admits)
         slot = len(self._values.slots)
         self._values.slots.append((kind, bool(count)))
         if passed:

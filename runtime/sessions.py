@@ -9,6 +9,7 @@ import msgspec
 from .errors import DefinitionError
 from .events import Event
 from .groups import Group, MonitorSpec
+from .keys import refuse_key
 from .monitors import Session, end
 from .source import indent
 
@@ -104,8 +105,10 @@ class SessionGroup(Group):
                 f"{own}._engine_alive = True",
                 f"{own}.key = key",
             ]
+        fields = self.declarations.key_fields(kind)
+        doubt = "None in key" if len(fields) > 1 else "key is None or key != key"
         make = [
-            f"if key is None or key != key: {name(_refuse_key)}(key)",
+            f"if {doubt}: {name(refuse_key)}(key, event, {fields!r})",
             *make,
             f"{name(self.sessions)}[key] = {own}",
         ]
@@ -133,7 +136,3 @@ class SessionGroup(Group):
         """Whether a listener, declared or made since, has a template for `kind`."""
         plans = [*(each.plan for each in self.declarations.listeners), *self._plans.values()]
         return any(issubclass(kind, s.template.kind) for plan in plans for s in plan.templates())
-
-
-def _refuse_key(key: Any) -> None:
-    raise ValueError(f"the event's key is {key}, so no session can take it")

@@ -27,6 +27,9 @@ _RANGES = {
 }
 _SETS = ("one_of", "other_than")
 
+Admits = Callable[[Event], bool] | None
+"""A test that each of a monitor's templates makes first, if there is one."""
+
 Scope = dict[int, tuple[int, ...]]
 """The templates that are sure to have matched, each with the slots that may hold its event."""
 
@@ -95,7 +98,7 @@ class TemplatePlan:
     """
 
     def __init__(
-        self, form: Form, values: Values, scope: Scope, session_key: tuple[str, ...]
+        self, form: Form, values: Values, scope: Scope, session_key: tuple[str, ...], admits: Admits
     ) -> None:
         _, self.kind, self.number, self.conditions, predicates, self.phase, self.count = form
         self.equal_to: dict[str, Any] = {}  # field -> the form of the value that it must equal
@@ -114,6 +117,9 @@ class TemplatePlan:
         for field, operator, *operands in self.conditions:
             self._add(field, operator, operands)
         calls = [f"{values.constant()}(event)" for _ in range(predicates)]
+        if admits is not None:
+            self._names["admits"] = admits
+            calls.insert(0, "admits(event)")
         self._tests += calls
         self._fits += [f"if not {call}: return False" for call in calls]
         # A look-up sweeps on the first axis where it can, and two ends exclude more than one.

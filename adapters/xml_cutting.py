@@ -1,0 +1,271 @@
+"""Cuts a stream of XML into the elements that are events, whatever carries the bytes.
+
+Many are parsed in one call, which also proves that they were cut at the right place. Only if that
+fails is each one's end searched for, so that a malformed element costs no other.
+"""
+
+import codecs
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+from lxml import etree
+
+from ..runtime.documents import local_name
+from ..runtime.errors import ConfigError
+from ..runtime.events import Failure
+from .problems import NOT_UTF8, row_failure
+
+Role = Literal["event", "container", "skipped"]
+
+_ASIDE = rb"<!--.*?(?:-->|\Z)|<!\[CDATA\[.*?(?:\]\]>|\Z)|<\?.*?(?:\?>|\Z)"
+_TAG_REST = rb"""(?:[^<>"']++|"[^<"]*+"|'[^<']*+')*+"""
+_MARKUP = re.compile(
+    rb"%b|<!DOCTYPE(?:[^>\[\"']++|\"[^\"]*+\"|'[^']*+')*+[>\[]?|<(/?)([^\s<>/!?]*)%b>?"
+    % (_ASIDE, _TAG_REST),
+    re.DOTALL,
+)
+_DECLARATION = re.compile(rb"<\?xml\s")
+_ENCODING = re.compile(rb"""encoding\s*=\s*["']([^"']*)""")
+_NOTHING = b" \t\r\n" + codecs.BOM_UTF8
+_DEPTH_LIMIT = 200
+
+
+class Elements(NamedTuple):
+    elements: list[Any]
+    line_shift: int
+    """What to add to an element's `sourceline` to get its line in the stream."""
+
+
+class Cutter:
+    """`role` is given the name of each element that is not inside an event."""
+
+    def __init__(
+        self,
+        file: str,
+        role: Callable[[str], Role],
+        limit: int,
+        *,
+        is_utf8: bool = False,
+        is_live: bool = False,
+    ) -> None:
+        """`is_utf8` says that the text was converted, so its declaration no longer holds."""
+        self.line = 1
+        self.waiting = b""
+        """The start of an element whose end has not come."""
+        self.open_tags: list[tuple[bytes, bytes]] = []
+        """The name and start tag of each container that is open."""
+        self.declaration = b""
+        self._file, self._role, self._limit = file, lru_cache(maxsize=1024)(role), limit
+        self._is_utf8, self._is_live = is_utf8, is_live
+        self._may_nest = True
+
+    def feed(self, data: bytes, final: bool = False) -> Iterator[Elements | Failure]:
+        data, at, singly_until = self.waiting + data, 0, 0
+        while markup := _MARKUP.search(data, at):
+            start, end = markup.span()
+            yield from self._stray(data[at:start])
+            at = start
+            if not final and _is_unfinished(markup):
+                break
+            name = markup[2]
+            role = self._role_of(name) if name and not markup[1] else None
+            if role == "event" and at >= singly_until:
+                singly_until = _last_start(data, name, at)
+                if found := self._parse_many(data[at:singly_until]):
+                    yield found
+                    self.line += data.count(b"\n", at, singly_until)
+                    at = singly_until
+                    continue
+            if role in ("event", "skipped"):
+                if (end := self._end_of(markup, final)) < 0:
+                    break
+                yield from self._parse_one(data[at:end], role)
+            else:
+                yield from self._outer_markup(markup)
+            self.line += data.count(b"\n", at, end)
+            at = end
+        else:
+            if final or not data[at:].strip(_NOTHING):
+                yield from self._stray(data[at:])
+                at = len(data)
+        self.waiting = data[at:]
+        if len(self.waiting) > self._limit:
+            raise ConfigError(
+                f"{self._file}:{self.line}: what starts here is not closed, or is longer than the"
+                f" limit of {self._limit >> 20} MiB; if it holds many events, name their element"
+                ' in the source: element = "name"'
+            )
+        if final and self.open_tags:
+            name = self.open_tags[-1][0].decode(errors="replace")
+            yield Failure(f"the input ends before </{name}>", file=self._file, line=self.line)
+
+    def _role_of(self, name: bytes) -> Role:
+        return self._role(name.decode(self._encoding(), "replace").rpartition(":")[2])
+
+    def _encoding(self) -> str:
+        return "utf-8" if self._is_utf8 else declared_encoding(self.declaration)
+
+    def _stray(self, text: bytes) -> Iterator[Failure]:
+        # Where the source names its element, the text of all others is of no interest.
+        if (stray := text.lstrip(_NOTHING)) and not (self.open_tags and self._skips_text()):
+            line = self.line + text.count(b"\n", 0, len(text) - len(stray))
+            yield row_failure(self._file, line, "there is text outside any event", stray)
+        self.line += text.count(b"\n")
+
+    def _skips_text(self) -> bool:
+        return self._role("") == "container"
+
+    def _outer_markup(self, markup: re.Match[bytes]) -> Iterator[Failure]:
+        text, name = markup[0], markup[2]
+        problem = None
+        if text.startswith(b"<!DOCTYPE") and text.endswith(b"["):
+            raise ConfigError(
+                f"{self._file}:{self.line}: a DOCTYPE that defines entities or defaults is not"
+                " read; write the values out and remove it"
+            )
+        if _is_unfinished(markup) or not text.endswith(b">") or name == b"":
+            problem = "the markup is malformed or is not closed"
+        elif _DECLARATION.match(text):
+            if self.open_tags:
+                problem = "a new document starts before the last one is closed"
+            self.declaration, self.open_tags = text, []
+            try:
+                self._encoding()
+            except LookupError as error:
+                raise ConfigError(f"{self._file}:{self.line}: {error}") from None
+        elif text.startswith(b"<![CDATA[") and not self._skips_text():
+            problem = "there is text outside any event"
+        elif markup[1]:
+            if self.open_tags and self.open_tags[-1][0] == name:
+                self.open_tags.pop()
+            else:
+                problem = "this end tag closes nothing that is open"
+        elif name and not text.endswith(b"/>"):
+            if len(self.open_tags) == _DEPTH_LIMIT:
+                raise ConfigError(f"{self._file}:{self.line}: the elements are nested too deeply")
+            self.open_tags.append((name, re.sub(rb"\s", b" ", text)))
+        if problem:
+            yield row_failure(self._file, self.line, problem, text)
+
+    def _parse(self, data: bytes) -> list[Any]:
+        """The open tags go around it for their namespaces. Raises XMLSyntaxError."""
+        parts = [*(tag for _, tag in self.open_tags), b"<_>", data, b"</_>"]
+        parts += [b"</%b>" % name for name, _ in reversed(self.open_tags)]
+        parent = etree.fromstring(b"".join(parts), safe_parser(self._encoding()))
+        for _ in self.open_tags:
+            [parent] = parent
+        elements = list(parent)
+        if any(each.tail and not each.tail.isspace() for each in elements):
+            raise ValueError("there is text outside any event")
+        return elements
+
+    def _parse_many(self, data: bytes) -> Elements | None:
+        if not data:
+            return None
+        if b"<?xml" in data:  # One document after another.
+            if not self.declaration or self.open_tags or b"<![CDATA[" in data:
+                return None
+            data = data.replace(self.declaration, b"\n" * self.declaration.count(b"\n"))
+        try:
+            elements = self._parse(data)
+        except (etree.XMLSyntaxError, ValueError):
+            return None
+        if any(self._role(local_name(tag)) != "event" for tag in {each.tag for each in elements}):
+            return None
+        return Elements(elements, self.line - 1)
+
+    def _parse_one(self, data: bytes, role: Role | None) -> Iterator[Elements | Failure]:
+        try:
+            elements = self._parse(data)
+        except (etree.XMLSyntaxError, ValueError) as error:
+            yield self._failure(data, error)
+        else:
+            if role == "event":
+                yield Elements(elements, self.line - 1)
+
+    def _failure(self, data: bytes, error: Exception) -> Failure:
+        line = getattr(error, "lineno", 1)
+        problem = re.sub(r",? line \d+(, column \d+)?", "", getattr(error, "msg", str(error)))
+        if re.search(r"mismatch: .* and _$", problem):
+            line, problem = 1, f"<{problem.split()[-3]}> is not closed"
+        elif "Excessive depth" in problem:
+            problem = "the elements are nested too deeply"
+        cause = NOT_UTF8 if "encoding" in problem else f"the XML is malformed: {problem.strip()}"
+        text = data.decode(self._encoding(), "replace")
+        return row_failure(self._file, self.line + line - 1, cause, text)
+
+    def _end_of(self, start_tag: re.Match[bytes], final: bool) -> int:
+        """Where the element ends, or the next begins if it is not closed. -1 if that is to come."""
+        data, name = start_tag.string, start_tag[2]
+        if start_tag[0].endswith(b"/>"):
+            return start_tag.end()
+        outer = self.open_tags[-1][0] if self.open_tags else name
+        depth, restart = 1, -1
+        for found in _tags_named(name, outer).finditer(data, start_tag.end()):
+            if found[2] == name and found[1]:
+                depth -= 1
+                if depth == 0:
+                    return found.end()
+            elif found[2] == name or (found[1] and found[2]) or _DECLARATION.match(found[0]):
+                if not self._may_nest:
+                    return found.start()
+                depth += found[2] == name and not found[0].endswith(b"/>")
+                restart = found.start() if restart < 0 else restart
+        is_overdue = final or len(data) - start_tag.start() > self._limit
+        if restart >= 0 and (is_overdue or (self._is_live and _starts_line(data, restart))):
+            self._may_nest = False  # Or a stream of such elements would take quadratic time.
+            return restart
+        return len(data) if final else -1
+
+
+@lru_cache(maxsize=16)
+def safe_parser(encoding: str) -> Any:
+    """It is never shown a DOCTYPE, so there is no entity to expand and nothing to fetch."""
+    return etree.XMLParser(
+        encoding=encoding,
+        resolve_entities=False,
+        no_network=True,
+        remove_comments=True,
+        remove_pis=True,
+        collect_ids=False,
+    )
+
+
+@lru_cache(maxsize=16)
+def declared_encoding(declaration: bytes) -> str:
+    """Raises LookupError. A declaration that could be read as ASCII is not in UTF-16."""
+    stated = _ENCODING.search(declaration)
+    name = stated[1].decode(errors="replace") if stated else "utf-8"
+    if codecs.lookup(name).name.startswith("utf-"):
+        return "utf-8"
+    safe_parser(name)
+    return name
+
+
+@lru_cache(maxsize=256)
+def _tags_named(*names: bytes) -> re.Pattern[bytes]:
+    either = b"|".join(map(re.escape, names))
+    return re.compile(rb"%b|<(/?)(%b)(?=[\s/>])%b>" % (_ASIDE, either, _TAG_REST), re.DOTALL)
+
+
+def _is_unfinished(markup: re.Match[bytes]) -> bool:
+    text, data = markup[0], markup.string
+    for opening, closing in (b"<!--", b"-->"), (b"<![CDATA[", b"]]>"), (b"<?", b"?>"):
+        if text.startswith(opening):
+            return not text.endswith(closing, len(opening))
+    return not text.endswith(b">") and data.find(b"<", markup.end()) < 0
+
+
+def _last_start(data: bytes, name: bytes, first: int) -> int:
+    """Where the last start tag with that name begins; `first` if there is no later one."""
+    at = len(data)
+    while (at := data.rfind(b"<" + name, first, at)) > first:
+        if data[at + len(name) + 1 : at + len(name) + 2] in (b">", b" ", b"/", b"\n", b"\r", b"\t"):
+            break
+    return at
+
+
+def _starts_line(data: bytes, at: int) -> bool:
+    return data[at - 1 : at] == b"\n"

@@ -1,0 +1,146 @@
+"""Which elements of XML input are events, as its first ones show."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from lxml import etree
+
+from ..runtime.documents import local_name
+from .kinds import fold
+from .problems import RowError
+from .xml_cutting import Role, declared_encoding
+
+SAMPLE_BYTES = 256 << 10
+
+_PROLOG = re.compile(rb"(?:[^<]++|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^>]*+>)*+", re.DOTALL)
+
+
+class Layout(NamedTuple):
+    named: Collection[str] = ()
+    """The elements that the source names as its events. Then all others are containers."""
+    containers: Collection[str] = ()
+    skipped: Collection[str] = ()
+
+    def role(self, name: str) -> Role:
+        if self.named:
+            return "event" if name in self.named else "container"
+        if name in self.containers:
+            return "container"
+        return "skipped" if name in self.skipped else "event"
+
+
+class Clues(NamedTuple):
+    """Names that the app uses. All but the classes are folded."""
+
+    classes: Collection[str]
+    times: Collection[str]
+    fields: Collection[str]
+
+
+def find_layout(head: bytes, clues: Clues, is_all: bool = True) -> Layout | None:
+    """None if more input must come to tell, and may. Raises RowError if it is ambiguous."""
+    prolog = _PROLOG.match(head)
+    assert prolog
+    encoding = "utf-8"
+    with suppress(LookupError):  # Reported with its line when it is met again.
+        encoding = declared_encoding(prolog[0].partition(b"?>")[0])
+    parser = etree.XMLPullParser(
+        ("start", "end"),
+        encoding=encoding,
+        recover=True,
+        resolve_entities=False,
+        remove_comments=True,
+        remove_pis=True,
+    )
+    with suppress(etree.XMLSyntaxError):
+        parser.feed(head[prolog.end() :])
+    seen = list(parser.read_events())
+    if not seen:
+        return Layout() if is_all else None
+    closed = {element for action, element in seen if action == "end"}
+    return _Survey(seen[0][1], closed, clues, is_all).layout()
+
+
+class _Survey:
+    def __init__(self, root: Any, closed: set[Any], clues: Clues, is_all: bool) -> None:
+        self._root, self._closed, self._clues, self._is_all = root, closed, clues, is_all
+        present = {name for element in root.iter("*") for name in _own_names(element)}
+        # An event is known by its time, or failing that by any name that the app uses.
+        self._marks = present.intersection(clues.times) or present.intersection(clues.fields)
+
+    def layout(self) -> Layout | None:
+        containers: set[str] = set()
+        skipped: set[str] = set()
+        element = self._root
+        while self._is_container(element):
+            containers.add(_name(element))
+            holders = self._holders(element)
+            if not holders:
+                return Layout((), containers) if self._is_all else None
+            element = holders[0]
+            # What comes before the first event is a heading, unless events have that name too.
+            before = set(map(_name, element.itersiblings("*", preceding=True)))
+            skipped |= before - set(map(_name, holders))
+        if _name(element) in containers:
+            raise self._ambiguity(element.getparent(), element)
+        is_sure = self._is_all or self._is_named(element) or self._root in self._closed
+        return Layout((), containers, skipped) if is_sure or containers else None
+
+    def _is_named(self, element: Any) -> bool:
+        return _name(element) in self._clues.classes or fold(_name(element)) == "event"
+
+    def _holders(self, element: Any) -> list[Any]:
+        """The children that are events, or hold some."""
+        return [
+            child
+            for child in element.iterchildren("*")
+            if (len(child) or child.keys())
+            and (
+                self._is_named(child)
+                or not self._marks
+                or any(not self._marks.isdisjoint(_own_names(each)) for each in child.iter("*"))
+            )
+        ]
+
+    def _is_container(self, element: Any) -> bool:
+        if self._is_named(element):
+            return False
+        holders, names = self._holders(element), _own_names(element)
+        if not holders:  # An empty root holds no event.
+            is_empty = not (len(element) or (element.text or "").strip() or names & self._marks)
+            return is_empty and names.isdisjoint(self._clues.fields)
+        has_own = not names.isdisjoint(self._marks) if self._marks else len(holders) < len(element)
+        if any(fold(_name(child)) == "event" for child in holders):
+            return True
+        if len(holders) > 1:
+            if has_own and self._marks and not all(map(self._is_named, holders)):
+                raise self._ambiguity(element, holders[0])
+            return bool(self._marks) or not has_own
+        if has_own:
+            return False
+        is_wrapper = len(element) == 1 and names.isdisjoint(self._clues.fields)
+        if element not in self._closed and not self._is_all:
+            is_wrapper = False  # Its other children may be yet to come.
+        return is_wrapper or self._is_named(holders[0]) or self._is_container(holders[0])
+
+    def _ambiguity(self, outer: Any, inner: Any) -> RowError:
+        return RowError(
+            f"both <{_name(outer)}> and the <{_name(inner)}> in it could be the event;"
+            f' set the source\'s element = "{_name(outer)}" or element = "{_name(inner)}"'
+        )
+
+
+def _name(element: Any) -> str:
+    return local_name(element.tag).rpartition(":")[2]
+
+
+def _own_names(element: Any) -> set[str]:
+    """Of its attributes, and of the children that hold only text."""
+    leaves = (
+        _name(child)
+        for child in element.iterchildren("*")
+        if not len(child) and (not child.keys() or (child.text or "").strip())
+    )
+    return set(map(fold, (*map(local_name, element.keys()), *leaves)))

@@ -1,0 +1,107 @@
+"""Rows from XML: one event to a document, many under a root, or one after another."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from lxml import etree
+
+from ..runtime.documents import fields_of, local_name
+from ..runtime.errors import ConfigError
+from ..runtime.events import Failure
+from .content import LINE_LIMIT, Content
+from .kinds import Chooser, Columns, Label, data_fields, fold
+from .lookup import Lookup, Row, XmlRow
+from .named_rows import NamedRowReader
+from .numbers import Numbers
+from .rows import Rows
+from .settings import SourceSettings
+from .times import USUAL_NAMES
+from .xml_files import cut_elements
+from .xml_layout import SAMPLE_BYTES, Clues, Layout, find_layout
+
+_TIMES = (*USUAL_NAMES, "time-created")
+_TYPES = ("type", "event-ID")
+
+
+class XmlReader(NamedRowReader):
+    usual_times = (*_TIMES, "//time", "//timestamp", "//time-created")
+    usual_types = _TYPES
+
+    def __init__(self, content: Content, end: int, chooser: Chooser) -> None:
+        settings = content.settings
+        head = content.read(content.text_start, min(content.text_start + SAMPLE_BYTES, end))
+        self._layout = layout_of(head, settings, chooser) or Layout()
+        lookup = Lookup(settings.namespaces)
+        super().__init__(content, end, chooser, lookup, Numbers(settings.decimal))
+        if self._layout.named and head.strip():
+            self._check_element()
+
+    def cut(self, start: int) -> Iterator[Rows | Failure]:
+        role = self._layout.role
+        for found, reached in cut_elements(self.content, start, self.end, role, LINE_LIMIT):
+            if isinstance(found, Failure):
+                yield found
+            else:
+                lines = [element.sourceline + found.line_shift for element in found.elements]
+                yield Rows(found.elements, lines, reached)
+
+    def decode(self, raw: list[Any]) -> list[Row]:
+        rows: list[Row] = []
+        for element in raw:
+            row = XmlRow()
+            row.element, row.name = element, local_name(element.tag)
+            rows.append(fields_of(element, row))
+        return rows
+
+    def type_names(self, rows: list[Any]) -> list[str | None]:
+        """With no setting, an element that is named as a class is of that class."""
+        if self.content.settings.type_field:
+            return super().type_names(rows)
+        classes = {name for name in {row.name for row in rows} if self.chooser.has_class(name)}
+        others = [row for row in rows if row.name not in classes] if classes else rows
+        names = super().type_names(others) if others else []
+        if not classes:
+            return names
+        stated = iter(names)
+        return [row.name if row.name in classes else next(stated) for row in rows]
+
+    def labels(self, rows: list[Any]) -> list[Label]:
+        labels = super().labels(rows)
+        if "" not in labels:
+            return labels
+        return [label or row.name for label, row in zip(labels, rows, strict=True)]
+
+    def columns(self, row: Row) -> Columns:
+        columns = super().columns(row)
+        return (*columns, *(key[1:] for key in row if key[0] == "@" and key[1:] not in row))
+
+    def text(self, raw: Any) -> str:
+        return str(etree.tostring(raw, encoding="unicode", with_tail=False))
+
+    def _check_element(self) -> None:
+        if next(self.cut(self.content.text_start), None) is None:
+            head = self.content.read(0, min(SAMPLE_BYTES, self.end))
+            if len(re.findall(rb"<[^/!?]", head)) > 1:
+                names = " or ".join(f"<{name}>" for name in self._layout.named)
+                raise ConfigError(f"{self.content.name} has no {names}; check the source's element")
+
+
+def layout_of(
+    head: bytes, settings: SourceSettings, chooser: Chooser, is_all: bool = True
+) -> Layout | None:
+    """None if more input must come to tell, which `is_all` rules out."""
+    if named := settings.element:
+        names = [named] if isinstance(named, str) else named
+        return Layout([name.rpartition(":")[2] for name in names])
+    time = settings.time
+    times = [time] if isinstance(time, str) else time if isinstance(time, list) else list(_TIMES)
+    bound = [field.encode_name for kind in chooser.candidates for field in data_fields(kind)]
+    times += [old for old, new in settings.rename.items() if new in times]
+    fields = [*bound, *settings.rename, *_TYPES, settings.type_field or ""]
+    clues = Clues(chooser.types.listened, _last_steps(times), _last_steps(fields))
+    return find_layout(head, clues, is_all)
+
+
+def _last_steps(paths: list[str]) -> set[str]:
+    return {fold(re.split("[/@:]", path.removesuffix("/text()"))[-1]) for path in paths}
