@@ -16,6 +16,7 @@ from .order import Chunk, Share, ordered_chunks
 from .position import Position, plan_segments
 from .segments import Batch, Step, direct_batches, sorted_batches, sorted_pages
 from .settings import SourceSettings, check_source, has_plain_rows
+from .splitting import Split
 from .spool import SOURCE_SHIFT, Page, Spool
 
 
@@ -57,11 +58,11 @@ class FileInput:
     def unread_bytes(self) -> int:
         return sum(segment.unread_bytes for segment in self._segments)
 
-    def check_order(self, share: Share | None = None) -> None:
+    def check_order(self, share: Share | None = None, split: Split | None = None) -> None:
         """Find what can be sent as it stands. `share` maps `order.run_job` over its jobs."""
         for index, segment in enumerate(self._segments):
             if index not in self._chunks:
-                self._chunks[index] = self._direct_chunks(segment, share)
+                self._chunks[index] = self._direct_chunks(segment, share, split)
 
     def prepare(
         self,
@@ -135,13 +136,16 @@ class FileInput:
     def _segments(self) -> list[Position]:
         return plan_segments(self._contents, self._saved, self._fingerprint)
 
-    def _direct_chunks(self, segment: Position, share: Share | None) -> list[Chunk] | None:
+    def _direct_chunks(
+        self, segment: Position, share: Share | None, split: Split | None
+    ) -> list[Chunk] | None:
         if len(segment.unread) != 1 or segment.after is not None:
             return None
         [(name, extent)] = segment.unread.items()
         content = self._contents[name]
         if content.is_json_lines and has_plain_rows(content.settings):
-            return ordered_chunks(content, extent.start, extent.end, self._batch_bytes, share)
+            start, end = extent.start, extent.end
+            return ordered_chunks(content, start, end, self._batch_bytes, share, split)
         return None
 
     def _sort(

@@ -10,6 +10,7 @@ from ..runtime.errors import CorrelatorError
 from .blocks import Heading
 from .content import Content
 from .settings import SourceSettings
+from .splitting import Split, Splitter
 
 SECONDS_LIMIT = 1e11
 """As seconds this is the year 5138, as milliseconds 1973: larger times are in another unit."""
@@ -17,6 +18,7 @@ SECONDS_LIMIT = 1e11
 Share = Callable[[list[bytes]], list[bytes]]
 
 _JOB_BYTES = 8 << 20
+_MOST_SPLIT_BYTES = 4 << 30  # a split keeps a byte in memory for each line
 _headings = msgspec.json.Decoder(Heading)
 
 
@@ -24,6 +26,8 @@ class Chunk(msgspec.Struct, array_like=True, gc=False):
     size: int
     lines: int
     rows: int
+    owners: bytes = b""
+    """The partition of each line, if that is known."""
 
 
 class _Job(msgspec.Struct, array_like=True):
@@ -31,6 +35,7 @@ class _Job(msgspec.Struct, array_like=True):
     start: int
     end: int
     chunk_bytes: int
+    split: Split | None
 
 
 class _Ordered(msgspec.Struct, array_like=True):
@@ -40,21 +45,27 @@ class _Ordered(msgspec.Struct, array_like=True):
 
 
 def ordered_chunks(
-    content: Content, start: int, end: int, chunk_bytes: int, share: Share | None
+    content: Content,
+    start: int,
+    end: int,
+    chunk_bytes: int,
+    share: Share | None,
+    split: Split | None = None,
 ) -> list[Chunk] | None:
     """The chunks of a file whose rows name their type and are in order of a numeric "time"."""
+    split = split if end - start <= _MOST_SPLIT_BYTES else None
     # The first stretch is short, so that most files that will not do are given up at once.
     second = content.next_line((start // chunk_bytes + 1) * chunk_bytes, end)
-    parts = [_scan(content, start, second, chunk_bytes)]
+    parts = [_scan(content, start, second, chunk_bytes, split)]
     if parts[0] is None:
         return None
     if share is None or not content.in_place or end - second <= _JOB_BYTES:
-        parts.append(_scan(content, second, end, chunk_bytes))
+        parts.append(_scan(content, second, end, chunk_bytes, split))
     else:
         step = max(1, _JOB_BYTES // chunk_bytes) * chunk_bytes
         marks = range((second // step + 1) * step, end, step)
         cuts = [second, *(content.next_line(mark, end) for mark in marks), end]
-        jobs = [_Job(content.settings.path, *span, chunk_bytes) for span in pairwise(cuts)]
+        jobs = [_Job(content.settings.path, *span, chunk_bytes, split) for span in pairwise(cuts)]
         results = share([msgspec.msgpack.encode(job) for job in jobs])
         parts += map(msgspec.msgpack.Decoder(_Ordered | None).decode, results)
     ordered = [part for part in parts if part is not None]
@@ -65,26 +76,29 @@ def ordered_chunks(
 
 def run_job(job: bytes) -> bytes:
     """Check one stretch of a file. Any process can do it."""
-    path, start, end, chunk_bytes = msgspec.structs.astuple(msgspec.msgpack.decode(job, type=_Job))
+    path, *stretch = msgspec.structs.astuple(msgspec.msgpack.decode(job, type=_Job))
     with closing(Content(SourceSettings(path=path, format="jsonl"))) as content:
         try:
-            return msgspec.msgpack.encode(_scan(content, start, end, chunk_bytes))
+            return msgspec.msgpack.encode(_scan(content, *stretch))
         except CorrelatorError:  # The coordinator meets it again when it reads the file itself.
             return msgspec.msgpack.encode(None)
 
 
-def _scan(content: Content, start: int, end: int, chunk_bytes: int) -> _Ordered | None:
-    found = _Ordered([], [])
+def _scan(
+    content: Content, start: int, end: int, chunk_bytes: int, split: Split | None
+) -> _Ordered | None:
+    found, splitter = _Ordered([], []), Splitter(split) if split else None
     for data in content.chunks(start, end, chunk_bytes):
         lines = data.count(b"\n") + (not data.endswith(b"\n"))
-        times = line_times(data, lines)
+        keyed = splitter.read(data, lines) if splitter else None
+        times, owners = keyed or (line_times(data, lines), b"")
         if times is None or not in_order(times):
             return None
         if times:
             if not in_order([*found.bounds, times[0]]):
                 return None
             found.bounds = [*(found.bounds or times)[:1], times[-1]]
-        found.chunks.append(Chunk(len(data), lines, len(times)))
+        found.chunks.append(Chunk(len(data), lines, len(times), owners))
     return found
 
 

@@ -23,6 +23,8 @@ class Batch(msgspec.Struct):
     failures: list[Failure]
     late: int = 0
     """How many rows of live sources are older than the clock at which they are delivered."""
+    owners: bytes = b""
+    """If the order check made a split, the partition of each line of the one block."""
 
 
 Step = tuple[Batch, int]
@@ -43,7 +45,7 @@ def direct_batches(
         extent.start += chunk.size
         at.taken += chunk.lines
         line += chunk.lines
-        yield Batch([block], chunk.rows, opening, closing, []), chunk.size
+        yield Batch([block], chunk.rows, opening, closing, [], owners=chunk.owners), chunk.size
 
 
 def time_span(decoder: BlockDecoder, data: bytes) -> tuple[float | None, float | None]:

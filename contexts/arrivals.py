@@ -1,9 +1,11 @@
 """Puts what reaches a context in one epoch in order, and has the context take it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, compress, islice, repeat
+from itertools import accumulate, compress, count, islice, repeat
 from operator import itemgetter
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from ..adapters.blocks import Block, BlockDecoder, Decoded
 from ..runtime.context import Context
@@ -42,11 +44,11 @@ class Intake:
 
     def take(self, epoch: Epoch, done: Done) -> None:
         context = self._context
-        blocks = [(block.channel, self._decoded(block, done)) for block in epoch.blocks]
+        blocks = [(block.channel, self._decoded(block, epoch.ours, done)) for block in epoch.blocks]
         special = epoch.feedback or epoch.parcels or epoch.careful or epoch.skip
         subscribes = self._services.settings.subscriptions
         if len(blocks) == 1 and epoch.in_order and not (special or subscribes):
-            self._take_in_order(blocks[0][1], epoch.shift)
+            self._take_in_order(blocks[0][1], epoch)
             return
         arrivals = self._merged(epoch, blocks, done)
         if subscribes:  # looked up as each one's turn comes, since an action may change it
@@ -56,17 +58,23 @@ class Intake:
             arrivals = self._guarded(arrivals, epoch, context)
         context.process_stamped(arrivals)
 
-    def _take_in_order(self, decoded: Decoded, shift: int) -> None:
+    def _take_in_order(self, decoded: Decoded, epoch: Epoch) -> None:
         events: Iterable[Event] = decoded.events
-        positions = _shifted(decoded.positions, shift)
-        if self._partitioning is not None:
+        positions = _shifted(decoded.positions, epoch.shift)
+        if self._partitioning is not None and not epoch.ours:
             ours = self._partitioning.sieve.sift(decoded.events)
             events, positions = compress(events, ours), compress(positions, ours)
         self._context.process(events, positions if self._context.outbox.stamped else None)
 
-    def _decoded(self, block: Block, done: Done) -> Decoded:
+    def _decoded(self, block: Block, ours: bytes, done: Done) -> Decoded:
+        if ours:
+            block.positions = list(compress(count(block.first_position), ours))
         decoded = self.decode(block)
-        if self._services.partition == 0:
+        if ours and decoded.failures:
+            first = block.first_line or 0
+            lines = dict(enumerate(compress(count(first), ours), first))
+            decoded.failures[:] = [replace(f, line=lines[f.line or 0]) for f in decoded.failures]
+        if ours or self._services.partition == 0:
             done.rejected += decoded.failures
             done.ignored[block.channel] = dict(decoded.ignored)
         return decoded

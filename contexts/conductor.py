@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ..adapters.segments import Batch
+from ..adapters.splitting import shares
 from ..runtime.errors import ConfigError, CorrelatorError
 from .config import MAX_PROCESSES, App
 from .graph import Graph
@@ -58,6 +59,8 @@ class Conductor:
         """For each host, the requests that it has yet to answer."""
         self.next_due: dict[Address, float] = {}
         self.suspects = suspects or Suspects()
+        self.split_context: str | None = None
+        """The context that the `owners` of a batch refer to."""
         self._links, self._implicit, self._deliver = links, implicit, deliver
         self._handles: dict[str, Any] = {}
         self._kept: tuple[int, dict[int, Feedback]] | None = None
@@ -217,9 +220,15 @@ class Conductor:
                 feedback=[parcel for to, parcel in flight.feedback.parcels if to == name],
                 parcels=flight.parcels.pop(name, []),
             )
-            for partition in range(settings.partitions):
+            epochs = [epoch] * settings.partitions
+            if name == self.split_context and flight.batch and flight.batch.owners:
+                epochs = [
+                    msgspec.structs.replace(epoch, blocks=[block], ours=ours)
+                    for block, ours in shares(blocks[0], flight.batch.owners, settings.partitions)
+                ]
+            for partition, own in enumerate(epochs):
                 address = Address(name, partition)
-                guarded = self.suspects.guard(address, epoch)
+                guarded = self.suspects.guard(address, own)
                 self.request(address, guarded, partial(self._done, flight, address))
 
     def _done(self, flight: _Flight, address: Address, done: Done) -> None:

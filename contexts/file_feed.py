@@ -12,6 +12,7 @@ from .feeds import input_types, loaded, refuse_untimed
 from .launch import Launch
 from .links import Address
 from .messages import Job, Status
+from .partitions import split_of
 
 _SMALL = 8 << 20
 
@@ -30,7 +31,10 @@ class FileFeed:
         return self._files.unread_bytes > 0
 
     def prepare(self, catalog: Catalog, conductor: Conductor) -> dict[Address, Status]:
-        self._files.check_order(partial(_share, conductor))
+        channels = {source.channel for source in catalog.app.sources.values()}
+        split = split_of(catalog, channels.pop()) if len(channels) == 1 else None
+        conductor.split_context = split.context if split else None
+        self._files.check_order(partial(_share, conductor), split)
         if self._files.unread_bytes < _SMALL:
             logs.logger()  # its import takes about as long as a host takes to start
         statuses = loaded(conductor)

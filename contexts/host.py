@@ -77,11 +77,7 @@ class Host:
         self._partitioning = None
         if services.settings.partitions > 1:
             self._partitioning = context.partition_rules = Partitioning(
-                name,
-                services.settings,
-                start.partition,
-                monitors,
-                lambda kind: catalog.event(kind, ("contexts", name)),
+                catalog, name, start.partition, monitors
             )
             for group in context.groups.values():
                 self._partitioning.check_declared(group)

@@ -43,7 +43,8 @@ def failures_of(finished: Finished) -> list[Failure]:
             rejected.setdefault((place, seen[place]), failure)
     raised = [failure for done in finished.replies for failure in done.failures]
     raised.sort(key=lambda failure: failure.time)
-    return [*(finished.batch.failures if finished.batch else ()), *rejected.values(), *raised]
+    bad_rows = sorted(rejected.values(), key=lambda each: (each.file or "", each.line or 0))
+    return [*(finished.batch.failures if finished.batch else ()), *bad_rows, *raised]
 
 
 def ignored_in(finished: Finished) -> Counter[str]:

@@ -69,6 +69,8 @@ class Epoch(Message):
     """Arrivals that are known to kill the process."""
     careful: bool = False
     """Whether to send a Mark before each arrival."""
+    ours: bytes = b""
+    """If the one block has only this partition's lines, a 1 for each of those, a 0 for others."""
 
 
 class Output(msgspec.Struct, array_like=True):

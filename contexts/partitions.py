@@ -1,30 +1,30 @@
 """The key that a context is partitioned by, and the refusal of what would span partitions."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+from ..adapters.splitting import Split
 from ..runtime.declarations import key_fields
 from ..runtime.errors import DefinitionError, caller
 from ..runtime.events import Event, wire_name
 from ..runtime.groups import Group, MonitorSpec
+from ..runtime.hashing import stable_hash
 from ..runtime.plans import Plan, Step
 from ..runtime.records import stable_text
 from ..runtime.streams.keying import is_keyed, leading_stream, row_fields
-from .config import ContextSettings
-from .sieve import Fields, Sieve, stable_hash
+from .catalog import Catalog
+from .sieve import Fields, Sieve
 
 _NEED_A_KEY = ("wait", "at", "within", "now", "window", "pane")
 
 
 class Partitioning:
     def __init__(
-        self,
-        name: str,
-        settings: ContextSettings,
-        partition: int,
-        monitors: Sequence[MonitorSpec],
-        find_event: Callable[[str], type[Event]],
+        self, catalog: Catalog, name: str, partition: int, monitors: Sequence[MonitorSpec]
     ) -> None:
+        settings = catalog.app.contexts[name]
+        find_event = partial(catalog.event, keys=("contexts", name))
         self._name, self._count, self._partition = name, settings.partitions, partition
         self._sessions = [m.cls._engine_declarations for m in monitors if m.cls._engine_keyed]
         self._broadcast = (
@@ -175,6 +175,22 @@ class Partitioning:
             f"context {self._name} has {self._count} partitions, but {problem}"
             + (f"; {remedy}" if remedy else "")
         )
+
+
+def split_of(catalog: Catalog, channel: str) -> Split | None:
+    """For the first partitioned context that reads `channel`, by the types that it declares."""
+    for name, settings in catalog.app.contexts.items():
+        if settings.partitions > 1 and channel in settings.channels:
+            monitors = catalog.monitors(name)
+            kinds = [
+                step.template.kind
+                for spec in monitors
+                for declared in spec.cls._engine_declarations.listeners
+                for step in declared.plan.templates()
+            ]
+            if keys := Partitioning(catalog, name, 0, monitors).sieve.wire_keys(kinds):
+                return Split(name, settings.partitions, keys)
+    return None
 
 
 def _first(root: Step) -> Step | None:

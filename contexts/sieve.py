@@ -1,28 +1,19 @@
 """Picks out the events whose keys belong to one partition."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 from zlib import crc32
 
-from ..runtime.events import Event
+from ..runtime.events import Event, wire_name
 from ..runtime.fields import field_classes
-from ..runtime.row_keys import key_bytes
+from ..runtime.hashing import NOT_QUICK, QUICK_HASHES, stable_hash
 from ..runtime.source import define
 
 Fields = tuple[str, ...]
 _Sift = Callable[[Sequence[Event]], list[bool]]
 
-_QUICK_HASHES = {
-    str: f"crc32({{}}.encode(), {crc32(key_bytes(''))})",
-    int: "crc32(b'n%x' % {})",
-}
-"""`stable_hash` as source, for a key of that class. Each raises for a key of another."""
 _MOST_MIXTURES = 256
-
-
-def stable_hash(key: Any) -> int:
-    return crc32(key_bytes(key))
 
 
 class Sieve:
@@ -48,8 +39,23 @@ class Sieve:
             self._sifts[kinds] = self._write_sift(kinds)
         try:
             return self._sifts[kinds](events)
-        except (AttributeError, TypeError, UnicodeError):  # such as a key that is None
+        except NOT_QUICK:  # such as a key that is None
             return list(map(self.owns, events))
+
+    def wire_keys(self, kinds: Iterable[type[Event]]) -> dict[str, str]:
+        """The `keys` of a Split: for those classes whose key is just what their JSON says."""
+        found = {}
+        for kind in kinds:
+            fields = self._key(kind) or ()
+            if (
+                len(fields) == 1
+                and field_classes(kind).get(fields[0]) in ((str,), (int,))
+                and not hasattr(kind, "__post_init__")
+            ):
+                key = kind.__struct_encode_fields__[kind.__struct_fields__.index(fields[0])]
+                if key not in ("type", "time"):
+                    found[wire_name(kind)] = key
+        return found
 
     def _key(self, kind: type[Event]) -> Fields | None:
         try:
@@ -78,7 +84,7 @@ class Sieve:
         if not (fields := self._key(kind)):
             return str(fields is not None)
         classes = field_classes(kind).get(fields[0], ()) if len(fields) == 1 else ()
-        for cls, source in _QUICK_HASHES.items():
+        for cls, source in QUICK_HASHES.items():
             if cls in classes:
                 hashed = source.format(f"event.{fields[0]}")
                 return f"{hashed} % {self._count} == {self._partition}"

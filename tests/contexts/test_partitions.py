@@ -1,6 +1,7 @@
 """A partitioned context gives the results of a single one."""
 
 import random
+import re
 
 import pytest
 
@@ -215,14 +216,54 @@ def test_the_command_line_explains_mistakes(tmp_path, options, message):
     assert message in correlator(tmp_path, *command.split(), status=2).stderr
 
 
-def test_a_bad_row_is_reported_once_with_its_line(tmp_path):
-    ticks = [*TICKS[:50], {**TICKS[50], "symbol": 5}, {"type": "Other", "time": 50}, *TICKS[51:]]
+@pytest.mark.parametrize("others", [[], [{"type": "Other", "time": 200, "symbol": "S1"}]])
+def test_bad_rows_are_reported_once_with_their_lines(tmp_path, others):
+    """A row of a strange type keeps the order check from finding the partitions of its batch."""
+    ticks = [{**t, "venue": "bad"} if 50 <= t["time"] < 56 else t for t in TICKS] + others
     write(tmp_path, monitors_py=WHERE, in_jsonl=ticks)
     command = "run monitors.py --input in.jsonl --partitions 3 --partition-by symbol"
     result = correlator(tmp_path, *command.split(), status=3)
-    assert result.stderr.count("in.jsonl:51") == 1
-    assert "'Other': 1" in result.stderr
-    assert len(rows(result.stdout)) == 119
+    assert re.findall(r"in.jsonl:(\d+)", result.stderr) == list(map(str, range(51, 57)))
+    assert ("'Other': 1" in result.stderr) == bool(others)
+    assert len(rows(result.stdout)) == 114
+
+
+@pytest.mark.parametrize(
+    ("field", "first", "second"),
+    [
+        ("key: int", lambda n: n - 9, lambda n: n - 9),
+        ("key: str", "\u00e9{}".format, "\u00e9{}".format),
+        ("key: float", int, float),
+        ("key: UUID", "abcdef{:026}".format, "ABCDEF{:026}".format),
+        (
+            "key: str\n    def __post_init__(self): force_setattr(self, 'key', self.key.lower())",
+            "a{}".format,
+            "A{}".format,
+        ),
+    ],
+)
+def test_a_key_has_one_partition_however_its_batch_is_split(tmp_path, field, first, second):
+    monitors = f"""{HEADER}
+from uuid import UUID
+from msgspec.structs import force_setattr
+
+class Keyed(Event):
+    {field}
+
+class Pair(Session):
+    correlate_by = "key"
+
+    @on(match(Keyed) >> match(Keyed))
+    def both(self, one, other):
+        self.emit(Halt())
+"""
+    events = [{"type": "Keyed", "time": 0, "key": first(n)} for n in range(40)]
+    for n in range(40):
+        events += [{"type": "Keyed", "time": 1, "key": second(n)}]
+        events += [{"type": "Other", "time": 1}] * (n % 2)
+    app = 'engine.batch_bytes = 99\ncontexts.c = { monitors = ["monitors:Pair"], partitions = 3 }'
+    write(tmp_path, app_toml=app, monitors_py=monitors, in_jsonl=events)
+    assert len(rows(correlator(tmp_path, "run", "app.toml", "--input", "in.jsonl").stdout)) == 40
 
 
 def partitioned(folder, body, settings='partition_by = "symbol"', base="Monitor"):
