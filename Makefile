@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bytecode clean
+.PHONY: demo test soak lint bench bytecode clean
 
 demo: .venv/run.stamp
 	$(BIN)/correlator run samples/price_drop/app.toml
 
 test: .venv/test.stamp bytecode
 	$(BIN)/pytest -q -n 2
+
+soak: .venv/test.stamp
+	$(BIN)/python tests/soak.py --kills 1000
 
 # mypy and import-linter need the installed shape, so the package is built afresh for them.
 lint: .venv/lint.stamp

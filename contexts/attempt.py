@@ -133,27 +133,32 @@ class Attempt:
         """Each stage is saved with the epoch that begins it, so that none happens twice."""
         conductor, ledger = self.conductor, self._ledger
         while ledger.stage != "finished":
-            if not self._settle():
+            if ledger.stage in ("draining", "ending"):
+                if self._launch.stopping:
+                    return False
+                self._snapshot_if_due()
+            elif not self._settle():
                 return False
             if ledger.stage == "input":
-                ledger.stage = "drained"
-                if self._launch.drain:
-                    statuses = conductor.ask(Inspect(deadline=True)).values()
-                    deadlines = [s.last_deadline for s in statuses if s.last_deadline is not None]
-                    self._drain_to(max(deadlines, default=None))
-            elif ledger.stage == "drained":
-                ledger.stage = "ended"
-                conductor.open(hook="on_end")
+                ledger.stage = "draining" if self._launch.drain and self._aim() else "drained"
+            elif ledger.stage == "draining":
+                ledger.stage = "draining" if conductor.drain_step() else "drained"
+            elif ledger.stage in ("drained", "ending"):
+                ledger.stage = "ending" if conductor.end_step() else "ended"
             else:
                 ledger.stage = "finished"
                 self._close_down()
         return True
 
-    def _drain_to(self, deadline: float | None) -> None:
-        if deadline is not None:
+    def _aim(self) -> bool:
+        """Note the last deadline in the ledger. False if there is none."""
+        statuses = self.conductor.ask(Inspect(deadline=True)).values()
+        deadlines = [each.last_deadline for each in statuses if each.last_deadline is not None]
+        if deadlines:
+            self._ledger.deadline = max(deadlines)
             if self._ledger.clock is None:  # no event came, so timers count from zero
                 self.conductor.open(until=0.0)
-            self.conductor.open(until=deadline)
+        return bool(deadlines)
 
     def _settle(self) -> bool:
         while self.conductor.settle_step():

@@ -14,7 +14,7 @@ from .config import MAX_PROCESSES, App
 from .graph import Graph
 from .ledger import Feedback, Ledger
 from .links import Address, Links
-from .messages import WINDOW, Done, Epoch, Hook, Mark, Parcel, Refusal, Request, Start
+from .messages import WINDOW, Done, Epoch, Hook, Inspect, Mark, Parcel, Refusal, Request, Start
 from .suspects import Suspects
 
 FEEDBACK_LIMIT = 20_000
@@ -40,6 +40,8 @@ class _Flight(msgspec.Struct):
     """For each context that there was as it opened, how many partitions have yet to finish it."""
     parcels: dict[str, list[Parcel]] = {}
     replies: dict[tuple[int, int], Done] = {}
+    unfinished: set[str] = set()
+    """The contexts that have more of `on_end` to run. Those downstream have yet to begin it."""
 
 
 class Conductor:
@@ -163,6 +165,31 @@ class Conductor:
         while self.settle_step():
             pass
 
+    def drain_step(self) -> bool:
+        """Move the clock towards the ledger's deadline. False once it is there.
+
+        The steps share an epoch number, so feedback waits for the last, and their size is of no
+        consequence.
+        """
+        ledger = self.ledger
+        horizons = [status.horizon for status in self.ask(Inspect(horizon=True)).values()]
+        until = min(ledger.deadline, *horizons)
+        self.open(until=until)
+        self.wait()
+        if until < ledger.deadline:
+            ledger.epoch -= 1
+        return until < ledger.deadline
+
+    def end_step(self) -> bool:
+        """Run a part of `on_end`. False after the last, which feedback waits for."""
+        self.open(hook="on_end")
+        unfinished = self.flights[-1].unfinished
+        self.wait()
+        if unfinished:
+            self.ledger.epoch -= 1
+            self.ledger.shift += 1  # so that what the next part sends has a later position
+        return bool(unfinished)
+
     def begin(self, recovering: bool) -> None:
         """Start to load the monitors that were not restored. `aside_step` does the rest."""
         if recovering:
@@ -220,6 +247,9 @@ class Conductor:
                 feedback=[parcel for to, parcel in flight.feedback.parcels if to == name],
                 parcels=flight.parcels.pop(name, []),
             )
+            if not flight.unfinished.isdisjoint(self.graph.upstream[name]):
+                flight.unfinished.add(name)
+                epoch.hook = None
             epochs = [epoch] * settings.partitions
             if name == self.split_context and flight.batch and flight.batch.owners:
                 epochs = [
@@ -235,6 +265,8 @@ class Conductor:
         sender, host = address.context, (self.graph.ranks[address.context], address.partition)
         flight.replies[host] = done
         self.next_due[address] = done.next_due
+        if done.unfinished:
+            flight.unfinished.add(sender)
         for parcel in done.parcels:
             edges = [(parcel.to, False)] if parcel.by_name else self.graph.edges(sender, parcel.to)
             for receiver, forward in edges:

@@ -26,7 +26,7 @@ from .host import Host
 from .ledger import Ledger, read_ledger
 from .links import InlineLinks
 from .merging import failures_of, interleaved, outputs_by_sink
-from .messages import Done, Hook, Start
+from .messages import Done, Start
 from .plugins import configured_plugins, implicit_channels
 from .shared_parts import SharedParts
 from .validation import describe_channel, validate
@@ -121,13 +121,16 @@ class Harness:
 
     def end(self) -> None:
         """Call `on_end`, as the end of a file does."""
-        self._run("on_end")
+        while self._conductor.end_step():
+            pass
+        self._conductor.settle()
 
     def unload(self) -> None:
         """Call `on_unload`, as the end of a run with no persistence does."""
         for host in self._links.hosts.values():
             host.context.durable = False
-        self._run("unload")
+        self._conductor.open(hook="unload")
+        self._conductor.settle()
 
     def snapshot(self) -> None:
         """Save the state. Raises StateError for an attribute that cannot be saved."""
@@ -213,10 +216,6 @@ class Harness:
             self.emitted += outputs[0].data if len(outputs) == 1 else interleaved(outputs, list)
         self.errors += failures_of(finished)
         self._shared.advance(finished.closing)
-
-    def _run(self, hook: Hook) -> None:
-        self._conductor.open(hook=hook)
-        self._conductor.settle()
 
     def _channel(self, channel: str | None) -> str:
         if channel is None:

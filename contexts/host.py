@@ -10,6 +10,7 @@ import msgspec
 from ..persistence.snapshots import Snapshots
 from ..runtime.codec import Reader, Writer
 from ..runtime.context import Context, Limits
+from ..runtime.ending import Ending
 from ..runtime.errors import ConfigError, StateError, user_traceback
 from ..runtime.events import Failure
 from ..runtime.groups import Group
@@ -81,6 +82,7 @@ class Host:
             )
             for group in context.groups.values():
                 self._partitioning.check_declared(group)
+            self._partitioning.loading = False
         packer = Packer(context.codec, context.types)
         self.intake = Intake(services, packer, self._partitioning, mark)
         self.departures = Departures(services, packer, app.sinks)
@@ -97,15 +99,24 @@ class Host:
             self._shelf = Shelf(self._saver, stored, budget)
             if heads:
                 self._restore(heads, stored, lazily=not start.thorough)
+        self._ending = Ending(self._saver, self._shelf)
         self._stamp_if_needed()
 
     def handle(self, request: Request) -> Reply:
         if isinstance(request, Epoch):
             return self._take(request)
         assert isinstance(request, Save | Inspect)
-        return self._save() if isinstance(request, Save) else self.status(request.deadline)
+        if isinstance(request, Save):
+            return self._save()
+        status, shelf = self.status(), self._shelf
+        if request.deadline:
+            found = (self.context.last_deadline(), shelf.last_deadline() if shelf else None)
+            status.last_deadline = max((each for each in found if each is not None), default=None)
+        if request.horizon and shelf is not None:
+            status.horizon = shelf.horizon()
+        return status
 
-    def status(self, deadline: bool = False) -> Status:
+    def status(self) -> Status:
         context, listened = self.context, {}
         for name, kind in context.types.listened.items():
             with suppress(TypeError):  # a local class, which no file can hold
@@ -117,7 +128,7 @@ class Host:
             next((group.name for group in groups if group.is_timed()), None),
             pending.timers,
             pending.sessions,
-            context.last_deadline() if deadline else None,
+            None,
             self._restored_instances,
             [group.name for group in groups if not group.cls.persistent],
         )
@@ -147,7 +158,7 @@ class Host:
         if epoch.closing is not None:
             context.advance(epoch.closing)
         if epoch.hook in ("on_end", "unload"):
-            self._close(epoch)
+            self._close(epoch, done)
         done.working = len(services.slow_work.answers) > waiting
         for event in services.slow_work.collect(epoch.number):
             if type(event) is Failure:
@@ -168,15 +179,18 @@ class Host:
         if self._partitioning is not None:
             self._partitioning.loading = True
         self.context.load(groups)
+        if self._shelf is not None:
+            self._saver.note_loaded(groups)
         if self._partitioning is not None:
             self._partitioning.loading = False
 
-    def _close(self, epoch: Epoch) -> None:
+    def _close(self, epoch: Epoch, done: Done) -> None:
         context = self.context
         context.position = epoch.base  # after all input, in every partition alike
         groups = context.groups.values()
         if epoch.hook == "on_end":
-            context.call_hook("on_end", groups)
+            assert epoch.number is not None
+            done.unfinished = self._ending.step(epoch.number)
         else:
             context.unload(g for g in groups if not (context.durable and g.cls.persistent))
 

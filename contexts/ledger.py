@@ -47,7 +47,9 @@ class Ledger(msgspec.Struct):
     heads: dict[str, list[bytes]] = {}
     plugins: list[str] = []
     """Those whose shared part has rows in the snapshot."""
-    stage: Literal["input", "drained", "ended", "finished"] = "input"
+    stage: Literal["input", "draining", "drained", "ending", "ended", "finished"] = "input"
+    deadline: float = 0.0
+    """What the clock is moved to while draining."""
     input: bytes | None = None
     sinks: dict[str, bytes] = {}
     ids: dict[str, int] = {}

@@ -96,6 +96,8 @@ class Done(Message):
     """Whether a plug-in began slow work, to be collected WINDOW epochs on."""
     next_due: float = float("inf")
     """No timer is due before this."""
+    unfinished: bool = False
+    """Whether `on_end` has more sessions to go to."""
 
 
 class Mark(Message):
@@ -114,7 +116,8 @@ class Saved(Message):
 
 class Inspect(Message):
     deadline: bool = False
-    """Whether to find the last one, for which sessions must be in memory."""
+    """Whether to find the last one, which reads every session."""
+    horizon: bool = False
 
 
 class Status(Message):
@@ -129,6 +132,8 @@ class Status(Message):
     """The number of instances that came from a snapshot."""
     volatile: list[str]
     """The monitors that are not persistent."""
+    horizon: float = float("inf")
+    """If asked for: how far the clock can move at once with no want of memory."""
 
 
 class Job(Message):

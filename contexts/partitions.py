@@ -69,24 +69,32 @@ class Partitioning:
         for declared in group.declarations.listeners:
             self._check(group, declared.plan, f"the listener {declared.name} at {declared.place}")
 
+    def keys_of(
+        self, group: Group, plan: Plan, constants: Sequence[Any], owner: Any
+    ) -> list[Any] | None:
+        """The keys that a listener is tied to by plain values; None if it suits every partition."""
+        if not self._anywhere.get(plan):
+            self._check(group, plan, f"the listener at {caller()}")
+        if self._anywhere[plan]:
+            return None
+        keys = []
+        for step in plan.templates():
+            fields = self.fields(step.template.kind)
+            if fields and not any(map(_refers, map(step.template.equal_to.get, fields))):
+                keys.append(step.template.values_of(fields)(constants, owner))
+        return keys
+
     def check_listener(
         self, group: Group, plan: Plan, constants: Sequence[Any], owner: Any
     ) -> None:
         """After load, a listener may be tied to one key by plain values, if that key is ours."""
-        if not self._anywhere.get(plan):
-            self._check(group, plan, f"the listener at {caller()}")
-        if self._anywhere[plan]:
-            return
-        for step in plan.templates():
-            fields = self.fields(step.template.kind)
-            if fields and not any(map(_refers, map(step.template.equal_to.get, fields))):
-                key = step.template.values_of(fields)(constants, owner)
-                if not self.owns_key(key):
-                    raise self._refusal(
-                        f"the listener at {caller()} waits for the key {key!r}, which another"
-                        " partition has",
-                        "send an event with that key, and listen when it arrives",
-                    )
+        for key in self.keys_of(group, plan, constants, owner) or ():
+            if not self.owns_key(key):
+                raise self._refusal(
+                    f"the listener at {caller()} waits for the key {key!r}, which another"
+                    " partition has",
+                    "send an event with that key, and listen when it arrives",
+                )
 
     def check_routed(self, event: Event, is_heard: Callable[[type[Event]], bool]) -> None:
         kind = type(event)

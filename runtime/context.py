@@ -253,10 +253,7 @@ class Context:
         return Pending(len(shown) + away, sum(len(g.sessions) + g.shelved for g in groups))
 
     def last_deadline(self) -> float | None:
-        """Of the timers that do not recur, and of the sessions."""
-        for group in self.groups.values():
-            if group.is_timed():
-                group.fetch_all()
+        """Of the timers that do not recur, and of the sessions that are in memory."""
         timers = [timer for timer in self.timers if timer.one_shot]
         return max((t.last_due() if isinstance(t, Alarm) else t.due for t in timers), default=None)
 

@@ -170,6 +170,13 @@ class Monitor:
     def on_migrate(self, state: dict[str, Any], version: int) -> None:
         """Called if the class's `version` is above the saved one. Edit `state` in place."""
 
+    def on_repartition(self, states: list[dict[str, Any]], owns: Callable[[Any], bool]) -> None:
+        """Called on a new instance in each partition when their number or key has changed.
+
+        Set its attributes from `states`, those of each former partition. `owns(key)` says whether
+        a key is now this partition's.
+        """
+
     def on_begin_recovery(self) -> None:
         """Called once all state is restored."""
 

@@ -1,7 +1,10 @@
 """Makes one saved instance again, in code that may have been edited since."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
+
+from msgspec.structs import replace
 
 from .codec import Reader
 from .errors import DefinitionError, StateError, user_traceback
@@ -20,6 +23,8 @@ Tree = list[tuple[int, NodeRow]]
 MISFITS = (LookupError, TypeError, ValueError, AttributeError, DefinitionError)
 """What reading a row raises if the code no longer fits it."""
 
+_MIGRATE = "raise the class's version, which drops what does not fit and calls on_migrate"
+
 
 class Rebuilder:
     """A higher `version` is the user's consent to drop the listeners that no longer fit."""
@@ -27,7 +32,9 @@ class Rebuilder:
     def __init__(self, saver: Saver, group: Group, head: GroupHead) -> None:
         self.saver, self.group, self.context = saver, group, group.context
         self.before, self.now = head.code, code_of(group)
-        self.edited = self.before != self.now
+        # An attribute that is added or removed calls for no look at each instance.
+        reshaped = any(self.now.shapes.get(n, s) != s for n, s in self.before.shapes.items())
+        self.edited = reshaped or replace(self.before, shapes=self.now.shapes) != self.now
         self.migrating = self.now.version > self.before.version
         self.dropped: Counter[str] = Counter()
         """By action, the listeners that lost partial matches, or were made at run time."""
@@ -61,9 +68,17 @@ class Rebuilder:
         return trees
 
     def build(
-        self, row: bytes, number: int | None, saved: InstanceRow, trees: list[Tree]
+        self,
+        row: bytes,
+        number: int | None,
+        saved: InstanceRow,
+        trees: list[Tree],
+        former: Sequence[InstanceRow] = (),
     ) -> Monitor:
-        """With no `row`, the next snapshot writes it afresh. Raises any of MISFITS."""
+        """With no `row`, the next snapshot writes it afresh. Raises any of MISFITS.
+
+        `former` has the instance of each former partition, if this one takes their place.
+        """
         if self.edited:
             self._check_edit(saved)
         group = self.group
@@ -73,13 +88,10 @@ class Rebuilder:
             instance._engine_wake = tuple(saved.wake)
         listeners = [(each, t) for t in trees if (each := self._listener(instance, t))]
         handles = {listener.serial: listener for listener, _ in listeners}
-        reader = Reader(self._names, instance, handles, lenient=self.migrating)
-        self._set_state(instance, dict(zip(saved.names, reader.many(saved.values), strict=True)))
-        for serial, tree in saved.shared_args:
-            args = reader.value(tree)
-            if serial in handles:
-                handles[serial].args = args
-                handles[serial].share_args()
+        if former:
+            self._combine(instance, [self._state(instance, each, handles) for each in former])
+        else:
+            self._set_state(instance, self._state(instance, saved, handles))
         if number is None:
             if group.sessions.setdefault(instance.key, instance) is not instance:
                 raise ValueError(f"two sessions have the key {instance.key!r}")
@@ -99,6 +111,22 @@ class Rebuilder:
             self.saver.mark(instance)
         return instance  # type: ignore[no-any-return]
 
+    def plan_of(self, tree: Tree) -> Plan | None:
+        """None if the code no longer has the listener's pattern."""
+        listener = tree[0][1].listener
+        if isinstance(listener, str):
+            if self.now.fingerprints.get(listener) != self.before.fingerprints[listener]:
+                return None
+            return next(plan for each, plan in self.group.started_with if each.name == listener)
+        found = self._plans[ListenerPart(*listener or ()).form]
+        return None if isinstance(found, Exception) else found
+
+    def drop(self, action: str, cause: Exception) -> None:
+        """Raises `cause` unless the user has consented."""
+        if not self.migrating:
+            raise cause
+        self.dropped[action] += 1
+
     def refusal(self, cause: object) -> StateError:
         return misfit(self.group.name, self.context.name, cause)
 
@@ -115,7 +143,17 @@ class Rebuilder:
             if was and is_now and was != is_now:
                 raise ValueError(f"the attribute {name!r} was a {was}, and is now a {is_now}")
 
-    def _set_state(self, instance: Monitor, state: dict[str, Any]) -> None:
+    def _state(
+        self, instance: Monitor, saved: InstanceRow, handles: dict[int, Listener]
+    ) -> dict[str, Any]:
+        """Also gives the listeners their shared arguments."""
+        reader = Reader(self._names, instance, handles, lenient=self.migrating)
+        state = dict(zip(saved.names, reader.many(saved.values), strict=True))
+        for serial, tree in saved.shared_args:
+            args = reader.value(tree)
+            if serial in handles:
+                handles[serial].args = args
+                handles[serial].share_args()
         for name, value in self.now.params.items():
             if value != self.before.params.get(name):  # an edit of the config wins
                 state.pop(name, None)
@@ -124,6 +162,20 @@ class Rebuilder:
                 instance.on_migrate(state, self.before.version)
             except Exception as error:
                 raise ValueError(f"on_migrate failed:\n{user_traceback(error)}\n") from None
+        return state
+
+    def _combine(self, instance: Monitor, states: list[dict[str, Any]]) -> None:
+        group, rules = self.group, self.context.partition_rules
+        if not group.overrides("on_repartition"):
+            self._set_state(instance, states[0])
+            return
+        self._set_state(instance, {n: v for n, v in states[0].items() if n in group.parameters})
+        try:
+            instance.on_repartition(states, lambda key: rules is None or rules.owns_key(key))
+        except Exception as error:
+            raise ValueError(f"on_repartition failed:\n{user_traceback(error)}\n") from None
+
+    def _set_state(self, instance: Monitor, state: dict[str, Any]) -> None:
         for name, value in state.items():
             if name in self.group.parameters:
                 vars(instance)[name] = value
@@ -149,7 +201,7 @@ class Rebuilder:
                 declared, plan = next(pair for pair in group.started_with if pair[0].name == name)
                 return group.declared_listener(owner, declared, plan, root.parent)
             if any(node.has_matched for _, node in tree):
-                self._drop(
+                self.drop(
                     name, ValueError(f"its listener {name} has partial matches, but was changed")
                 )
             return None
@@ -161,7 +213,7 @@ class Rebuilder:
             constants = Reader(self._names).many(part.constants)
             args = tuple(Reader(self._names, owner).many(part.args))
         except MISFITS as error:
-            self._drop(part.function, error)
+            self.drop(part.function, error)
             return None
         listener = group.listener(owner, found, constants, function, part.is_method, root.parent)
         listener.args = args
@@ -174,11 +226,6 @@ class Rebuilder:
         if isinstance(found := self._plans[form], Exception):
             raise found
         return found
-
-    def _drop(self, action: str, cause: Exception) -> None:
-        if not self.migrating:
-            raise cause
-        self.dropped[action] += 1
 
     def _nodes(self, listener: Listener, tree: Tree, saved: bool) -> None:
         plan = listener.plan
@@ -195,9 +242,9 @@ class Rebuilder:
         listener.attach(made[tree[0][0]])
 
 
-def misfit(monitor: str, context: str, cause: object) -> StateError:
+def misfit(monitor: str, context: str, cause: object, remedy: str = _MIGRATE) -> StateError:
     return StateError(
         f"the saved state of monitor {monitor} in context {context} does not fit the app: {cause}."
-        " It was left untouched. Undo the edit; or raise the class's version, which drops what"
-        " does not fit and calls on_migrate; or remove it with `correlator state drop`"
+        f" It was left untouched. Undo the edit; or {remedy}; or remove it with"
+        f" `correlator state drop STATE {monitor}`"
     )

@@ -38,12 +38,29 @@ class Code(msgspec.Struct):
     shapes: dict[str, str]  # the class of each attribute's default
 
 
+class Loaded(msgspec.Struct):
+    """How a monitor was just after `on_load`. What is still so can be copied to any partition."""
+
+    serial: int = 0  # the listeners below it were made by then
+    digests: dict[str, bytes] = {}  # see InstanceRow.parts
+
+
 class GroupHead(msgspec.Struct):
     code: Code
     ranks: dict[str, int] = {}
     forms: dict[bytes, bytes] = {}  # of the listeners made at run time
     sessions: int = 0
     timers: int = 0  # in those sessions
+    loaded: Loaded = msgspec.field(default_factory=Loaded)
+
+
+class EndMark(msgspec.Struct):
+    """How far the calls of `on_end` have come."""
+
+    epoch: int
+    finished: bool = False
+    done: list[str] = []  # monitors
+    ages: dict[str, list[int]] = {}  # by monitor: the sessions between these two are left
 
 
 class Head(msgspec.Struct):
@@ -51,19 +68,26 @@ class Head(msgspec.Struct):
     started: bool
     position: int
     serial: int  # greater than any in use
-    age: int  # likewise
     groups: dict[str, GroupHead]
+    broadcast: list[str]  # the event types that every partition was given
+    end_mark: EndMark | None
 
 
 class InstanceRow(NamedTuple):
     key: Any
-    age: int
+    age: int  # a serial number, so later instances have greater ones
     names: list[str]
     values: list[Any]
     shared_args: list[tuple[int, Any]]  # of listeners; here, as they may be part of the state
     idle: tuple[float, int, int] | None
     wake: tuple[float, int] | None  # the time of its wake-up row, and how many timers it has
     listens: bool  # whether rows of nodes follow
+    deadline: float | None  # the last of a session's listeners, of timers that do not recur
+
+    def parts(self) -> dict[str, Any]:
+        """Its attributes by name, and its listeners' shared arguments by their serial."""
+        shared = {str(serial): args for serial, args in self.shared_args}
+        return dict(zip(self.names, self.values, strict=True)) | shared
 
 
 class ListenerPart(NamedTuple):

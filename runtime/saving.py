@@ -1,6 +1,7 @@
 """Writes what has changed in a context since its last snapshot."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -13,10 +14,11 @@ from .journal import Journal
 from .monitors import Monitor
 from .nodes import Node
 from .plans import Plan
-from .records import Changes, GroupHead, Head, Row, code_of
+from .records import Changes, EndMark, GroupHead, Head, InstanceRow, Loaded, Row, code_of
 from .row_keys import digest, instance_row, node_row, session_row, wake_row
 from .sequencer import Listener
 from .source import define
+from .streams.alarms import Alarm
 from .streams.panes import Pane
 
 _Picker = tuple[list[str], Callable[[dict[str, Any]], list[Any]]]
@@ -25,7 +27,8 @@ _Picker = tuple[list[str], Callable[[dict[str, Any]], list[Any]]]
 class Saver:
     def __init__(self, context: Context, partition: int = 0) -> None:
         self.context, self.partition = context, partition
-        self.age = 0
+        self.end_mark: EndMark | None = None
+        self.loaded: dict[Group, Loaded] = {}
         self.forms: dict[Plan, tuple[Group, bytes, bytes]] = {}
         """The id and stored form of each pattern that was listened for at run time."""
         self._names, self._pack = context.codec.names, context.codec.pack
@@ -51,16 +54,23 @@ class Saver:
                 self._place(instance)
         put = [self._node(node, instances) for node in nodes if node.listener.owner.persistent]
         for instance in instances:
+            deadline = None
             if instance._engine_id is None and instance._engine_group.needs_release:
-                self._note_timers(instance, put, journal)
-        put += map(self._instance, instances)
+                deadline = self._note_timers(instance, put, journal)
+            put.append(self._instance(instance, deadline))
         delete = list(journal.gone)
         journal.changed.clear()
         journal.gone.clear()
         groups = [group for group in context.groups.values() if group.cls.persistent]
         heads = {group.name: self._group_head(group) for group in groups}
         head = Head(
-            context.now, context.started, context.position, next(context.serials), self.age, heads
+            context.now,
+            context.started,
+            context.position,
+            next(context.serials),
+            heads,
+            self._broadcast(),
+            self.end_mark,
         )
         return Changes(msgspec.msgpack.encode(head), delete, put)
 
@@ -73,10 +83,33 @@ class Saver:
             assert listener.root is not None
             changed.update(dict.fromkeys(listener.root.walk()))
 
+    def give_age(self, instance: Monitor) -> None:
+        """Call it for new instances in the order of their birth, which their age then keeps."""
+        if not instance._engine_age:
+            instance._engine_age = next(self.context.serials)
+
+    def note_loaded(self, groups: Iterable[Group]) -> None:
+        for group in groups:
+            if group.original is not None and group.cls.persistent:
+                with suppress(StateError):  # it may be mended before a snapshot
+                    row = self.context.codec.unpack(self._instance(group.original, None)[1])
+                    parts = InstanceRow(*row).parts().items()
+                    digests = {name: digest(self._pack(tree)) for name, tree in parts}
+                    self.loaded[group] = Loaded(next(self.context.serials), digests)
+
+    def _broadcast(self) -> list[str]:
+        rules, names = self.context.partition_rules, []
+        for name, kind in self.context.types.listened.items():
+            with suppress(ValueError):  # it has no key, and so its listener was refused
+                if rules is not None and not rules.fields(kind):
+                    names.append(name)
+        return names
+
     def _group_head(self, group: Group) -> GroupHead:
         forms = {name: form for owner, name, form in self.forms.values() if owner is group}
         sessions = len(group.sessions) + group.shelved
-        return GroupHead(code_of(group), group.ranks, forms, sessions, group.saved_timers)
+        loaded = self.loaded.get(group) or Loaded()
+        return GroupHead(code_of(group), group.ranks, forms, sessions, group.saved_timers, loaded)
 
     def _everything(self) -> Journal:
         journal = self.start_journal()
@@ -86,22 +119,25 @@ class Saver:
         return journal
 
     def _place(self, instance: Any) -> None:
-        """New instances are met in the order of their birth, which their age then keeps."""
         name = instance._engine_group.name
         if instance._engine_id is None:
             instance._engine_row = session_row(name.encode(), instance.key)
         else:
             instance._engine_row = instance_row(name, self.partition, instance._engine_id)
-        if not instance._engine_age:
-            instance._engine_age = self.age = self.age + 1
+        self.give_age(instance)
 
-    def _note_timers(self, session: Monitor, put: list[Row], journal: Journal) -> None:
-        """A wake-up row may be early, so it need not follow a timeout that keeps moving."""
-        dues, shown = [], 0
+    def _note_timers(self, session: Monitor, put: list[Row], journal: Journal) -> float | None:
+        """Returns the last deadline of its listeners.
+
+        A wake-up row may be early, so it need not follow a timeout that keeps moving.
+        """
+        dues, deadlines, shown = [], [], 0
         for listener in session._engine_listeners or ():
             for node in listener.root.walk() if listener.root else ():
                 if (timer := node.timer()) is not None:
                     dues.append(timer.due)
+                    if timer.one_shot:
+                        deadlines.append(timer.last_due() if type(timer) is Alarm else timer.due)
                     shown += timer.one_shot or id(timer) == id(node)
         if session._engine_idle is not None:
             dues.append(session._engine_idle.due)
@@ -118,8 +154,9 @@ class Saver:
             session._engine_group.saved_timers += shown
             if before is None:
                 put.append((wake_row(self.partition, due, session._engine_row), b""))
+        return max(deadlines, default=None)
 
-    def _instance(self, instance: Any) -> Row:
+    def _instance(self, instance: Any, deadline: float | None) -> Row:
         attributes, group = vars(instance), instance._engine_group
         shape = (group, *attributes)
         names, pick = self._pickers.get(shape) or self._picker(shape)
@@ -151,6 +188,7 @@ class Saver:
             idle and (idle.due, idle.serial, idle.position),
             instance._engine_wake,
             bool(instance._engine_listeners),
+            deadline,
         )
         return instance._engine_row, self._pack(row)
 

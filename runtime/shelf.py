@@ -7,18 +7,27 @@ the serial numbers that it had, so nothing runs in another order for its having 
 import math
 from collections.abc import Iterable, Iterator
 from functools import partial
+from heapq import merge
 from itertools import count, islice, takewhile
+from operator import itemgetter
 from typing import Any, Protocol
 
 import msgspec
 
+from .codec import Reader
 from .errors import Fatal, StateError
 from .groups import Group
 from .monitors import Monitor
 from .rebuilding import MISFITS, Rebuilder
-from .records import GroupHead, Row, code_of
+from .records import GroupHead, InstanceRow, Row, code_of
 from .row_keys import FIRST_INSTANCE, parse_row, parse_wake_row, session_row, wake_row
 from .saving import Saver
+
+_RUN = 100_000
+_BLOCK = 200
+
+Stored = tuple[bytes, bytes, list[Row]]
+"""The key and value of an instance's row, and the rows of its nodes."""
 
 
 class StoredRows(Protocol):
@@ -64,7 +73,9 @@ class Shelf:
 
     def is_crowded(self) -> bool:
         """Whether a snapshot should be taken now, so that sessions can leave."""
-        return self._in_memory() > self._budget * 3 // 2 and self._context.started
+        journal = self._context.journal
+        held = self._in_memory() + (len(journal.gone) // 2 if journal and self._rebuilders else 0)
+        return held > self._budget * 3 // 2 and self._context.started
 
     def adopt(self, rebuilder: Rebuilder, head: GroupHead) -> None:
         """All of a group's sessions start out here."""
@@ -96,13 +107,31 @@ class Shelf:
     def fetch_all(self, group: Group) -> None:
         """For a call on every session. They are put in the order of their birth."""
         if group.shelved:
-            prefix = group.name.encode() + b"\0"
-            rows = takewhile(lambda row: row[0].startswith(prefix), self._stored.rows(prefix))
-            for row, value, nodes in by_instance(rows):
-                if parse_row(row)[1] is None and not self._is_deleted(row):
-                    self._bring(self._rebuilders[group.name], row, value, nodes)
+            for row, value, nodes in self._sessions(group):
+                self._bring(self._rebuilders[group.name], row, value, nodes)
         if group.name in self._rebuilders:
             sort_by_age(group)
+
+    def by_age(self, group: Group) -> Iterator[tuple[int, Any]]:
+        """The age and key of each stored session, oldest first. They wait packed, to be small."""
+        codec, runs = self._context.codec, []
+        pairs = ((saved.age, saved.key) for saved in self._saved(group))
+        while run := sorted(islice(pairs, _RUN), key=itemgetter(0)):
+            blocks = [codec.pack(run[at : at + _BLOCK]) for at in range(0, len(run), _BLOCK)]
+            runs.append(pair for block in blocks for pair in codec.unpack(block))
+        for age, key in merge(*runs, key=itemgetter(0)):
+            yield age, Reader(codec.names).value(key)
+
+    def last_deadline(self) -> float | None:
+        """Of the sessions that are here."""
+        return max(self._deadlines(), default=None)
+
+    def horizon(self) -> float:
+        """How far the clock can move without fetching more sessions than there is room for."""
+        if not self._holds_any():
+            return math.inf
+        waking = self._wake_rows(math.nextafter(self._context.now, math.inf))
+        return next((due for due, _ in islice(waking, self._budget // 4, None)), math.inf)
 
     def wake(self, time: float) -> None:
         self._alarm = None
@@ -111,6 +140,32 @@ class Shelf:
             if rebuilder is not None and (session := self._fetch_row(rebuilder, row)) is not None:
                 self._context.touch(session)  # so that it gets a later wake-up row
         self._arm_from(math.nextafter(time, math.inf))
+
+    def _holds_any(self) -> bool:
+        return any(each.group.shelved for each in self._rebuilders.values())
+
+    def _sessions(self, group: Group) -> Iterator[Stored]:
+        """Some may be in memory too, or be another partition's."""
+        for stored in stored_instances(self._stored, group.name):
+            if parse_row(stored[0])[1] is None and not self._is_deleted(stored[0]):
+                yield stored
+
+    def _saved(self, group: Group) -> Iterator[InstanceRow]:
+        read = self._rebuilders[group.name].read
+        return (read(value) for _, value, _ in self._sessions(group))
+
+    def _deadlines(self) -> Iterator[float]:
+        rules = self._context.partition_rules
+        for rebuilder in self._rebuilders.values():
+            group, last = rebuilder.group, -math.inf
+            for saved in self._saved(group) if group.shelved and group.is_timed() else ():
+                dues = [saved.deadline, saved.idle and saved.idle[0]]
+                if (due := max((each for each in dues if each is not None), default=last)) > last:
+                    key = rebuilder.key_of(saved)
+                    if key not in group.sessions and (
+                        rules is None or rules.owns_session(group, key)
+                    ):
+                        yield (last := due)
 
     def _serve(self, rebuilder: Rebuilder) -> None:
         group = rebuilder.group
@@ -180,7 +235,7 @@ class Shelf:
             yield parsed[1:]
 
     def _arm_from(self, start: float) -> None:
-        if any(each.group.shelved for each in self._rebuilders.values()):
+        if self._holds_any():
             for due, _ in islice(self._wake_rows(start), 1):
                 self._arm(due)
 
@@ -194,9 +249,13 @@ class Shelf:
         self._context.timers.add(self._alarm)
 
 
-def by_instance(rows: Iterable[Row]) -> Iterator[tuple[bytes, bytes, list[Row]]]:
-    """The row of each instance, with the rows of its nodes."""
-    instance: tuple[bytes, bytes, list[Row]] | None = None
+def stored_instances(stored: StoredRows, monitor: str, kind: bytes = b"") -> Iterator[Stored]:
+    prefix = b"%b\0%b" % (monitor.encode(), kind)
+    return by_instance(takewhile(lambda row: row[0].startswith(prefix), stored.rows(prefix)))
+
+
+def by_instance(rows: Iterable[Row]) -> Iterator[Stored]:
+    instance: Stored | None = None
     for row in rows:
         if instance is not None and row[0][:-8] == instance[0]:
             instance[2].append(row)

@@ -41,6 +41,10 @@ class PartitionRules(Protocol):
 
     def owns_session(self, group: "Group", key: Any) -> bool: ...
 
+    def keys_of(
+        self, group: "Group", plan: Plan, constants: Sequence[Any], owner: Any
+    ) -> list[Any] | None: ...
+
     def check_listener(
         self, group: "Group", plan: Plan, constants: Sequence[Any], owner: Any
     ) -> None: ...

@@ -1,62 +1,55 @@
-"""Shares out the saved windows of a monitor's streams among a new number of partitions."""
+"""Shares out the partial matches and windows of a listener among a new set of partitions."""
 
 from itertools import chain
 from operator import attrgetter, itemgetter
 from typing import Any
 
 from ..codec import Reader, Writer
-from ..groups import Group
+from ..context import Context
 from ..plans import Plan
+from ..rebuilding import Tree
 from ..records import NodeRow
 from .keying import leading_stream, partition_key, row_fields
 from .panes import PaneState
 from .stages import Stage
 from .trails import Trail, item_width
 
-Tree = list[tuple[int, NodeRow]]
-"""Nodes with their serials, each after its parent."""
 
+class Regrouper:
+    """A listener is a trunk, the same in every partition, with branches that belong to keys.
 
-def can_regroup(group: Group) -> bool:
-    return any(leading_stream(plan.root) for _, plan in group.started_with)
+    Nodes keep their serials, and so their order: no two partitions gave out the same one.
+    """
 
-
-def regroup(group: Group, former: list[list[Tree]]) -> list[Tree]:
-    """This partition's listeners, from those of each former one. Raises ValueError."""
-    plans = {declared.name: plan for declared, plan in group.started_with}
-    named = [{str(tree[0][1].listener): tree for tree in trees} for trees in former]
-    if any(each.keys() != named[0].keys() or not each.keys() <= plans.keys() for each in named):
-        raise ValueError("only listeners declared with @on can move to other partitions")
-    return [
-        _Regrouper(group, name, plans[name]).merge([each[name] for each in named])
-        for name in named[0]
-    ]
-
-
-class _Regrouper:
-    """A listener is a trunk, the same in every partition, with branches that belong to keys."""
-
-    def __init__(self, group: Group, name: str, plan: Plan) -> None:
-        self.name, self.plan, self.stream = name, plan, leading_stream(plan.root)
-        self.context, self.names = group.context, group.context.codec.names
-        self.rules = group.context.partition_rules
+    def __init__(self, context: Context, action: str, plan: Plan) -> None:
+        self.action, self.plan, self.stream = action, plan, leading_stream(plan.root)
+        self.names, self.rules = context.codec.names, context.partition_rules
 
     def merge(self, trees: list[Tree]) -> Tree:
-        trunk, _ = self._split(trees[0])
-        stems = {node.step: serial for serial, node in trunk}
+        """This partition's copy, from those of the former ones. Raises ValueError."""
+        splits = [self._split(tree) for tree in trees]
+        stems: dict[int, int] = {}  # by step; a node's serial must be below those of its children
+        for trunk, _ in splits:
+            for serial, node in trunk:
+                stems[node.step] = min(serial, stems.get(node.step, serial))
         kept: list[Tree] = []
         trails: dict[int, list[Tree]] = {}
-        for tree in trees:
-            own, branches = self._split(tree)
-            steps = {serial: node.step for serial, node in own}
+        for trunk, branches in splits:
+            joined = {serial: stems[node.step] for serial, node in trunk}
+            if not kept:
+                (root, top), *stalk = trunk
+                stalk = [
+                    (joined[n], node._replace(parent=joined[node.parent])) for n, node in stalk
+                ]
+                kept.append([(joined[root], top), *stalk])
             for (serial, top), *rest in branches:
-                branch = [(serial, top._replace(parent=stems[steps[top.parent]])), *rest]
+                branch = [(serial, top._replace(parent=joined[top.parent])), *rest]
                 if getattr(self.plan.steps[top.step], "keeper", None) is Trail:
                     trails.setdefault(top.step, []).append(branch)
                 elif self._is_ours(branch):
                     kept.append(branch)
         kept += map(self._merge_trails, trails.values())
-        return self._renumbered([trunk, *sorted(kept, key=self._position)])
+        return sorted(chain.from_iterable(kept), key=itemgetter(0))
 
     def _split(self, tree: Tree) -> tuple[Tree, list[Tree]]:
         trunk: Tree = []
@@ -65,7 +58,7 @@ class _Regrouper:
         for serial, node in tree:
             home = homes[node.parent] if homes else trunk
             if home is trunk and node.has_matched:
-                if self.stream is None:
+                if not trunk:
                     raise self._refusal()
                 branches.append(home := [])
             home.append((serial, node))
@@ -79,12 +72,15 @@ class _Regrouper:
         step = self.plan.steps[top.step]
         if isinstance(step, Stage):
             return self._owns(step, self._pane(top).key)
-        assert self.stream is not None
-        fields = row_fields(self.stream, self.rules.fields)
+        if self.stream is None:  # the rules let it start only with every(template)
+            first = next(self.plan.templates())
+            fields, slot = self.rules.fields(first.template.kind), first.slots.start
+        else:
+            fields, slot = row_fields(self.stream, self.rules.fields), self.stream.columns.start
         bound = next((node.bound for _, node in branch if node.bound), None)
         if not fields or bound is None:
             raise self._refusal()
-        subject = Reader(self.names).many(bound)[self.stream.columns.start]
+        subject = Reader(self.names).many(bound)[slot]
         return self.rules.owns_key(attrgetter(*fields)(subject))
 
     def _owns(self, stage: Stage, key: Any) -> bool:
@@ -105,27 +101,6 @@ class _Regrouper:
         merged = pane._replace(chunks=0, gone=0, newest=list(chain.from_iterable(items)))
         return [(serial, self._with(top, merged))] if items else []
 
-    def _position(self, branch: Tree) -> int:
-        """Timers that are due together run in the order of the inputs that led to them."""
-        for _, node in branch:
-            step = self.plan.steps[node.step]
-            if isinstance(step, Stage) and (alarm := self._pane(node).alarm):
-                return alarm[2]
-            if step.operator in ("wait", "at", "within"):
-                return int(Reader(self.names).value(node.state)[1])
-        return 0
-
-    def _renumbered(self, parts: list[Tree]) -> Tree:
-        serials: dict[int, int] = {}
-        tree: Tree = []
-        for former, node in chain.from_iterable(parts):
-            serial = serials[former] = next(self.context.serials)
-            if isinstance(self.plan.steps[node.step], Stage) and (pane := self._pane(node)).alarm:
-                due, _, position, waits = pane.alarm
-                node = self._with(node, pane._replace(alarm=(due, serial, position, waits)))
-            tree.append((serial, node._replace(parent=serials[node.parent]) if tree else node))
-        return tree
-
     def _pane(self, node: NodeRow) -> PaneState:
         return PaneState(*Reader(self.names).value(node.state))
 
@@ -134,5 +109,5 @@ class _Regrouper:
 
     def _refusal(self) -> ValueError:
         return ValueError(
-            f"its listener {self.name} has partial matches that cannot move to other partitions"
+            f"its listener {self.action} has partial matches that cannot move to other partitions"
         )

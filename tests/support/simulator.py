@@ -18,8 +18,12 @@ from correlator.contexts.host import context_space
 from correlator.contexts.ledger import read_ledger
 from correlator.contexts.supervisor import supervise
 from correlator.contexts.validation import validate
-from correlator.runtime import restoring
+from correlator.runtime import ending, restoring
+from correlator.runtime.codec import Codec
 from correlator.runtime.errors import Fatal
+from correlator.runtime.records import NodeRow
+from correlator.runtime.row_keys import FIRST_INSTANCE
+from correlator.runtime.shelf import by_instance
 
 from . import soak_app
 from .simulator_world import Killed, World
@@ -48,7 +52,8 @@ class Simulation:
         self.crashes = []
         self._events = chance.choice([80, 140, 200])
         self._drain = self._step == "drain" or chance.random() < 0.4
-        self._rescales = chance.random() < 0.2
+        self._rescales = chance.random() < 0.3
+        self._part = ending.PART if self._rescales else chance.choice([2, 7, ending.PART])
         self._rate = chance.choice([0, 0.003, 0.01])
         self._near_end = False
         self._settings = {
@@ -56,13 +61,15 @@ class Simulation:
             "batch_bytes": chance.choice([250, 500, 900]),
             "desk": chance.random() < 0.5,
             "pipe": self._step in ("release", "clearing") or chance.random() < 0.15,
+            "settles_at_end": not self._rescales,  # on_end goes by partition, and then by age
         }
         self._settings["desk"] |= self._settings["pipe"]  # so that the last snapshot has output
 
     def run(self):
         """Raises AssertionError, with the seed, if the crashes made any difference."""
         try:
-            self._compare()
+            with patch.object(ending, "PART", self._part):
+                self._compare()
         except (Exception, Fatal) as error:
             raise AssertionError(
                 f"seed {self.seed}: {type(error).__name__}: {error}\n"
@@ -144,14 +151,22 @@ class Simulation:
         found["the pipe"] = b"".join(data for data, _ in groupby(world.piped)).splitlines()
         ledger = read_ledger(world.snapshots)
         found["the totals"] = [ledger.totals.events, ledger.totals.errors]
-        found["the rows by monitor"] = sorted(
-            Counter(
-                (name, key.partition(b"\0")[0])
-                for name in ledger.heads
-                for key, _ in world.snapshots.rows(context_space(name))
-            ).items()
-        )
+        for name in ledger.heads:
+            found[f"the rows of {name}"] = sorted(_rows(world.snapshots, name, self._rescales))
         return found
+
+
+def _rows(snapshots, context, sessions_only):
+    """How many there are of each kind, so that one that should have been deleted is noticed."""
+    counts, space = Counter(), context_space(context)
+    counts["wake-up"] = sum(key < FIRST_INSTANCE for key, _ in snapshots.rows(space))
+    for key, _, nodes in by_instance(snapshots.rows(space, FIRST_INSTANCE)):
+        monitor, _, rest = key.decode("latin-1").partition("\0")
+        if not (sessions_only and rest.startswith("i")):
+            rows = [NodeRow(*Codec.unpack(value)) for _, value in nodes]
+            # When a window that has run empty is freed is no part of the result.
+            counts[monitor] += 1 + sum(bool(row.bound) or not row.has_matched for row in rows)
+    return counts.items()
 
 
 def _loosened(results):

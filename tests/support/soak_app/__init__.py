@@ -17,7 +17,12 @@ _MODULE = f"{__name__}.monitors"
 
 _CORE = """
 [contexts.purchases]
-monitors = ["{module}:Purchase", "{module}:Tally"]
+monitors = [
+    {{ class = "{module}:Purchase", params = {{ settles_at_end = {settles_at_end} }} }},
+    "{module}:Tally",
+    "{module}:Auditor",
+]
+partition_by = "id"
 inputs = ["", "queries"]
 outputs = ["settled"]
 partitions = {partitions[0]}
@@ -61,7 +66,8 @@ path = "-"
 """
 
 
-def write_config(folder, *, desk=False, pipe=False, **settings):
+def write_config(folder, *, desk=False, pipe=False, settles_at_end=True, **settings):
+    settings["settles_at_end"] = json.dumps(settles_at_end)
     text = _CORE + _DESK * desk + _PIPE * pipe
     (folder / "app.toml").write_text(text.format(module=_MODULE, **settings))
     return folder / "app.toml"

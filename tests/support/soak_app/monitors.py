@@ -8,11 +8,13 @@ from correlator import (
     Monitor,
     Plugin,
     Session,
+    above,
     count,
     every,
     match,
     maximum,
     on,
+    param,
     repeat,
     stream,
     total,
@@ -79,6 +81,7 @@ class Purchase(_Speaks, Session):
     customer: str = "nobody"
     paid: list[int] = []
     reminder = None
+    settles_at_end = param(True)
 
     placed, instalment = match(Placed), match(Instalment)
 
@@ -136,7 +139,8 @@ class Purchase(_Speaks, Session):
         self.say("over", *self.paid)
 
     def on_end(self):
-        self.send(Settled(self.key, self.customer, len(self.paid)), "settled")
+        if self.settles_at_end:
+            self.send(Settled(self.key, self.customer, len(self.paid)), "settled")
 
 
 class Tally(_Speaks, Session):
@@ -156,6 +160,45 @@ class Tally(_Speaks, Session):
 
     def on_end(self):
         self.say("unshipped", self.events)
+
+
+class Auditor(Monitor):
+    """No session, yet all that it holds belongs to one key or another."""
+
+    placed = match(Placed)
+    paid = match(Instalment, id=placed.id)
+
+    def on_load(self):
+        self.least = 60
+        large = match(Instalment, amount=above(self.least))
+        self.listen(every(large) >> within(30, match(Shipped, id=large.id)), self.both)
+
+    @on(every(placed) >> (wait(20) & ~paid))
+    def unpaid(self, placed):
+        self.note("unpaid", placed)
+        self.listen(within(40, match(Instalment, id=placed.id)), self.note, "paid late")
+
+    @on(every(placed) >> within(30, paid & match(Shipped, id=placed.id)))
+    def done(self, placed, paid, shipped):
+        self.note("done", paid)
+
+    @on(stream(Instalment).by("id").within(15).aggregate(count()))
+    def often(self, event, number):
+        self.note(f"{number} lately", event)
+
+    @on(Withdrawn)
+    def withdrawn(self, event):
+        self.listen(wait(9), self.note, "withdrawn", event)
+        self.spawn(self.watch, event.id)
+
+    def watch(self, id):
+        self.listen(within(50, every(match(Placed, id=id))), self.note, "placed again")
+
+    def both(self, instalment, shipped):
+        self.note("large", instalment)
+
+    def note(self, what, event):
+        self.emit(Seen(what, event.id, [self.least, getattr(event, "amount", 0)]))
 
 
 class Account(_Speaks, Session):
@@ -182,6 +225,9 @@ class Account(_Speaks, Session):
 
     def on_timeout(self):
         self.say("dormant", self.balance)
+
+    def on_end(self):
+        self.say("closing balance", self.balance)
 
 
 class Ratings(Plugin):
