@@ -23,6 +23,10 @@ Tree = list[tuple[int, NodeRow]]
 MISFITS = (LookupError, TypeError, ValueError, AttributeError, DefinitionError)
 """What reading a row raises if the code no longer fits it."""
 
+_JOINTS = ("then", "and", "or", "xor", "within")
+_MATCHED = [True]
+"""Once they have begun, those nodes need know only whether they are part of a partial match."""
+
 _MIGRATE = "raise the class's version, which drops what does not fit and calls on_migrate"
 
 
@@ -232,7 +236,9 @@ class Rebuilder:
         made: dict[int, Any] = {}
         for serial, row in tree:
             reader, step = Reader(self._names), plan.steps[row.step]
-            bound = reader.many(row.bound) if row.bound else plan.unbound
+            bound: list[Any] = reader.many(row.bound) if row.bound else plan.unbound
+            if row.has_matched and step.operator in _JOINTS:
+                bound = _MATCHED
             parent: Branch | None = made[row.parent] if made else None
             node: Node = step.node(step, listener, parent, serial, bound, False, row.fired, saved)
             made[serial] = node
