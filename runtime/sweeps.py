@@ -13,8 +13,9 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, MutableSequence
-from itertools import accumulate
-from operator import attrgetter
+from contextlib import suppress
+from itertools import accumulate, chain
+from operator import attrgetter, lt
 from typing import Any, NamedTuple
 
 import msgspec
@@ -42,8 +43,9 @@ class Sweep(msgspec.Struct, eq=False):
     scan: Callable[..., None]
     keys: MutableSequence[Any]
     rows: MutableSequence[Any]
-    items: tuple[Any, ...]
+    items: list[Any]
     inner: bool
+    column: int  # of the bound that is the key
     parent: "Sweep | None" = None
 
     def leaves(self) -> Iterator["Sweep"]:
@@ -55,10 +57,10 @@ class Sweep(msgspec.Struct, eq=False):
 
     def remove(self, item: Any) -> None:
         """Bounds above it stay as they are: too wide at worst, never wrong."""
-        at = self.items.index(item)
+        first = 0 if self.inner else bisect_left(self.keys, item.bounds[self.column])
+        at = self.items.index(item, first)
         stride = len(self.rows) // len(self.items)
-        self.items = self.items[:at] + self.items[at + 1 :]
-        del self.keys[at], self.rows[at * stride : (at + 1) * stride]
+        del self.items[at], self.keys[at], self.rows[at * stride : (at + 1) * stride]
         if not self.items and self.parent:
             self.parent.remove(self)
 
@@ -131,6 +133,8 @@ class Space:
             ordered, columns = self._sorted(entries, axis), self._columns(axis)
             if len(columns) == 2:
                 lows, highs = ([bounds[c] for bounds, _ in ordered] for c in columns)
+                if all(map(lt, highs, lows[SHORT:])):  # quick to see, and the usual case
+                    return axis, ordered, [SHORT]
                 ends = sorted(lows + highs)
                 overlaps = [
                     (bisect_right(ends, high) - bisect_left(ends, low)) // 2
@@ -168,9 +172,9 @@ class Space:
             reach = tuple(accumulate(columns[own[1]], max))
             if nested := reach != columns[own[1]]:
                 rest.insert(0, reach)
-        rows = [bound for row in zip(*rest, strict=True) for bound in row]
-        keys = list(columns[own[0]])
-        sweep = Sweep(self._scan(axis, nested, inner), _packed(keys), _packed(rows), items, inner)
+        rows = _packed(list(chain.from_iterable(zip(*rest, strict=True))))
+        keys = _packed(list(columns[own[0]]))
+        sweep = Sweep(self._scan(axis, nested, inner), keys, rows, list(items), inner, own[0])
         if inner:
             for child in items:
                 child.parent = sweep
@@ -228,8 +232,9 @@ def _packed(values: list[Any]) -> MutableSequence[Any]:
     """The smallest container that holds the values exactly."""
     classes = set(map(type, values))
     if values and classes <= {int, float}:
-        if classes == {int} and max(map(abs, values)) < 2**31:
-            return array("i", values)
+        if classes == {int}:
+            with suppress(OverflowError):
+                return array("i", values)
         if classes == {float} or max(map(abs, values)) < 2**53:
             return array("d", values)
     return values
