@@ -78,7 +78,7 @@ class FileSink:
 
     def __init__(self, settings: SinkSettings, saved: bytes | None) -> None:
         committed = _verified(settings, saved)
-        self.durable = _is_durable(settings.path)
+        self.durable = is_durable(settings.path)
         self._format = format_of(settings)
         self._stream = _STANDARD_STREAMS.get(settings.path)
         self._name = "standard output" if self._stream == "stdout" else settings.path
@@ -159,7 +159,7 @@ class FileSink:
             raise CorrelatorError(f"cannot write {self._name}: {error.strerror}") from error
 
 
-def _is_durable(path: str) -> bool:
+def is_durable(path: str) -> bool:
     if path in _STANDARD_STREAMS or path.startswith("/dev/fd/"):
         return False
     return os.path.isfile(path) or not os.path.exists(path)
@@ -193,7 +193,7 @@ def _verified(settings: SinkSettings, saved: bytes | None) -> _Committed | None:
     form, path = format_of(settings), settings.path
     if path not in _STANDARD_STREAMS:
         _check_writable(Path(path))
-    if saved is None or not _is_durable(path):
+    if saved is None or not is_durable(path):
         return None
     try:
         committed: _Committed | None = msgspec.msgpack.decode(saved, type=_Committed | None)

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import inspect
 
-from ..runtime.events import Event, Failure, wire_name
+from ..runtime.events import Event, Failure, Record, wire_name
 
 Kind = Literal["float", "int", "bool", "text", "decimal", "date", "datetime", "json"]
 
@@ -54,6 +54,8 @@ def encode_rows(events: list[Event]) -> bytes:
 def _row_maker(kind: type[Event]) -> Callable[[Event], Any]:
     fields = sorted(msgspec.structs.fields(kind), key=lambda field: field.name != "time")
     columns = {field.encode_name: _kind_of(field.type) for field in fields}
+    if kind is Record:  # its type is data, which must not make tables
+        columns = {TYPE if name == "kind" else name: each for name, each in columns.items()}
     if reserved := {RUN, ID} & columns.keys():
         raise TypeError(f"the column {reserved.pop()} is the sink's own; rename that field")
     layout = _encode(Layout(wire_name(kind), columns)).decode()

@@ -8,7 +8,7 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB
 
-from ..persistence.databases import Database, first_line
+from ..persistence.databases import Database, first_line, insert_into_sqlite
 from ..runtime.errors import ConfigError
 from ..runtime.events import Failure
 from .sinks import Delivery
@@ -17,7 +17,7 @@ from .sql_rows import ID, RUN, TYPE, Kind, Layout, read_layout
 Rows = list[list[Any]]
 """Each has its number, the values of its layout's columns, and then what all of them share."""
 
-_NAMES = {"Metric": "metrics", "Failure": "errors"}
+_NAMES = {"Metric": "metrics", "Failure": "errors", "Record": "records"}
 _TYPES: dict[Kind, Any] = {
     "float": sa.Double(),
     "int": sa.BigInteger(),
@@ -29,8 +29,6 @@ _TYPES: dict[Kind, Any] = {
     "json": JSONB().with_variant(sa.Text(), "sqlite"),
 }
 _BAD_VALUE_SQLSTATES = ("22", "23", "54", "P0001")
-_SQLITE_VARIABLES = 999  # the least that any build allows in a statement
-_DDL_LOCK = 0x636F7272
 
 _decode_rows = msgspec.json.Decoder(list[Any]).decode_lines
 
@@ -99,8 +97,7 @@ class Tables:
 
     def _prepare(self, connection: sa.Connection, layout: Layout) -> None:
         """Make its table, or add the columns that the table lacks."""
-        if not self._database.is_sqlite:  # two sinks may be making the same table
-            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_DDL_LOCK)))
+        self._database.lock_schema(connection)
         kinds: dict[str, Kind] = {TYPE: "text", **layout.columns}
         table = sa.Table(
             self._name_for(layout),
@@ -146,7 +143,7 @@ class Tables:
             return []
         cursor.execute("SAVEPOINT part")
         try:
-            (_insert if self._database.is_sqlite else _copy)(cursor, target, rows)
+            (insert_into_sqlite if self._database.is_sqlite else _copy)(cursor, target, rows)
         except Exception as error:
             if not _is_bad_value(error):
                 raise
@@ -164,15 +161,6 @@ class Tables:
 
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
-
-
-def _insert(cursor: Any, target: str, rows: Rows) -> None:
-    """Many rows to a statement, since each statement gives up the interpreter's lock."""
-    marks, step = f"({','.join('?' * len(rows[0]))})", max(1, _SQLITE_VARIABLES // len(rows[0]))
-    for start in range(0, len(rows), step):
-        part = rows[start : start + step]
-        statement = f"INSERT INTO {target} VALUES {','.join([marks] * len(part))}"
-        cursor.execute(statement, [value for row in part for value in row])
 
 
 def _copy(cursor: Any, target: str, rows: Rows) -> None:

@@ -11,10 +11,10 @@ from ..contexts.dry_run import dry_run
 from ..contexts.file_feed import FileFeed
 from ..contexts.host import Host
 from ..contexts.launch import Launch
-from ..contexts.ledger import Ledger
+from ..contexts.ledger import Ledger, read_ledger
 from ..contexts.outputs import Outputs
+from ..contexts.storage import last_snapshot, name_of
 from ..contexts.validation import unfed_inputs
-from ..persistence.lmdb_snapshots import FILE_NAME
 from ..runtime.events import wire_name
 from ..runtime.plans import repeats
 from ..runtime.scenarios import Scenario
@@ -27,9 +27,12 @@ add_arguments = add_app_arguments
 def main(arguments: argparse.Namespace) -> int:
     with app_of(arguments) as app, redirect_stdout(sys.stderr), ExitStack() as stack:
         catalog, launch, ledger = Catalog(app), Launch(app), Ledger()
-        folder = Path(app.persistence.path) if app.persistence else None
-        if folder and (arguments.state or (folder / FILE_NAME).exists()):
-            launch.snapshots, ledger = stack.enter_context(reading(folder))
+        if app.persistence and arguments.state:
+            launch.snapshots, ledger = stack.enter_context(reading(app.persistence))
+        elif app.persistence:
+            snapshots = stack.enter_context(last_snapshot(app.persistence))
+            if snapshots and (saved := read_ledger(snapshots)):
+                launch.snapshots, ledger = snapshots, saved
         hosts = dry_run(catalog, launch.snapshots, ledger)
         restored = sum(host.status().restored for host in hosts)
         for name, source in app.sources.items():
@@ -48,8 +51,9 @@ def main(arguments: argparse.Namespace) -> int:
             for declared in group.declarations.listeners
             for warning in dict.fromkeys(declared.plan.warnings)
         ]
-    if launch.snapshots is not None:
-        print(f"the state in {folder} fits: {restored:,} instance(s) can be restored")
+    if app.persistence and launch.snapshots is not None:
+        place = name_of(app.persistence)
+        print(f"the state in {place} fits: {restored:,} instance(s) can be restored")
     for warning in warnings:
         print(f"warning: {warning}")
     print(f"ok, with {len(warnings)} warning(s)" if warnings else "ok")

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from ..adapters.settings import STANDARD_STREAM, SinkSettings, SourceSettings
 from ..contexts.catalog import Catalog
 from ..contexts.config import DEFAULT_CHANNEL, App, PersistenceSettings
@@ -38,7 +40,11 @@ def add_app_arguments(parser: argparse.ArgumentParser) -> None:
         help="a file or URL for emitted events, or SINK=FILE"
         " (default: JSON Lines on standard output)",
     )
-    add("--state", metavar="DIR", help="take snapshots in DIR, and resume from the last one")
+    add(
+        "--state",
+        metavar="DIR|URL",
+        help="take snapshots in a directory, a database or Redis, and resume from the last one",
+    )
     add("--partitions", type=int, metavar="N", help="processes for each context that has a key")
     add("--partition-by", metavar="FIELD", help="the key, for contexts whose config names none")
     add("--memstore", action="store_true", help="opt in to the MemoryStore")
@@ -56,6 +62,12 @@ def app_of(arguments: argparse.Namespace) -> Iterator[App]:
         raise misfit.located(arguments.app) from None
 
 
+def state_at(place: str, settings: PersistenceSettings | None = None) -> PersistenceSettings:
+    """`settings`, moved to a directory or URL."""
+    path, url = ("", place) if scheme_of(place) else (place, None)
+    return replace(settings or PersistenceSettings(), path=path, url=url)
+
+
 def _override(app: App, arguments: argparse.Namespace) -> None:
     read = {channel for context in app.contexts.values() for channel in context.channels}
     channel = read.pop() if len(read) == 1 else DEFAULT_CHANNEL
@@ -66,8 +78,7 @@ def _override(app: App, arguments: argparse.Namespace) -> None:
     outputs = arguments.output or ([] if app.sinks else [STANDARD_STREAM])
     _redirect(app.sinks, outputs, "output", SinkSettings(path=""))
     if arguments.state is not None:
-        app.persistence = app.persistence or PersistenceSettings("")
-        app.persistence.path = arguments.state
+        app.persistence = state_at(arguments.state, app.persistence)
     if arguments.memstore and app.memstore is None:
         app.memstore = {}
     if arguments.partitions is not None:

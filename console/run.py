@@ -22,6 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="at the end of the input, move the clock on to the last deadline that is pending",
     )
+    parser.add_argument(
+        "--standby",
+        action="store_true",
+        help="wait while another run has the state, and take over when that run is gone",
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -30,6 +35,9 @@ def main(arguments: argparse.Namespace) -> int:
         if not app.sources and app.file.endswith(".py"):
             raise ConfigError("there is no input: add --input FILE, or --input - for a pipe")
         launch = _TerminalLaunch(app, arguments.drain)
+        launch.standby = arguments.standby
+        if launch.standby and app.persistence is None:
+            raise ConfigError("a standby needs state to take over: add --state or [persistence]")
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: launch.stop())
         try:
@@ -78,7 +86,7 @@ class _TerminalLaunch(Launch):
 def _summarise(summary: Summary, seconds: float) -> None:
     log, totals = logs.logger(), summary.totals
     if summary.outcome == "already finished":
-        log.info("nothing to do: the state directory holds a finished run, and no input is new")
+        log.info("nothing to do: the saved state is of a finished run, and no input is new")
         return
     if totals.ignored:
         commonest = sorted(totals.ignored.items(), key=lambda item: -item[1])[:20]

@@ -11,14 +11,20 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ..contexts import saved_state
+from ..contexts.config import PersistenceSettings
 from ..contexts.config_file import read_app
 from ..contexts.ledger import Ledger, read_ledger
 from ..contexts.outputs import ERRORS_FILE
-from ..persistence.directory import StateDirectory, lock
+from ..contexts.storage import holding, last_snapshot, leased, name_of
+from ..persistence.directory import lock
+from ..persistence.input_log import FOLDER_NAME
 from ..persistence.lmdb_snapshots import FILE_NAME, LmdbSnapshots
+from ..persistence.snapshots import Snapshots
+from ..persistence.stored_log import copy_log
 from ..runtime.errors import ConfigError, StateError
+from .options import state_at
 
-_STATE = "a state directory, or a .toml app that names one"
+_STATE = "a state directory or URL, or a .toml app that names one"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,28 +50,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    folder = Path(arguments.state)
-    if folder.suffix == ".toml":
-        if (persistence := read_app(arguments.state).persistence) is None:
-            raise ConfigError(f"{folder} has no [persistence]; name the state directory")
-        folder = Path(persistence.path)
     actions = {"show": _show, "dump": _dump, "backup": _backup, "restore": _restore, "drop": _drop}
-    actions[arguments.action](folder, arguments)
+    actions[arguments.action](find_state(arguments.state), arguments)
     return 0
 
 
+def find_state(text: str) -> PersistenceSettings:
+    if not text.endswith(".toml"):
+        return state_at(text)
+    if (persistence := read_app(text).persistence) is None:
+        raise ConfigError(f"{text} has no [persistence]; name the state directory or URL")
+    return persistence
+
+
 @contextmanager
-def reading(folder: Path) -> Iterator[tuple[LmdbSnapshots, Ledger]]:
-    if not (folder / FILE_NAME).exists():
-        raise ConfigError(f"{folder} is not a state directory: it has no {FILE_NAME}")
-    with closing(LmdbSnapshots(folder, writable=False)) as snapshots:
-        if (ledger := read_ledger(snapshots)) is None:
-            raise StateError(f"{folder} holds no snapshot yet")
+def reading(state: PersistenceSettings) -> Iterator[tuple[LmdbSnapshots, Ledger]]:
+    with last_snapshot(state) as snapshots:
+        if snapshots is None and state.url is None:
+            raise ConfigError(f"{state.path} is not a state directory: it has no {FILE_NAME}")
+        if snapshots is None or (ledger := read_ledger(snapshots)) is None:
+            raise StateError(f"{name_of(state)} holds no snapshot yet")
         yield snapshots, ledger
 
 
-def _show(folder: Path, arguments: argparse.Namespace) -> None:
-    with reading(folder) as (snapshots, ledger):
+@contextmanager
+def editing(state: PersistenceSettings) -> Iterator[tuple[Snapshots, Ledger]]:
+    """No run may be using it."""
+    with reading(state):
+        pass
+    with holding(state) as held:
+        ledger = read_ledger(held.snapshots)
+        assert ledger is not None
+        yield held.snapshots, ledger
+
+
+def _show(state: PersistenceSettings, arguments: argparse.Namespace) -> None:
+    with reading(state) as (snapshots, ledger):
         facts = saved_state.overview(snapshots, ledger)
     if arguments.json:
         print(json.dumps(facts))
@@ -83,8 +103,8 @@ def _show(folder: Path, arguments: argparse.Namespace) -> None:
         print(f"plug-in {name}")
 
 
-def _dump(folder: Path, arguments: argparse.Namespace) -> None:
-    with reading(folder) as (snapshots, ledger):
+def _dump(state: PersistenceSettings, arguments: argparse.Namespace) -> None:
+    with reading(state) as (snapshots, ledger):
         for each in saved_state.instances(snapshots, ledger, arguments.context, arguments.monitor):
             text = json.dumps(each, default=lambda data: {"$bytes": b64encode(data).decode()})
             if "NaN" in text or "Infinity" in text:  # which JSON cannot hold as numbers
@@ -92,43 +112,53 @@ def _dump(folder: Path, arguments: argparse.Namespace) -> None:
             print(text)
 
 
-def _backup(folder: Path, arguments: argparse.Namespace) -> None:
+def _backup(state: PersistenceSettings, arguments: argparse.Namespace) -> None:
     if arguments.to.exists() and (not arguments.to.is_dir() or any(arguments.to.iterdir())):
         raise ConfigError(f"{arguments.to} exists already; name a new folder")
-    with reading(folder) as (snapshots, _):
-        _copy(snapshots, folder, arguments.to)
-    print(f"backed up {folder} to {arguments.to}")
+    with reading(state) as (snapshots, _):
+        _copy(snapshots, arguments.to)
+    print(f"backed up {name_of(state)} to {arguments.to}")
 
 
-def _restore(folder: Path, arguments: argparse.Namespace) -> None:
-    if (folder / FILE_NAME).exists() and not arguments.replace:
-        raise ConfigError(f"{folder} holds state already; add --replace to give it up")
-    if folder.resolve() == arguments.backup.resolve():
-        raise ConfigError(f"{folder} is the backup itself")
-    with reading(arguments.backup) as (snapshots, ledger):
+def _restore(state: PersistenceSettings, arguments: argparse.Namespace) -> None:
+    with reading(state_at(str(arguments.backup))) as (snapshots, ledger):
         saved_state.overview(snapshots, ledger)  # reads each row, so damage is found first
-        held = lock(folder)
-        try:
-            _copy(snapshots, arguments.backup, folder)
-        finally:
-            os.close(held)
-    print(f"restored {folder}; the next run cuts its output files back to that point")
+        if state.url is None:
+            _restore_directory(Path(state.path), snapshots, arguments.replace)
+        else:
+            with closing(leased(state)) as target:
+                if read_ledger(target) is not None and not arguments.replace:
+                    raise _holds_state(name_of(state))
+                target.replace_with(snapshots)
+                copy_log(arguments.backup / FOLDER_NAME, target)
+    print(f"restored {name_of(state)}; the next run cuts its output files back to that point")
 
 
-def _drop(folder: Path, arguments: argparse.Namespace) -> None:
-    with reading(folder):
-        pass
-    with closing(StateDirectory(folder)) as state:
-        ledger = read_ledger(state.snapshots)
-        assert ledger is not None
-        updates = saved_state.dropping(
-            state.snapshots, ledger, arguments.context, arguments.monitor
-        )
-        state.snapshots.commit(updates)
+def _restore_directory(folder: Path, backup: LmdbSnapshots, replace: bool) -> None:
+    if (folder / FILE_NAME).exists() and not replace:
+        raise _holds_state(folder)
+    if folder.resolve() == backup.folder.resolve():
+        raise ConfigError(f"{folder} is the backup itself")
+    held = lock(folder)
+    try:
+        _copy(backup, folder)
+    finally:
+        os.close(held)
+
+
+def _holds_state(place: object) -> ConfigError:
+    return ConfigError(f"{place} holds state already; add --replace to give it up")
+
+
+def _drop(state: PersistenceSettings, arguments: argparse.Namespace) -> None:
+    with editing(state) as (snapshots, ledger):
+        updates = saved_state.dropping(snapshots, ledger, arguments.context, arguments.monitor)
+        snapshots.commit(updates)
     print(f"dropped the state of {arguments.monitor}")
 
 
-def _copy(snapshots: LmdbSnapshots, source: Path, target: Path) -> None:
+def _copy(snapshots: LmdbSnapshots, target: Path) -> None:
+    source = snapshots.folder
     try:
         target.mkdir(parents=True, exist_ok=True)
         snapshots.copy(target)

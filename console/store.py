@@ -15,8 +15,10 @@ from typing import Any
 
 import msgspec
 
+from ..contexts.config import PersistenceSettings
 from ..contexts.config_file import Misfit, convert, read_app
 from ..contexts.shared_parts import plugin_space
+from ..contexts.storage import holding, last_snapshot, name_of
 from ..memstore import layout
 from ..memstore.database import FILE_NAME, Database
 from ..memstore.folders import claimed_for_edit
@@ -26,11 +28,12 @@ from ..memstore.settings import Settings
 from ..memstore.shared import SharedStore, kept_folder, storage_errors
 from ..memstore.values import as_json, to_body
 from ..persistence import lmdb_snapshots
-from ..persistence.directory import StateDirectory
 from ..persistence.snapshots import Update
+from ..persistence.urls import scheme_of
 from ..runtime.codec import Codec
 from ..runtime.errors import ConfigError, CorrelatorError, suggest
 from ..runtime.records import Row
+from .options import state_at
 
 _SPACE = plugin_space("memstore")
 
@@ -82,7 +85,7 @@ class _Place:
 
     settings: Settings
     folder: Path
-    state: Path | None
+    state: PersistenceSettings | None
     has_config: bool = False
 
     @contextmanager
@@ -106,10 +109,10 @@ class _Place:
             return
         if head.copied_at is not None and not self.has_config:
             raise ConfigError(
-                f"the store in {self.state} also has a path; to keep the two in step,"
+                f"the store in {name_of(self.state)} also has a path; to keep the two in step,"
                 " edit it by way of the app's config"
             )
-        with closing(StateDirectory(self.state)) as directory:
+        with holding(self.state) as directory:
             scratch = directory.scratch / "edit"
             scratch.mkdir(parents=True)
             saved = directory.snapshots.rows(_SPACE)
@@ -126,17 +129,18 @@ class _Place:
 
     @contextmanager
     def _snapshot(self) -> Iterator[tuple[Head | None, Iterator[Row]]]:
-        if self.state is None or not (self.state / lmdb_snapshots.FILE_NAME).exists():
-            yield split_snapshot(None)
-            return
-        with closing(lmdb_snapshots.LmdbSnapshots(self.state, writable=False)) as snapshots:
+        with last_snapshot(self.state) if self.state else nullcontext() as snapshots:
+            if snapshots is None:
+                yield split_snapshot(None)
+                return
             rows: Any = snapshots.rows(_SPACE)
             with closing(rows):
                 yield split_snapshot(rows)
 
     def _open_kept(self, create: bool) -> Database:
         if self._kept is None:
-            raise ConfigError(f"{self.state} has no snapshot of a MemoryStore yet")
+            assert self.state is not None
+            raise ConfigError(f"{name_of(self.state)} has no snapshot of a MemoryStore yet")
         if create:
             self._kept.mkdir(parents=True, exist_ok=True)
         elif not (self._kept / FILE_NAME).exists():
@@ -153,18 +157,18 @@ def _find(store: str, state: str | None) -> _Place:
             settings: Settings = convert(table or {}, Settings, ("memstore",))
         except Misfit as misfit:
             raise misfit.located(store) from None
-        state = state or (app.persistence.path if app.persistence else None)
-        if state is None and settings.path is None:
+        persistence = state_at(state, app.persistence) if state else app.persistence
+        if persistence is None and settings.path is None:
             raise ConfigError(
                 f"{store} keeps no MemoryStore between runs; give [memstore] a path,"
                 " or name the state directory with --state"
             )
         settings.preload = {}
-        return _Place(settings, app.folder, Path(state) if state else None, has_config=True)
+        return _Place(settings, app.folder, persistence, has_config=True)
     if state is not None:
         raise ConfigError("--state goes with an app's config; or name the state directory alone")
-    if (path / lmdb_snapshots.FILE_NAME).exists():
-        return _Place(Settings(), Path(), path)
+    if scheme_of(store) or (path / lmdb_snapshots.FILE_NAME).exists():
+        return _Place(Settings(), Path(), state_at(store))
     if (path / FILE_NAME).exists():
         return _Place(Settings(store), Path(), None)
     raise ConfigError(f"{store} is not an app's config, a state directory or a MemoryStore's path")

@@ -1,6 +1,7 @@
 """Picks the feed that an app's sources need."""
 
 from ..adapters.settings import kind_of
+from ..persistence.stored_log import has_records
 from .feeds import Feed, is_live_position
 from .file_feed import FileFeed
 from .launch import Launch
@@ -13,6 +14,7 @@ def open_feed(launch: Launch, saved: bytes | None) -> Feed:
         or any(kind_of(source) != "finite file" for source in launch.app.sources.values())
         or (saved is not None and is_live_position(saved))
         or (launch.log_folder is not None and launch.log_folder.exists())
+        or (launch.snapshots is not None and has_records(launch.snapshots))
     ):
         from .live_feed import LiveFeed
 

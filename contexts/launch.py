@@ -25,6 +25,7 @@ class Launch:
         self.suspects = Suspects()
         self.attempts = 0
         self.stopping = False
+        self.standby = False
         self.record: Path | None = None
         self.lasting = ExitStack()  # closed as the run ends
         self.live: Any = None  # what live input or a replay keeps from one attempt to the next

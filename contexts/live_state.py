@@ -5,6 +5,7 @@ import msgspec
 from ..adapters.segments import Batch
 from ..adapters.turns import Hold, Place, Turn
 from ..persistence.input_log import InputLog
+from ..persistence.stored_log import StoredLog, has_records
 from ..runtime.errors import StateError
 from .conductor import Conductor
 from .feeds import is_live_position
@@ -51,7 +52,11 @@ def read_state(saved: bytes | None) -> LiveState:
         raise StateError(f"the saved position of the input is damaged: {error}") from None
 
 
-def open_log(launch: Launch) -> InputLog | None:
+def open_log(launch: Launch) -> InputLog | StoredLog | None:
+    """A directory has a stored log only if a backup from a server was restored to it."""
+    settings, snapshots = launch.app.persistence, launch.snapshots
+    if settings and snapshots and (settings.url or has_records(snapshots)):
+        return StoredLog(snapshots)
     return None if launch.log_folder is None else InputLog(launch.log_folder)
 
 

@@ -43,7 +43,7 @@ class Outputs:
         self._logs_errors = app.errors is None
         if app.errors is not None:
             self._settings[_ERRORS] = app.errors
-        elif app.persistence is not None:
+        elif app.persistence is not None and app.persistence.url is None:
             file = Path(app.persistence.path, ERRORS_FILE)
             self._settings[_ERRORS] = SinkSettings(path=str(file))
             if not file.exists():  # users may clear it away

@@ -1,22 +1,25 @@
 """Runs an app, and rolls it back to its last snapshot whenever one of its processes dies."""
 
-from contextlib import ExitStack, closing
-from pathlib import Path
+from contextlib import ExitStack
 
 from ..runtime.errors import CorrelatorError
 from . import logs
 from .attempt import Attempt, Summary
 from .launch import Launch
+from .ledger import Totals
 from .links import HostDied
 
 
 def supervise(launch: Launch) -> Summary:
     with ExitStack() as stack:
         if launch.app.persistence is not None and launch.snapshots is None:
-            from ..persistence.directory import StateDirectory
+            from ..persistence.leased import Stopped
+            from .takeover import take_store
 
-            state = stack.enter_context(closing(StateDirectory(Path(launch.app.persistence.path))))
-            launch.snapshots, launch.scratch = state.snapshots, state.scratch
+            try:
+                take_store(launch, stack)
+            except Stopped:
+                return Summary("stopped", Totals())
         stack.enter_context(launch.lasting)
         while True:
             launch.attempts += 1

@@ -10,7 +10,7 @@ from ..adapters.sinks import Sink, make_sink, sink_class
 from ..adapters.transport import Transport, make_transport, transport_class
 from ..runtime.durations import seconds
 from ..runtime.errors import ConfigError, suggest
-from .config import MAX_PROCESSES, App
+from .config import MAX_PROCESSES, App, PersistenceSettings
 from .config_file import Keys, Misfit, check_options
 
 NAME_RULE = "a name has 1 to 64 letters, digits or any of _ - . : /"
@@ -42,7 +42,7 @@ def validate(app: App) -> None:
     _check_sinks(app)
     _check_duration(("engine", "stuck_after"), app.engine.stuck_after)
     if app.persistence:
-        _check_duration(("persistence", "interval"), app.persistence.interval)
+        _check_persistence(app.persistence)
 
 
 def unfed_inputs(app: App, implicit: Iterable[str]) -> list[str]:
@@ -114,6 +114,22 @@ def _check_sinks(app: App) -> None:
             if use := taken.get(_identity(sink.path)):
                 raise Misfit((*keys, "path"), f"{sink.path} is {use} too, and would be overwritten")
             taken[_identity(sink.path)] = "another output"
+
+
+def _check_persistence(settings: PersistenceSettings) -> None:
+    if bool(settings.path) == (settings.url is not None):
+        raise Misfit(("persistence",), "state is kept at either a path or a url")
+    _check_duration(("persistence", "interval"), settings.interval)
+    _check_duration(("persistence", "lease"), settings.lease)
+    if not is_name(settings.name):
+        raise Misfit(("persistence", "name"), NAME_RULE)
+    if settings.url is not None:
+        from ..persistence.remote import check_url
+
+        try:
+            check_url(settings.url)
+        except ConfigError as error:
+            raise Misfit(("persistence", "url"), str(error)) from None
 
 
 def _identity(path: str) -> object:

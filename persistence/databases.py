@@ -1,7 +1,7 @@
 """Connections to SQLite and PostgreSQL, for the snapshot store, the sink and the source alike."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from ..runtime.errors import ConfigError, CorrelatorError
 from .outages import Unavailable
+from .snapshots import chunks
 from .urls import require, scheme_of, shown
 
 # A server that vanishes without closing the connection is noticed within about 20 s.
@@ -24,6 +25,8 @@ _POSTGRES_DEFAULTS = {
 _PASSING_SQLITE = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_PROTOCOL")
 # Lost connections, conflicts, lack of resources, locks, shutdowns, and a read-only replica.
 _PASSING_SQLSTATES = ("08", "40", "53", "55P03", "57", "58", "25006", "25P03")
+_SQLITE_VARIABLES = 999  # the least that any build allows in a statement
+_SCHEMA_LOCK = 0x636F7272
 
 
 class Database:
@@ -54,10 +57,14 @@ class Database:
                 parsed.set(drivername="postgresql+psycopg", query=query)
             )
 
+    @property
+    def is_missing(self) -> bool:
+        return self.is_sqlite and not self._file.exists()
+
     @contextmanager
     def transaction(self, writing: bool = False) -> Iterator[sa.Connection]:
         """One that only reads sees one moment. Raises Unavailable for what may pass."""
-        if self.is_sqlite and not self._file.exists():
+        if self.is_missing:
             if not self._writes:
                 raise Unavailable(f"cannot use {self.name}: there is no such file")
             self._make_folder()
@@ -76,6 +83,11 @@ class Database:
                 raise CorrelatorError(f"cannot use {self.name}: {first_line(cause)}") from None
             self._engine.dispose()
             raise Unavailable(f"cannot use {self.name}: {first_line(cause)}") from None
+
+    def lock_schema(self, connection: sa.Connection) -> None:
+        """Until the transaction ends, since two runs or sinks may be making the same table."""
+        if not self.is_sqlite:
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
 
     def evict(self, client: str) -> None:
         """End the other connections of that name: a paused process would keep its locks."""
@@ -108,6 +120,16 @@ class Database:
             driver = self._engine.dialect.loaded_dbapi
             return isinstance(error, driver.OperationalError | driver.InterfaceError)
         return bool(error.sqlstate.startswith(_PASSING_SQLSTATES))
+
+
+def insert_into_sqlite(
+    cursor: Any, target: str, rows: Sequence[Sequence[Any]], clause: str = ""
+) -> None:
+    """Many rows to a statement, since each statement gives up the interpreter's lock."""
+    marks = f"({','.join('?' * len(rows[0]))})"
+    for part in chunks(rows, max(1, _SQLITE_VARIABLES // len(rows[0]))):
+        statement = f"INSERT INTO {target} VALUES {','.join([marks] * len(part))}{clause}"
+        cursor.execute(statement, [value for row in part for value in row])
 
 
 def first_line(error: BaseException) -> str:

@@ -13,6 +13,10 @@ _LOCK_FILE = "correlator.lock"
 _SCRATCH = "correlator.scratch"
 
 
+class InUse(StateError):
+    """Another run holds the directory."""
+
+
 class StateDirectory:
     """Holds the lock until it is closed, or its process ends in any way."""
 
@@ -50,7 +54,7 @@ def lock(path: Path) -> int:
     except BlockingIOError:
         holder = os.read(descriptor, 20).decode(errors="replace").strip()
         os.close(descriptor)
-        raise StateError(
+        raise InUse(
             f"{path} is in use by another run (process {holder});"
             " stop it, or give this one a state directory of its own"
         ) from None

@@ -25,14 +25,14 @@ _MAP_SIZE = 1 << 40  # Address space only: the file is as long as what it holds.
 class LmdbSnapshots:
     """One process may write, and others read. Raises StateError for a file it cannot use."""
 
-    def __init__(self, folder: Path, writable: bool) -> None:
-        self._path = folder / FILE_NAME
+    def __init__(self, folder: Path, writable: bool, sync: bool = True) -> None:
+        self.folder, self._path = folder, folder / FILE_NAME
         with self._naming_the_file("open"):
             if writable and not self._path.exists():
                 _create(self._path)
             if self._path.stat().st_size == 0:  # LMDB would take it for a new store
                 raise self._damaged("it is empty")
-            self._environment = _open(self._path, readonly=not writable)
+            self._environment = _open(self._path, readonly=not writable, sync=sync)
             try:
                 self._check_format()
                 self._environment.reader_check()  # a killed reader would stop the reuse of pages
@@ -60,12 +60,23 @@ class LmdbSnapshots:
                 yield key[len(prefix) :], self._checked(space, key, value)
 
     def commit(self, updates: Mapping[str, Update]) -> None:
+        self.apply(_stored_update(space, update) for space, update in updates.items())
+
+    def stored(self) -> Iterator[Row]:
+        """The rows of all spaces, with their keys and values as the file has them."""
+        with self._naming_the_file("read"), self._environment.begin() as transaction:
+            yield from (row for row in transaction.cursor() if row[0] != _FORMAT_KEY)
+
+    def apply(self, changes: Iterable[Update], replace: bool = False) -> None:
+        """Commit keys and values such as `stored` gives; with `replace`, in place of all others."""
         with self._naming_the_file("write"), self._environment.begin(write=True) as transaction:
-            for space, update in updates.items():
-                prefix = _prefix(space)
-                for key in update.delete:
-                    transaction.delete(prefix + key)
-                transaction.cursor().putmulti(_checksummed(prefix, update.put))
+            if replace:
+                transaction.drop(self._environment.open_db(txn=transaction), delete=False)
+                transaction.put(_FORMAT_KEY, b"%d" % FORMAT_VERSION)
+            for change in changes:
+                for key in change.delete:
+                    transaction.delete(key)
+                transaction.cursor().putmulti(change.put)
 
     def copy(self, folder: Path) -> None:
         """Put the last snapshot in `folder`, in place of any that is there."""
@@ -111,6 +122,19 @@ class LmdbSnapshots:
             raise self._damaged(error) from None
         except (lmdb.Error, OSError) as error:
             raise StateError(f"cannot {verb} {self._path}: {error}") from None
+
+
+def as_stored(updates: Mapping[str, Update]) -> Update:
+    """As one change for `apply`."""
+    parts = [_stored_update(space, update) for space, update in updates.items()]
+    return Update(
+        [key for part in parts for key in part.delete], [row for part in parts for row in part.put]
+    )
+
+
+def _stored_update(space: str, update: Update) -> Update:
+    prefix = _prefix(space)
+    return Update(map(prefix.__add__, update.delete), _checksummed(prefix, update.put))
 
 
 def _open(path: Path, **options: bool) -> lmdb.Environment:

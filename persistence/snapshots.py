@@ -2,9 +2,12 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple, Protocol
+from itertools import islice
+from typing import NamedTuple, Protocol, TypeVar
 
 from ..runtime.records import Row
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 1
 """Covers the meaning of every stored byte, whichever folder writes it."""
@@ -50,3 +53,8 @@ class MemorySnapshots:
             for key in update.delete:
                 rows.pop(key, None)
             rows.update(update.put)
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, size)), [])
