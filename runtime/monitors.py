@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from .declarations import Declarations
 from .durations import Duration
 from .events import UNTIMED, Event, Metric
+from .paths import XPath
 from .patterns import Pattern
 from .sequencer import Listener
 
@@ -194,7 +195,7 @@ end = Monitor.die
 class Session(Monitor):
     """A monitor with one instance for each key, which sees only that key's events."""
 
-    correlate_by: ClassVar[str | tuple[str, ...] | dict[type[Event], Any] | None] = None
+    correlate_by: ClassVar[str | XPath | tuple[Any, ...] | dict[type[Event], Any] | None] = None
     timeout: ClassVar[Duration | None] = None
     broadcast: ClassVar[Sequence[type[Event]]] = ()
     isolation: ClassVar[str] = "serialized"

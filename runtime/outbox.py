@@ -5,7 +5,8 @@ from copy import deepcopy
 
 from msgspec.structs import replace
 
-from .events import UNTIMED, Event, Failure
+from .codec import SCALARS
+from .events import UNTIMED, Event, Failure, Metric
 from .fields import is_immutable
 
 Stamp = tuple[float, int]
@@ -49,6 +50,9 @@ class Outbox:
         """The event with a time, safe from what the monitor later does to a list or dict in it."""
         kind = type(event)
         if kind not in self.immutable:
+            if type(event) is Metric and _is_flat(event):  # many times faster than deepcopy
+                time = now if event.time == UNTIMED else event.time
+                return Metric(event.name, event.value, event.labels.copy(), time=time)
             if not isinstance(event, Event):
                 raise TypeError(f"only an instance of an Event class can be given out: {event!r}")
             if is_immutable(kind):
@@ -74,3 +78,12 @@ class Outbox:
             self.sent[to] = []
         self._order += 1
         self.sent[to].append((now, position, self._order, event))
+
+
+def _is_flat(metric: Metric) -> bool:
+    labels = metric.labels
+    return (
+        type(labels) is dict
+        and type(metric.value) in SCALARS
+        and SCALARS.issuperset(map(type, labels.values()))
+    )
