@@ -3,6 +3,7 @@
 It becomes a function for that class, and a branch of the loop that takes a whole batch.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from operator import attrgetter, call
@@ -68,19 +69,24 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
 
     def _write_loop(self, numbered: bool) -> Callable[[Iterator[Any]], bool]:
         name = self._names.name
-        dispatch = ["if stale:", "    context.dispatchers[kind](event)"]
+        dispatch: list[str] = []
         for kind, lines in self._branches.items():
-            dispatch += [f"elif kind is {name(kind)}:", *indent(lines or ["pass"])]
+            test = f"{'elif' if dispatch else 'if'} kind is {name(kind)}:"
+            dispatch += [test, *indent(lines or ["pass"])]
         full = len(self._branches) == _BRANCHES
         other = "context.dispatchers[kind]" if full else name(self._take_other)
         step = [
             "time = event.time",
-            "if time >= timers.next_due: context.advance(time)",
+            "if time >= timers.next_due:",
+            "    context.advance(time)",
+            "    if stale:",
+            "        context.process_stamped([(time, context.position, None, event)])",
+            "        return False",
             "context.now = time",
             *(["context.position = position"] if numbered else []),
             "kind = type(event)",
             "try:",
-            *indent([*dispatch, f"else: {other}(event)"]),
+            *indent([*dispatch, f"{'else: ' if dispatch else ''}{other}(event)"]),
             "except Exception as error:",
             "    ordinary = []",
             "    context.report(None, event, error)",
@@ -90,7 +96,10 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
         start = ["timers, routed, ordinary = context.timers, context.routed, []"]
         each = "event, position" if numbered else "event"
         body = [*start, f"for {each} in events:", *indent(step), "return True"]
-        return define("events, context=context", body, self._names.values)
+        # Locals are read faster than globals.
+        local = dict.fromkeys(re.findall(r"\b(?:g\d+|context|type|len)\b", " ".join(body)))
+        arguments = ", ".join(["events", *(f"{each}={each}" for each in local)])
+        return define(arguments, body, self._names.values)
 
 
 class _Names:
