@@ -80,7 +80,7 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
             "if time >= timers.next_due:",
             "    context.advance(time)",
             "    if stale:",
-            "        context.process_stamped([(time, context.position, None, event)])",
+            "        context.process_stamped([(time, position, None, event)])",
             "        return False",
             "context.now = time",
             *(["context.position = position"] if numbered else []),
@@ -93,7 +93,7 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
             "if routed: context.settle()",
             "if stale: return False",
         ]
-        start = ["timers, routed, ordinary = context.timers, context.routed, []"]
+        start = ["timers, routed, ordinary, position = context.timers, context.routed, [], 0"]
         each = "event, position" if numbered else "event"
         body = [*start, f"for {each} in events:", *indent(step), "return True"]
         # Locals are read faster than globals.

@@ -109,6 +109,17 @@ def test_an_absence_at_the_end_is_reported_only_with_drain(folder):
     assert drained == [*HIGH, {"type": "High", "sensor": "later", "time": 3601.0}]
 
 
+def test_a_listener_made_by_a_timer_sees_the_event_that_moved_the_clock(folder):
+    late = """
+        @on(wait(10))
+        def begin(self):
+            self.listen(match(Reading, sensor="a"), self.high)
+    """
+    readings = [{**READINGS[0], "time": time} for time in (1, 2, 3, 20, 21)]
+    write(folder, monitors_py=MONITORS + late, in_jsonl=readings)
+    assert [row["time"] for row in rows(correlator(folder, "run", "app.toml").stdout)] == [20]
+
+
 def test_a_finished_run_does_nothing_again_until_rows_are_appended(folder):
     command = ("run", "app.toml", "--output", "out.jsonl", "--state", "state")
     correlator(folder, *command)
