@@ -97,6 +97,7 @@ class Attempt:
         )
         if self._snapshots is not None:
             check_contexts(conductor, self._snapshots)
+        conductor.live = self._feed.live
         conductor.start(self._shared.handles)
         conductor.begin(self._recovering)
         with redirect_stdout(sys.stderr):

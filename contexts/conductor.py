@@ -1,6 +1,6 @@
 """Moves epochs through the graph of contexts, with a bounded number in flight."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,11 +10,24 @@ import msgspec
 from ..adapters.segments import Batch
 from ..adapters.splitting import shares
 from ..runtime.errors import ConfigError, CorrelatorError
+from ..runtime.events import Failure
 from .config import MAX_PROCESSES, App
-from .graph import Graph
+from .graph import Graph, too_many
 from .ledger import Feedback, Ledger
 from .links import Address, Links
-from .messages import WINDOW, Done, Epoch, Hook, Inspect, Mark, Parcel, Refusal, Request, Start
+from .messages import (
+    WINDOW,
+    Done,
+    Epoch,
+    Hook,
+    Inspect,
+    Mark,
+    Parcel,
+    Ready,
+    Refusal,
+    Request,
+    Start,
+)
 from .suspects import Suspects
 
 FEEDBACK_LIMIT = 20_000
@@ -63,6 +76,9 @@ class Conductor:
         self.suspects = suspects or Suspects()
         self.split_context: str | None = None
         """The context that the `owners` of a batch refer to."""
+        self.live = False
+        """Whether the input is. Set before `start`."""
+        self._working: set[Address] = set()  # hosts that will say when their slow work is ready
         self._links, self._implicit, self._deliver = links, implicit, deliver
         self._handles: dict[str, Any] = {}
         self._kept: tuple[int, dict[int, Feedback]] | None = None
@@ -99,6 +115,8 @@ class Conductor:
             raise (ConfigError if reply.exit_status == 2 else CorrelatorError)(reply.message)
         if isinstance(reply, Mark):
             self.suspects.marks[address] = reply.arrival
+        elif isinstance(reply, Ready):
+            self.ledger.feedback.setdefault(self.ledger.epoch, Feedback())
         else:
             self.waiting[address].popleft()[1](reply)
         return True
@@ -128,12 +146,7 @@ class Conductor:
         number, ledger.epoch = ledger.epoch, ledger.epoch + 1
         feedback = ledger.feedback.pop(number, None) or Feedback()
         epoch = Epoch(None if self._kept else number, ledger.clock, ledger.clock, hook)
-        for _, name, settings in sorted(feedback.created, key=lambda each: each[0]):
-            if name not in self.graph.contexts:
-                epoch.created[name] = ledger.created[name] = settings
-                self.graph.add(name, settings)
-        for name in epoch.created:
-            self._start(name)
+        failures = self._create(epoch, feedback)
         epoch.base = ledger.taken + ledger.shift
         epoch.shift = ledger.shift = ledger.shift + feedback.count
         first, last = (batch.opening, batch.closing) if batch else (until, until)
@@ -147,6 +160,8 @@ class Conductor:
         blocked = {name: set(upstream) for name, upstream in self.graph.upstream.items()}
         running = {name: each.partitions for name, each in self.graph.contexts.items()}
         self.flights.append(_Flight(number, epoch, batch, feedback, blocked, running))
+        if failures:
+            self.flights[-1].replies[MAX_PROCESSES, 0] = Done(failures=failures)
         self._release(self.flights[-1])
 
     def settle_step(self) -> bool:
@@ -155,7 +170,7 @@ class Conductor:
         if due is not None and self._has_room(due):
             self.ledger.epoch = due  # the epochs before it would do nothing
             self.open()
-        elif self.flights:
+        elif self.flights or (self._working and self._kept is None):
             self.step()
         else:
             return False
@@ -223,17 +238,36 @@ class Conductor:
     def _has_room(self, number: int) -> bool:
         return not self.flights or self.flights[0].number > number - WINDOW
 
+    def _create(self, epoch: Epoch, feedback: Feedback) -> list[Failure]:
+        """Each host keeps to the cap on processes, but several may pass it together."""
+        contexts, now = self.graph.contexts, self.ledger.clock or 0.0
+        lost: Counter[str] = Counter()
+        for _, name, settings in sorted(feedback.created, key=lambda each: each[0]):
+            if name in contexts:
+                continue
+            if sum(each.partitions for each in contexts.values()) < MAX_PROCESSES:
+                epoch.created[name] = self.ledger.created[name] = settings
+                self.graph.add(name, settings)
+            else:
+                lost[name] = 0
+        for name in epoch.created:
+            self._start(name)
+        for name, parcel in feedback.parcels:
+            if name not in contexts:
+                lost[name] += parcel.count
+        return [
+            Failure(f"{too_many(name)}; {count} event(s) sent to it were dropped", time=now)
+            for name, count in lost.items()
+        ]
+
     def _start(self, name: str) -> None:
-        if sum(each.partitions for each in self.graph.contexts.values()) > MAX_PROCESSES:
-            raise CorrelatorError(
-                f"cannot create context {name}: an app has at most {MAX_PROCESSES} processes"
-            )
         heads = self.ledger.heads.get(name, [])
         created = {
             n: each for n, each in self.ledger.created.items() if each is self.graph.contexts[n]
         }
         for partition in range(self.graph.contexts[name].partitions):
             start = Start(name, partition, self._implicit, created, heads, self._handles)
+            start.live = self.live
             self.request(Address(name, partition), start, lambda status: None)
 
     def _release(self, flight: _Flight) -> None:
@@ -274,7 +308,14 @@ class Conductor:
                     flight.parcels.setdefault(receiver, []).append(parcel)
                 elif parcel.by_name or receiver in flight.running:
                     self._feedback(flight).parcels.append((receiver, parcel))
-        if done.created or done.working:
+        if self.live:
+            (self._working.add if done.answers_due else self._working.discard)(address)
+        else:
+            turns = self.ledger.feedback if self._kept is None else self._kept[1]
+            for due in done.answers_due:
+                if due >= (self.ledger.epoch if self._kept is None else self._kept[0]):
+                    turns.setdefault(due, Feedback())
+        if done.created:
             self._feedback(flight).created += [(host, *each) for each in done.created.items()]
         flight.running[sender] -= 1
         if not flight.running[sender]:

@@ -5,7 +5,11 @@ from graphlib import TopologicalSorter
 from typing import NamedTuple
 
 from ..runtime.monitors import METRICS
-from .config import ContextSettings
+from .config import MAX_PROCESSES, ContextSettings
+
+
+def too_many(context: str) -> str:
+    return f"cannot create context {context}: an app has at most {MAX_PROCESSES} processes"
 
 
 class Edge(NamedTuple):

@@ -3,15 +3,12 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import msgspec
 
 from ..persistence.snapshots import Snapshots
-from ..runtime.codec import Reader, Writer
 from ..runtime.context import Context, Limits
 from ..runtime.ending import Ending
-from ..runtime.errors import ConfigError, StateError, user_traceback
 from ..runtime.events import Failure
 from ..runtime.groups import Group
 from ..runtime.restoring import Restorer
@@ -22,12 +19,11 @@ from .catalog import Catalog
 from .config import PersistenceSettings
 from .departures import Departures
 from .graph import Graph
-from .messages import Done, Epoch, Inspect, Mark, Reply, Request, Save, Saved, Start, Status
+from .hosted_plugins import Answers, HostedPlugins, States
+from .messages import Done, Epoch, Inspect, Mark, Ready, Reply, Request, Save, Saved, Start, Status
 from .parcels import Packer
 from .partitions import Partitioning
-from .plugins import configured_plugins
 from .services import Origin, Services, Spawned
-from .slow_work import Answer
 
 
 class HostHead(msgspec.Struct):
@@ -38,8 +34,8 @@ class HostHead(msgspec.Struct):
     guests: dict[str, Origin]
     subscribed: dict[str, bool]
     known: list[str]
-    plugins: dict[str, bytes]
-    answers: list[tuple[int | None, bytes]]
+    plugins: States
+    answers: Answers
 
 
 def context_space(name: str) -> str:
@@ -57,7 +53,7 @@ class Host:
         catalog: Catalog,
         start: Start,
         snapshots: Snapshots | None,
-        mark: Callable[[Mark], None] = lambda mark: None,
+        tell: Callable[[Mark | Ready], None] = lambda news: None,
     ) -> None:
         """`snapshots` is given if and only if snapshots are taken."""
         app, name = catalog.app, start.context
@@ -84,14 +80,17 @@ class Host:
                 self._partitioning.check_declared(group)
             self._partitioning.loading = False
         packer = Packer(context.codec, context.types)
-        self.intake = Intake(services, packer, self._partitioning, mark)
+        self.intake = Intake(services, packer, self._partitioning, tell)
         self.departures = Departures(services, packer, app.sinks)
         self._saver = Saver(context, start.partition)
         self._unloaded = list(context.groups.values())
         self._restored: list[Group] = []
         self._restored_instances = 0
         heads = [msgspec.msgpack.decode(head, type=HostHead) for head in start.heads]
-        self._start_plugins(catalog, start, heads)
+        if start.live:
+            services.slow_work.on_ready = partial(tell, Ready())
+        self._plugins = HostedPlugins(services)
+        self._plugins.start(catalog, start.handles, [head.plugins for head in heads])
         self._shelf = None
         if snapshots is not None:
             stored = _ContextRows(snapshots, context_space(name))
@@ -134,8 +133,7 @@ class Host:
         )
 
     def stop(self) -> None:
-        for plugin in reversed(self.services.plugins.values()):
-            plugin.stop()
+        self._plugins.stop()
 
     def _take(self, epoch: Epoch) -> Done:
         context, services, done = self.context, self.services, Done()
@@ -145,7 +143,6 @@ class Host:
                 services.graph.add(name, settings)
                 services.learn_of([name])
                 self._stamp_if_needed()
-        waiting = len(services.slow_work.answers)
         if epoch.opening is not None and not context.started:
             context.start_clock(epoch.opening)
             for plugin in services.plugins.values():
@@ -159,12 +156,12 @@ class Host:
             context.advance(epoch.closing)
         if epoch.hook in ("on_end", "unload"):
             self._close(epoch, done)
-        done.working = len(services.slow_work.answers) > waiting
         for event in services.slow_work.collect(epoch.number):
             if type(event) is Failure:
                 context.outbox.failures.append(msgspec.structs.replace(event, time=context.now))
             else:
                 services.announce(event, services.name)
+        done.answers_due = sorted({answer.due or 0 for answer in services.slow_work.answers})
         done.wants_snapshot = context.wants_snapshot or bool(
             self._shelf and self._shelf.is_crowded()
         )
@@ -198,26 +195,6 @@ class Host:
         if len(self.services.graph.contexts) > 1 or self._partitioning is not None:
             self.context.outbox.stamped = True
 
-    def _start_plugins(self, catalog: Catalog, start: Start, heads: list[HostHead]) -> None:
-        saved = heads[start.partition].plugins if start.partition < len(heads) else {}
-        if len(heads) != self.services.settings.partitions:
-            for name in (name for head in heads for name in head.plugins):
-                raise StateError(
-                    f"plug-in {name} has state in each of the {len(heads)} partition(s) that"
-                    f" context {start.context} had; keep that number"
-                )
-        for name, (cls, settings) in configured_plugins(catalog).items():
-            try:
-                plugin = cls(settings, self.services, start.handles.get(name))
-                plugin.name = name
-                if name in saved:
-                    plugin.restore(self._unpacked(saved[name]))
-                plugin.start()
-            except Exception as error:
-                problem = f"plug-in {name} failed to start:\n{user_traceback(error)}"
-                raise ConfigError(problem) from None
-            self.services.plugins[name] = plugin
-
     def _restore(self, heads: list[HostHead], stored: StoredRows, lazily: bool) -> None:
         services, partitions = self.services, self.services.settings.partitions
         for head in heads:
@@ -230,8 +207,7 @@ class Host:
                 services.subscribe(channel, wanted)
         for number, head in enumerate(heads):
             if number % partitions == services.partition:
-                answers = [Answer(due, None, self._unpacked(event)) for due, event in head.answers]
-                services.slow_work.answers += answers
+                self._plugins.resume_work(head.answers)
         restorer = Restorer(self._saver, stored, [head.context for head in heads], partitions)
         moved = heads[0].partitioning != self._partitioning_text()
         self._restored = restorer.restore(self._shelf if lazily else None, moved)
@@ -244,31 +220,17 @@ class Host:
         return "" if self._partitioning is None else self._partitioning.describe()
 
     def _save(self) -> Saved:
-        services, slow_work = self.services, self.services.slow_work
+        services = self.services
         assert self._shelf is not None
         self._shelf.make_room()
         changes = self._saver.changes()
-        states = {name: plugin.save() for name, plugin in services.plugins.items()}
         head = HostHead(
             changes.head,
             self._partitioning_text(),
             services.guests,
             {each: each in services.subscribed for each in services.settings.subscriptions},
             services.known,
-            {n: self._packed(s, f"plug-in {n}") for n, s in states.items() if s is not None},
-            [(a.due, self._packed(slow_work.wait_for(a), "an answer")) for a in slow_work.answers],
+            *self._plugins.save(),
         )
         changes.head = msgspec.msgpack.encode(head)
         return Saved(changes)
-
-    def _packed(self, value: Any, what: str) -> bytes:
-        codec = self.context.codec
-        try:
-            return codec.pack(Writer(codec.names).tree(value))
-        except TypeError as error:
-            raise StateError(
-                f"cannot save {what} in context {self.context.name}: {error}"
-            ) from None
-
-    def _unpacked(self, packed: bytes) -> Any:
-        return Reader(self.context.codec.names).value(self.context.codec.unpack(packed))

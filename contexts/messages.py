@@ -47,6 +47,7 @@ class Start(Message):
     handles: dict[str, Any]
     thorough: bool = False
     """Whether to restore every session at once, to see that each can be."""
+    live: bool = False
 
 
 class Epoch(Message):
@@ -92,8 +93,8 @@ class Done(Message):
     late: int = 0
     created: dict[str, ContextSettings] = {}
     wants_snapshot: bool = False
-    working: bool = False
-    """Whether a plug-in began slow work, to be collected WINDOW epochs on."""
+    answers_due: list[int] = []
+    """The epochs that are to collect the slow work that plug-ins have begun."""
     next_due: float = float("inf")
     """No timer is due before this."""
     unfinished: bool = False
@@ -104,6 +105,10 @@ class Mark(Message):
     """Not a reply: says what a careful host does next. `arrival` is None for timers."""
 
     arrival: int | None
+
+
+class Ready(Message):
+    """Not a reply: on live input, says that slow work has an answer for the next epoch."""
 
 
 class Save(Message):
@@ -150,4 +155,4 @@ class Refusal(Message):
 
 
 Request = Start | Epoch | Save | Inspect | Job
-Reply = Done | Mark | Saved | Status | Job | Refusal
+Reply = Done | Mark | Ready | Saved | Status | Job | Refusal

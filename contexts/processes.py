@@ -18,8 +18,9 @@ from ..runtime.durations import seconds
 from .bell import Bell
 from .config import App
 from .links import Address, HostDied
-from .messages import Mark, Reply, Request, Start
-from .worker import PROBE, STOP_SIGNALS, serve
+from .messages import Mark, Ready, Reply, Request, Start
+from .stuck import PROBE, Prober
+from .worker import STOP_SIGNALS, serve
 
 _BUFFER_BYTES = 4 << 20
 
@@ -32,9 +33,13 @@ class _Link:
         for end in (self.connection, theirs):
             with socket.socket(fileno=os.dup(end.fileno())) as same, suppress(OSError):
                 same.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-        self.process = spawning.Process(target=serve, args=(theirs, app), name=address.context)
+        stacks, for_stacks = spawning.Pipe(duplex=False)
+        self.prober = Prober(address.context, stacks)
+        arguments = (theirs, for_stacks, app)
+        self.process = spawning.Process(target=serve, args=arguments, name=address.context)
         _start(self.process)
         theirs.close()
+        for_stacks.close()
         self.unanswered = 0
         self.heard_at = time.monotonic()
         # A thread writes, since the host may itself be waiting for its reply to be read.
@@ -114,8 +119,9 @@ class ProcessLinks:
         except (EOFError, OSError):
             link.process.join(1)
             raise HostDied(link.address, _describe_exit(link.process.exitcode)) from None
-        link.unanswered -= not isinstance(reply, Mark)
-        link.heard_at = time.monotonic()
+        if not isinstance(reply, Ready):  # which comes from another thread, even of a stuck host
+            link.unanswered -= not isinstance(reply, Mark)
+            link.heard_at = time.monotonic()
         return link.address, reply
 
     def finish(self) -> None:
@@ -133,6 +139,7 @@ class ProcessLinks:
             link.process.join()
             link.hang_up()
             link.process.close()
+            link.prober.close()
         self._selector.close()
 
     def _probe_the_silent(self) -> None:
@@ -140,7 +147,7 @@ class ProcessLinks:
         for link in self._links.values():
             if link.unanswered and link not in self._ready and now - link.heard_at > self._patience:
                 link.heard_at = now
-                os.kill(link.process.pid, PROBE)
+                link.prober.probe(link.process.pid)
                 self._on_silence(link.address)
 
 

@@ -13,7 +13,7 @@ from ..runtime.plugins import Plugin
 from . import logs
 from .catalog import Catalog
 from .config import DEFAULT_CHANNEL, MAX_PROCESSES, ContextSettings
-from .graph import Graph
+from .graph import Graph, too_many
 from .messages import WINDOW
 from .plugins import how_to_opt_in
 from .slow_work import SlowWork
@@ -105,14 +105,13 @@ class Services:
         for channels in (inputs, subscriptions):
             if isinstance(channels, str) or not all(isinstance(each, str) for each in channels):
                 raise TypeError(f"channels are given as a list of names, not as {channels!r}")
+        if self.graph.is_channel(self.name, name):
+            raise ValueError(f"{name!r} is a channel, so it cannot also name a context")
         if self._is_context(name):
             return
         configured = sum(each.partitions for each in self._catalog.app.contexts.values())
         if configured + len(self.known) >= MAX_PROCESSES:
-            raise ValueError(
-                f"cannot create context {name}: an app has at most {MAX_PROCESSES} processes;"
-                " for one instance per key use a Session"
-            )
+            raise ValueError(f"{too_many(name)}; for one instance per key use a Session")
         self.known.append(name)
         reads = [*inputs, *([DEFAULT_CHANNEL] if public else [])]
         self.created[name] = ContextSettings([], reads, self.settings.outputs, list(subscriptions))
@@ -152,6 +151,6 @@ class Services:
     def _is_context(self, name: str) -> bool:
         return name in self.graph.contexts or name in self.known
 
-    def _describe(self, error: Exception) -> Failure:
+    def _describe(self, error: BaseException) -> Failure:
         cause = f"{type(error).__name__}: {error}"
         return Failure(cause, context=self.name, traceback=user_traceback(error))

@@ -28,7 +28,10 @@ class Sieve:
         kind = type(event)
         if kind not in self._tests:
             self._tests[kind] = self._test(kind)
-        return self._tests[kind](event)
+        try:
+            return self._tests[kind](event)
+        except Exception:  # its key cannot be worked out, which the first partition will report
+            return self._partition == 0
 
     def sift(self, events: Sequence[Event]) -> list[bool]:
         """`owns` for each event. Every partition does this for all input, so it must be quick."""

@@ -5,37 +5,39 @@ import gc
 import os
 import signal
 import sys
+import threading
 import traceback
+from contextlib import suppress
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 import msgspec
 
 from ..adapters.order import run_job
-from ..runtime.errors import CorrelatorError, Fatal, is_ours
-from ..runtime.monitors import Monitor
-from . import logs
+from ..runtime.errors import CorrelatorError, Fatal
 from .catalog import Catalog
 from .config import App
 from .config_file import Misfit
 from .host import Host
 from .messages import Epoch, Job, Refusal, Reply, Request, Start
+from .stuck import PROBE, StuckWatch
 
-PROBE = signal.SIGUSR1
-"""Sent by the coordinator to a host that has been silent for long."""
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def serve(connection: Any, app: App) -> None:
+def serve(connection: Any, stacks: Any, app: App) -> None:
     """Answer requests until the coordinator closes the pipe."""
+    StuckWatch(stacks)
     _set_up_process(connection, app)
     decode, encode = msgspec.msgpack.Decoder(Request).decode, _encoder()
     host: Host | None = None
     reply: Reply | None = None
+    sending = threading.Lock()
 
     def send(reply: Reply) -> None:
-        connection.send_bytes(encode(reply))
+        # If the coordinator has gone, the next read says so.
+        with sending, suppress(OSError):
+            connection.send_bytes(encode(reply))
 
     while True:
         try:
@@ -58,10 +60,7 @@ def serve(connection: Any, app: App) -> None:
         if isinstance(request, Epoch) and request.hook == "load":
             gc.freeze()  # what was loaded or restored is likely to stay
             gc.set_threshold(50_000, 20, 20)
-        try:
-            send(reply)
-        except OSError:
-            break
+        send(reply)
     if host is not None:
         host.stop()
 
@@ -106,7 +105,6 @@ def _set_up_process(connection: Any, app: App) -> None:
     # The coordinator decides when to stop. A handler, unlike SIG_IGN, is not inherited by exec.
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
-    signal.signal(PROBE, _StuckWatch().look)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, (*STOP_SIGNALS, PROBE))
     # When the coordinator dies this pipe closes and raises SIGIO. On Linux that kills by default,
     # even in the middle of C code.
@@ -124,28 +122,3 @@ def _set_up_process(connection: Any, app: App) -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     gc.set_threshold(1_000_000, 20, 20)
     bytes(16 << 20)  # once it has freed a large block, malloc stops returning each batch's pages
-
-
-class _StuckWatch:
-    """Reports an action that is running at two probes in a row."""
-
-    def __init__(self) -> None:
-        self._seen: FrameType | None = None
-        self._reported: FrameType | None = None
-
-    def look(self, number: int, frame: FrameType | None) -> None:
-        users = [
-            (each, line)
-            for each, line in reversed(list(traceback.walk_stack(frame)))
-            if not is_ours(each)
-        ]
-        while users and not isinstance(users[0][0].f_locals.get("self"), Monitor):
-            del users[0]
-        action = users[0][0] if users else None
-        if action is not None and action is self._seen and action is not self._reported:
-            self._reported, group = action, action.f_locals["self"]._engine_group
-            logs.logger(context=group.context.name, monitor=group.name).warning(
-                f"the action {action.f_code.co_name} seems stuck",
-                exception="".join(traceback.StackSummary.extract(iter(users)).format()).rstrip(),
-            )
-        self._seen = action
