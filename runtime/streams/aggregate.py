@@ -1,7 +1,9 @@
 """The base class of aggregates, the built-in ones and the user's alike."""
 
+import inspect
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from ..errors import DefinitionError, caller
 from ..expressions import Flattening, Form
 from .operands import Call, Getter, Name, Operand, getter
 
@@ -54,6 +56,10 @@ class Aggregate:
     def of(cls, *inputs: Getter, **options: Any) -> "Aggregation":
         """`inputs` are read from each item, for `add`. `options` are for `__init__`."""
         operands = tuple(getter(f"{cls.__name__}.of", each) for each in inputs)
+        try:
+            inspect.signature(cls).bind(**options)
+        except TypeError as error:
+            raise DefinitionError(f"{caller()}: {cls.__name__}.of(): {error}") from None
         return Aggregation(cls, operands, options)
 
     @classmethod

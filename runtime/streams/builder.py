@@ -181,7 +181,8 @@ def stream(
 ) -> Stream:
     """Every event that fits a template, given as for `match` or made by it."""
     frame = sys._getframe(1)
-    if isinstance(source, type) and issubclass(source, Event) and all(map(callable, predicates)):
+    are_tests = all(callable(each) and not isinstance(each, type) for each in predicates)
+    if isinstance(source, type) and issubclass(source, Event) and are_tests:
         source = Template(source, predicates, conditions, frame.f_code, frame.f_lineno)
     elif not isinstance(source, Template) or predicates or conditions:
         raise DefinitionError(

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from ..errors import DefinitionError, caller
 from .aggregate import Aggregate, Aggregation
 from .operands import Call, Getter, getter
-from .picks import Collect, Distinct, Extreme, Nth, Percentile
+from .picks import Collect, Distinct, Nth
+from .ranks import Extreme, Percentile
 from .sums import Count, Deviation, Mean, Total, WeightedMean
 
 

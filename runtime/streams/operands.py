@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from ..conditions import Condition
 from ..durations import seconds
 from ..errors import DefinitionError, caller
 from ..expressions import Expression, Flattening, Form
@@ -59,8 +60,13 @@ def getter(step: str, given: Getter, extra: tuple[Any, ...] = ()) -> Name | Call
     if isinstance(given, str) and given.isidentifier() and not iskeyword(given) and not extra:
         return Name(given)
     if not callable(given):
+        wrong = repr(given)
+        if isinstance(given, Condition):
+            wrong = "a condition; those go in the source, as in stream(Tick, price=above(5))"
+        elif isinstance(given, Expression):
+            wrong = "a parameter or a field of a template"
         raise DefinitionError(
-            f"{caller()}: {step}() takes the name of a field, or a function, not {given!r}"
+            f"{caller()}: {step}() takes the name of a field, or a function, not {wrong}"
         )
     try:
         signature = inspect.signature(given)

@@ -38,6 +38,13 @@ def plan_stream(
     form: Form, steps: list[Step], values: Values, scope: Scope, template: Callable[[Form], Step]
 ) -> StreamStep:
     """Adds the stream's steps to `steps`, and last of all the slots of its row to `values`."""
+    # Only the steps that enclose this one have no slots yet.
+    if any(each.operator == "every" and not hasattr(each, "slots") for each in steps):
+        problem = (
+            "a stream repeats by itself, and inside every() each row would start one more copy of"
+            " it; write stream(...) >> ..., or every(...) >> stream(...)"
+        )
+        values.problems.append((form[1], problem))
     step = StreamStep(form[1], len(steps))
     step.node = Flow
     steps.append(step)
@@ -45,6 +52,9 @@ def plan_stream(
     writer = _Writer(step, steps, values, scope, template)
     writer.read(form)
     writer.end_window()
+    if writer.idle_by is not None:
+        problem = "by() has no effect here: it goes before the window, once_per() or join()"
+        values.problems.append((writer.idle_by, problem))
     writer.end_function([f"$action({', '.join(writer.row())})"])
     step.columns = range(len(values.slots), len(values.slots) + len(writer.columns))
     step.origin, step.closed = writer.origin, writer.closed
@@ -78,6 +88,7 @@ class _Writer:
         self.upstream: list[Stage] = []  # whose rows the function in hand takes, if any's
         self.before: list[Stage] = []  # the last stages so far
         self.window: Stage | None = None  # one that later steps may still add to
+        self.idle_by: int | None = None  # the number of a by() that no window has followed
         self.lag = 0
         self.number = self.window_number = 0  # of the step in hand, for its line
 
@@ -181,7 +192,7 @@ class _Writer:
             stage.chunks.node = Chunk
             self.steps += [stage, stage.chunks]
             self.step.stages.append(stage)
-            self.window_number = self.number
+            self.window_number, self.idle_by = self.number, None
         return self.window
 
     def _window(self, kind: str, operands: list[Any]) -> Stage:
@@ -219,7 +230,7 @@ class _Writer:
         found = [self._key_part(each) for each in parts]
         key = grouped([source for source, _ in found]) if found else "None"
         self._write(f"key = {key}")
-        self.key = [classes for _, classes in found]
+        self.key, self.idle_by = [classes for _, classes in found], self.number
         fields = tuple(each[1] if each[0] == "name" else None for each in parts)
         self.keys = {self.origin: fields} if self.origin else {}
         if fields == ("key",) and self.closed:
