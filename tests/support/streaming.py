@@ -15,12 +15,12 @@ class Row(Event):
 
 def readings(*values, key="a"):
     """One a second, from time 0."""
-    return [Reading(value, key, time=time) for time, value in enumerate(values)]
+    return [Reading(value, key, time=float(time)) for time, value in enumerate(values)]
 
 
 def at_times(*times, key="a"):
     """Each has its time as its value."""
-    return [Reading(time, key, time=time) for time in times]
+    return [Reading(time, key, time=float(time)) for time in times]
 
 
 def watching(pattern):

@@ -1,6 +1,8 @@
 """Each aggregate on an example, on missing values and on none; and those that users write."""
 
 import math
+import random
+import statistics
 from collections import Counter
 from decimal import Decimal
 from fractions import Fraction
@@ -81,6 +83,27 @@ def test_a_long_run_does_not_drift():
     assert seen(harness)[0][-1] == 1.0
 
 
+@pytest.mark.parametrize("distinct", [3, 1000])
+def test_ranks_of_a_long_run_agree_with_sorting(distinct):
+    draw = random.Random(distinct).randrange
+    events = [Reading(draw(distinct) + n // 50, str(draw(40))) for n in range(3000)]
+    ranks = [c.minimum("value"), c.percentile("value", 50), c.maximum("value")]
+    for window in (ALL.last(40), ALL.unique("key")):
+        harness = watching(window.aggregate(c.collect("value"), *ranks))
+        harness.send(*events)
+        assert len(harness.emitted) == len(events)
+        for _, _, values, *found in seen(harness):
+            assert found == [min(values), statistics.median(values), max(values)]
+
+
+@pytest.mark.parametrize("window", WINDOWS.values(), ids=WINDOWS)
+def test_ranks_of_text_and_of_decimals(window):
+    assert result(window, c.maximum("value"), "b", "c", "a") == "c"
+    prices = [Decimal(text) for text in ("100.00", "100.0", "12.50", "200")]
+    assert repr(result(window, c.percentile("value", 50), *prices)) == "Decimal('100')"
+    assert result(window, c.percentile("value", 10), *prices) == Decimal("38.75")
+
+
 def test_infinities():
     assert result(ALL, c.total("value"), 1, inf) == result(ALL, c.mean("value"), 1, inf) == inf
     assert math.isnan(result(ALL, c.total("value"), -inf, inf))
@@ -107,12 +130,12 @@ def test_ints(window):
 
 @pytest.mark.parametrize("window", WINDOWS.values(), ids=WINDOWS)
 def test_a_value_that_is_no_number_fails_alone(window):
-    harness = watching(window.aggregate(c.total("value"), c.count()))
+    harness = watching(window.aggregate(c.total("value"), c.maximum("value"), c.count()))
     harness.send(*readings(1, "two", 3))
     harness.restart()
     harness.advance(999)
-    assert [row[2:] for row in seen(harness)] == [(1, 1), (1, 2), (4, 3)]
-    assert [each.event["value"] for each in harness.errors] == ["two"]
+    assert [row[2:] for row in seen(harness)] == [(1, 1, 1), (1, 1, 2), (4, 3, 3)]
+    assert [each.event["value"] for each in harness.errors] == ["two", "two"]
 
 
 class Commonest(c.Aggregate):

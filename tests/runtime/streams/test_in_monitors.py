@@ -179,3 +179,19 @@ def test_a_function_or_action_that_raises_costs_only_its_row(window):
     harness.send(*readings(1, 0, 2, 3))
     assert [row[1] for row in seen(harness)] == [6, 11]
     assert [each.event["value"] for each in harness.errors] == [0, 2]
+
+
+def test_recovery_refuses_other_steps():
+    def counting(window):
+        class Counting(c.Monitor):
+            @c.on(window.aggregate(c.count()))
+            def see(self, reading, n):
+                self.emit(Row((n,)))
+
+        return Counting
+
+    harness = Harness(counting(ALL.last(2)))
+    harness.send(*readings(0, 0, 0))
+    harness.restart(counting(ALL.last(2)))
+    with pytest.raises(c.StateError, match="see"):
+        harness.restart(counting(ALL.within(9)))

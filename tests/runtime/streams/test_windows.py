@@ -191,7 +191,7 @@ def test_two_aggregates_of_one_source_are_compared_by_a_join():
 def test_none_is_a_key_but_pairs_with_nothing_in_on():
     side = ALL.last(5)
     assert rows_of(stream(Reading, key="b").join(side, on="value"), [Reading(None, "b")] * 2) == []
-    assert contents(ALL.by("value").last(2).on_arrival().by("value"), readings(None)) == [[]]
+    assert rows_of(ALL.by("value").aggregate(count()), [Reading(None)] * 2)[-1] == (0, None, 2)
 
 
 @pytest.mark.parametrize("window", [ALL.by("value").within(5), ALL.unique("value")])
