@@ -51,20 +51,8 @@ class JsonReader:
         chooser.check(place, list(zip(named, map(tuple, sample), strict=True)))
 
     def cut(self, start: int) -> Iterator[Rows | Failure]:
-        if not self.content.is_json_lines:
-            yield from _cut_document(self.content, start, self.end)
-            return
-        line = self.content.line_number(start)
-        for data in self.content.chunks(start, self.end):
-            start += len(data)
-            raw = data.removesuffix(b"\n").split(b"\n")
-            lines = range(line, line + len(raw))
-            line = lines.stop
-            filled = list(map(bytes.strip, raw))
-            if all(filled):
-                yield Rows(raw, lines, start)
-            else:
-                yield Rows(list(compress(raw, filled)), list(compress(lines, filled)), start)
+        cut = cut_lines if self.content.is_json_lines else _cut_document
+        return cut(self.content, start, self.end)
 
     def parse(self, raw: list[bytes]) -> list[Row]:
         rows = list(map(_decode_row, raw))
@@ -145,6 +133,20 @@ class JsonReader:
 def _has_decimals(kind: type[Event]) -> bool:
     """Such a class is decoded from the text, as its numbers would lose digits as floats."""
     return "DecimalType" in repr(msgspec.inspect.type_info(kind))
+
+
+def cut_lines(content: Content, start: int, end: int) -> Iterator[Rows | Failure]:
+    line = content.line_number(start)
+    for data in content.chunks(start, end):
+        start += len(data)
+        raw = data.removesuffix(b"\n").split(b"\n")
+        lines = range(line, line + len(raw))
+        line = lines.stop
+        filled = list(map(bytes.strip, raw))
+        if all(filled):
+            yield Rows(raw, lines, start)
+        else:
+            yield Rows(list(compress(raw, filled)), list(compress(lines, filled)), start)
 
 
 def _cut_document(content: Content, start: int, end: int) -> Iterator[Rows | Failure]:

@@ -5,12 +5,16 @@ from .content import Content
 from .kinds import Chooser
 from .problems import RowError
 from .rows import Reader
-from .settings import has_mapping
+from .settings import has_mapping, is_table
 
 
 def open_reader(content: Content, end: int, chooser: Chooser) -> Reader:
     """A reader of the bytes before `end`. Refuses a source whose first rows show it unusable."""
     try:
+        if is_table(content.settings):
+            from .sql_reader import SqlReader
+
+            return SqlReader(content, end, chooser)
         if content.format.name == "jsonl":
             from .json_reader import JsonReader
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from ..persistence.urls import shown
+from ..persistence.urls import SQL_SCHEMES, scheme_of, shown
 from ..runtime.durations import seconds
 from ..runtime.errors import ConfigError, suggest
 
@@ -136,8 +136,12 @@ def has_plain_rows(settings: SourceSettings) -> bool:
         and settings.time_format in (None, "seconds")
         and settings.type_field in (None, "type")
         and settings.event is None
-        and not has_mapping(settings)
+        and not (has_mapping(settings) or is_table(settings))
     )
+
+
+def is_table(settings: SourceSettings) -> bool:
+    return scheme_of(settings.url or "") in SQL_SCHEMES
 
 
 def has_mapping(settings: SourceSettings) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
+from ..persistence.urls import SQL_SCHEMES
 from ..runtime.events import Event, Failure
 from .output import make_encoder, message_of
 from .schemes import find
@@ -13,7 +14,7 @@ from .settings import SinkSettings
 
 ENTRY_POINTS = "correlator.sinks"
 
-_BUILT_IN = dict.fromkeys(("sqlite", "postgresql", "postgres"), "sql_sink:SqlSink")
+_BUILT_IN = dict.fromkeys(SQL_SCHEMES, "sql_sink:SqlSink")
 
 
 class Delivery(NamedTuple):

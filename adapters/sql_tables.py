@@ -8,7 +8,7 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB
 
-from ..persistence.databases import Database, first_line, insert_into_sqlite
+from ..persistence.databases import Database, first_line, insert_into_sqlite, quoted
 from ..runtime.errors import ConfigError
 from ..runtime.events import Failure
 from .sinks import Delivery
@@ -126,8 +126,8 @@ class Tables:
         values = list(shared.values())
         for row in rows:
             row += values
-        name = ".".join(_quoted(part) for part in (self._schema, table.name) if part)
-        target = f"{name} ({', '.join(map(_quoted, [ID, *layout.columns, *shared]))})"
+        name = ".".join(quoted(part) for part in (self._schema, table.name) if part)
+        target = f"{name} ({', '.join(map(quoted, [ID, *layout.columns, *shared]))})"
         return [
             Failure(
                 f"the table {table.name} refused the row: {cause}",
@@ -157,10 +157,6 @@ class Tables:
             return [(rows[0], cause)]
         half = len(rows) // 2
         return self._write(cursor, target, rows[:half]) + self._write(cursor, target, rows[half:])
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def _copy(cursor: Any, target: str, rows: Rows) -> None:

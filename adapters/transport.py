@@ -7,10 +7,11 @@ from typing import Any, ClassVar, NamedTuple
 import msgspec
 
 from ..persistence.outages import Unavailable
+from ..persistence.urls import SQL_SCHEMES
 from .schemes import find
 from .settings import SourceSettings, kind_of
 
-_BUILT_IN: dict[str, str] = {}
+_BUILT_IN = dict.fromkeys(SQL_SCHEMES, "sql_source:SqlSource")
 _ENTRY_POINTS = "correlator.sources"
 
 

@@ -132,6 +132,10 @@ def insert_into_sqlite(
         cursor.execute(statement, [value for row in part for value in row])
 
 
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
 def first_line(error: BaseException) -> str:
     """The rest of a driver's message repeats the statement and its values."""
     return " ".join(str(error).partition("\n")[0].split())

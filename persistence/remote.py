@@ -9,9 +9,8 @@ import msgspec
 from ..runtime.errors import ConfigError, StateError, suggest
 from ..runtime.records import Row
 from .snapshots import FORMAT_VERSION, Update
-from .urls import require, scheme_of
+from .urls import SQL_SCHEMES, require, scheme_of
 
-_SQL = ("sqlite", "postgresql", "postgres")
 _REDIS = ("redis", "rediss", "valkey", "valkeys")
 
 
@@ -68,18 +67,18 @@ class Remote(Protocol):
 
 def check_url(url: str) -> None:
     scheme = scheme_of(url)
-    if scheme not in (*_SQL, *_REDIS):
+    if scheme not in (*SQL_SCHEMES, *_REDIS):
         raise ConfigError(
             f"state cannot be kept at a {scheme or 'path in place of a'} URL"
-            + suggest(scheme, (*_SQL, *_REDIS))
+            + suggest(scheme, (*SQL_SCHEMES, *_REDIS))
         )
-    require(*(("sqlalchemy", "sql") if scheme in _SQL else ("redis", "redis")))
+    require(*(("sqlalchemy", "sql") if scheme in SQL_SCHEMES else ("redis", "redis")))
 
 
 def connect(url: str, name: str, owner: str | None) -> Remote:
     """`owner` is None for one that only reads."""
     check_url(url)
-    if scheme_of(url) in _SQL:
+    if scheme_of(url) in SQL_SCHEMES:
         from .sql_remote import SqlRemote
 
         return SqlRemote(url, name, owner)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from ..runtime.errors import ConfigError
 
+SQL_SCHEMES = ("sqlite", "postgresql", "postgres")
+
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9.-]*)(\+\w+)?://")
 
 

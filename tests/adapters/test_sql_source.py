@@ -1,0 +1,160 @@
+from contextlib import closing, contextmanager
+
+import psycopg
+import pytest
+
+from correlator import ConfigError, StateError
+from correlator.adapters import sql_polling, sql_source
+from correlator.adapters.settings import SourceSettings
+from correlator.adapters.transport import make_transport
+from correlator.persistence.outages import Unavailable
+from support.running import correlator, kill_all, rows, started, wait_until, write
+from support.servers import count_rows, query
+
+MONITORS = """
+    from datetime import datetime
+    from decimal import Decimal
+    from correlator import Event, Monitor, on
+
+    class Order(Event):
+        id: str
+        price: float
+        fee: Decimal
+        paid: bool
+        note: str | None = None
+
+    class Echo(Monitor):
+        @on(Order)
+        def echo(self, order):
+            self.emit(order)
+"""
+ORDERS = "orders (id INT PRIMARY KEY, time TIMESTAMP, price NUMERIC, fee NUMERIC, paid BOOLEAN)"
+
+
+class Poller:
+    """Each poll is by a new transport, from the position that the last one gave."""
+
+    def __init__(self, url, **options):
+        self.settings, self.positions = SourceSettings(url=url, follow=False, options=options), {}
+
+    def poll(self, most=None):
+        found = []
+        with closing(make_transport(self.settings)) as transport:
+            transport.check(self.positions)
+            transport.open(self.positions)
+            while most is None or len(found) < most:
+                try:
+                    received = transport.read(0)
+                except EOFError:
+                    break
+                if received:
+                    found += rows(received.data)
+                    self.positions = {"": received.position}
+        return found
+
+    def names(self, most=None):
+        return sorted(row["name"] for row in self.poll(most))
+
+
+def test_rows_that_share_a_cursor_value_are_each_read_once(database, monkeypatch):
+    monkeypatch.setattr(sql_polling, "_PAGE_ROWS", 4)
+    monkeypatch.setattr(sql_source, "_MESSAGE_BYTES", 60)
+    query(database, "CREATE TABLE t (day DATE, name TEXT)")
+    days = [1, 1, 1, 2, 2, 2, 2, 2, 2, 2, 2, 2, 3, 3]
+    values = ", ".join(f"('2024-01-0{day}', '{n:02}')" for n, day in enumerate(days))
+    query(database, f"INSERT INTO t VALUES {values}")
+    poller = Poller(database, table="t", cursor="day")
+    assert sorted(poller.names(most=5) + poller.names()) == [f"{n:02}" for n in range(14)]
+    query(database, "INSERT INTO t VALUES ('2024-01-03', '13'), ('2024-01-03', 'x')")
+    assert poller.names() == ["13", "x"]
+    assert poller.names() == []
+
+
+def test_a_change_to_the_last_row_is_not_a_new_row(database):
+    query(database, "CREATE TABLE t (id INT, name TEXT)")
+    query(database, "INSERT INTO t VALUES (1, 'a1'), (2, 'b'), (3, 'a3')")
+    poller = Poller(database, query="SELECT * FROM t WHERE name LIKE 'a%' -- some;", cursor="id")
+    assert poller.names() == ["a1", "a3"]
+    query(database, "UPDATE t SET name = 'again' WHERE id = 3")
+    assert poller.names() == []
+    poller.settings.options["cursor"] = "name"
+    with pytest.raises(StateError, match="by the cursor id"):
+        poller.poll()
+
+
+def test_a_cursor_that_is_no_column_is_refused(database):
+    query(database, "CREATE TABLE t (id INT)")
+    with pytest.raises(ConfigError, match="'ID' is not a column; did you mean 'id'"):
+        Poller(database, table="t", cursor="ID").poll()
+
+
+@contextmanager
+def open_transaction(url, statement):
+    with psycopg.connect(url) as connection:
+        connection.execute(statement)
+        yield connection
+
+
+@pytest.mark.parametrize("cursor", ["id", "at"])
+def test_a_row_that_commits_after_a_later_one_is_not_passed_over(cursor, postgres, monkeypatch):
+    monkeypatch.setattr(sql_source, "_PATIENCE_SECONDS", 0)
+    url, slow = postgres.new_url(), "INSERT INTO t (name) VALUES ('slow')"
+    query(url, "CREATE TABLE t (id SERIAL, at TIMESTAMPTZ DEFAULT now(), name TEXT)")
+    poller = Poller(url, query="SELECT * FROM t", cursor=cursor)
+    with open_transaction(url, slow if cursor == "id" else "SELECT 1") as connection:
+        query(url, "INSERT INTO t (name) VALUES ('quick')")
+        with pytest.raises(Unavailable, match=f"process {connection.info.backend_pid}"):
+            poller.poll()
+        if cursor == "at":
+            connection.execute(slow)
+    assert [row["name"] for row in poller.poll()] == ["slow", "quick"]
+
+
+def make_app(folder, url, more=""):
+    app = f"""
+        contexts.main.monitors = ["monitors:Echo"]
+        persistence = {{ path = "state", interval = 0.05 }}
+        [sources.erp]
+        url = "{url}"
+        table = "orders"
+        cursor = "id"
+        {more}
+    """
+    write(folder, monitors_py=MONITORS, app_toml=app)
+    query(url, f"CREATE TABLE {ORDERS}")
+
+
+def add_orders(url, *numbers):
+    values = ", ".join(f"({n}, '2003-01-25 02:33:00', 10, 0.1, true)" for n in numbers)
+    query(url, f"INSERT INTO orders VALUES {values}")
+
+
+def test_a_table_is_read_once_to_its_end_and_later_from_there(database, tmp_path):
+    make_app(tmp_path, database, "follow = false")
+    add_orders(database, 1)
+    [order] = rows(correlator(tmp_path, "run", "app.toml").stdout)
+    fields = {"id": "1", "price": 10, "fee": "0.1", "paid": True, "note": None}
+    assert order == {"type": "Order", "time": 1043461980, **fields, "_id": 1}
+    add_orders(database, 2, 3)
+    assert [each["id"] for each in rows(correlator(tmp_path, "run", "app.toml").stdout)] == [
+        "2",
+        "3",
+    ]
+
+
+def test_polling_goes_on_through_a_kill_and_an_outage(postgres, tmp_path):
+    url, out = postgres.new_url(), f"sqlite:///{tmp_path}/out.db"
+    make_app(tmp_path, url, "poll = 0.02")
+    with started(tmp_path, "run", "app.toml", "--output", out) as run:
+        add_orders(url, 1, 2)
+        assert wait_until(lambda: count_rows(out, '"order"') >= 2, run)
+        add_orders(url, 3)
+        kill_all(run)
+    with started(tmp_path, "run", "app.toml", "--output", out) as run:
+        assert wait_until(lambda: count_rows(out, '"order"') >= 3, run)
+        with postgres.down():
+            assert wait_until(lambda: "trying again" in (tmp_path / "log.txt").read_text(), run)
+        add_orders(url, 4)
+        assert wait_until(lambda: count_rows(out, '"order"') >= 4, run)
+    assert query(out, 'SELECT id FROM "order" ORDER BY _id') == [(n,) for n in "1234"]
+    assert "hunter2" not in (tmp_path / "log.txt").read_text()
