@@ -1,5 +1,6 @@
 """An app's finite sources as one stream of batches, in time order, that can be resumed."""
 
+import gc
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -160,6 +161,8 @@ class FileInput:
         from .readers import open_reader
         from .rows import read_pages
 
+        thresholds = gc.get_threshold()
+        gc.set_threshold(100_000)  # Rows hold no cycles, and most are gone before that many exist.
         try:
             spool = Spool(self._scratch, segment.after)
             self._open_files.callback(spool.close)
@@ -179,4 +182,6 @@ class FileInput:
         except OSError as error:
             place = self._scratch or "the temporary folder"
             raise CorrelatorError(f"cannot sort the input in {place}: {error}") from error
+        finally:
+            gc.set_threshold(*thresholds)
         self._spools.append(spool)

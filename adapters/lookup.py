@@ -1,6 +1,8 @@
 """Finding a value in a row that is a dict: by key, by a key spelled much like it, or by XPath."""
 
+from contextlib import suppress
 from functools import cache, lru_cache
+from operator import itemgetter
 from typing import Any
 
 from ..runtime.paths import ROOT, XPath, is_path
@@ -25,10 +27,16 @@ class Lookup:
 
     def column(self, name: str, rows: list[Row]) -> list[Any]:
         """None for a row that has nothing there, and a list for one that has several values."""
-        try:
+        with suppress(KeyError):
             return [row[name] for row in rows]
-        except KeyError:
-            return [self.value(name, row) for row in rows]
+        if (path := self.path(name)) and path.steps and not name.startswith("/"):
+            with suppress(KeyError, TypeError):  # It holds if each step finds one node.
+                values: list[Any] = rows
+                for deep, step in path.steps:
+                    values = [] if deep else list(map(itemgetter(step), values))
+                if values:
+                    return values
+        return [self.value(name, row) for row in rows]
 
     def value(self, name: str, row: Row) -> Any:
         if name in row:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -109,7 +110,7 @@ class NamedRowReader:
         for name in names:
             if name in rows[0]:
                 with suppress(KeyError):
-                    return [row[name] for row in rows]
+                    return list(map(itemgetter(name), rows))
         values: list[Any] = [None] * len(rows)
         for name in names:
             if None not in values:

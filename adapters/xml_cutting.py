@@ -30,6 +30,7 @@ _DECLARATION = re.compile(rb"<\?xml\s")
 _ENCODING = re.compile(rb"""encoding\s*=\s*["']([^"']*)""")
 _NOTHING = b" \t\r\n" + codecs.BOM_UTF8
 _DEPTH_LIMIT = 200
+_has_own_text = etree.XPath("boolean(text()[normalize-space()])")
 
 
 class Elements(NamedTuple):
@@ -156,10 +157,9 @@ class Cutter:
         parent = etree.fromstring(b"".join(parts), safe_parser(self._encoding()))
         for _ in self.open_tags:
             [parent] = parent
-        elements = list(parent)
-        if any(each.tail and not each.tail.isspace() for each in elements):
+        if _has_own_text(parent):
             raise ValueError("there is text outside any event")
-        return elements
+        return list(parent)
 
     def _parse_many(self, data: bytes) -> Elements | None:
         if not data:
@@ -227,6 +227,7 @@ def safe_parser(encoding: str) -> Any:
         encoding=encoding,
         resolve_entities=False,
         no_network=True,
+        remove_blank_text=True,
         remove_comments=True,
         remove_pis=True,
         collect_ids=False,

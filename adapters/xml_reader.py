@@ -19,6 +19,7 @@ from .settings import SourceSettings
 from .times import USUAL_NAMES
 from .xml_files import cut_elements
 from .xml_layout import SAMPLE_BYTES, Clues, Layout, find_layout
+from .xml_shapes import alike_fields
 
 _TIMES = (*USUAL_NAMES, "time-created")
 _TYPES = ("type", "event-ID")
@@ -47,11 +48,14 @@ class XmlReader(NamedRowReader):
                 yield Rows(found.elements, lines, reached)
 
     def decode(self, raw: list[Any]) -> list[Row]:
-        rows: list[Row] = []
-        for element in raw:
-            row = XmlRow()
-            row.element, row.name = element, local_name(element.tag)
-            rows.append(fields_of(element, row))
+        rows: list[Any]
+        if alike := alike_fields(raw):
+            rows, names = list(map(XmlRow, alike)), [local_name(raw[0].tag)] * len(raw)
+        else:
+            rows = [fields_of(element, XmlRow()) for element in raw]
+            names = [local_name(element.tag) for element in raw]
+        for row, element, name in zip(rows, raw, names, strict=True):
+            row.element, row.name = element, name
         return rows
 
     def type_names(self, rows: list[Any]) -> list[str | None]:

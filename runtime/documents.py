@@ -30,7 +30,7 @@ def fields_of(element: Any, fields: dict[str, Any]) -> dict[str, Any]:
     for name, text in element.items():
         fields["@" + local_name(name)] = text
     if (text := element.text) and not text.isspace():
-        fields[TEXT] = text.strip()
+        fields[TEXT] = ("".join(element.itertext()) if len(element) else text).strip()
     value: Any
     for child in element:
         name = child.tag
@@ -51,8 +51,6 @@ def fields_of(element: Any, fields: dict[str, Any]) -> dict[str, Any]:
             fields[name].append(value)
         else:
             fields[name] = [fields[name], value]
-    if TEXT in fields and len(element):  # text with markup in it
-        fields[TEXT] = "".join(element.itertext()).strip()
     return fields
 
 

@@ -40,6 +40,7 @@ class XPath:
             self._compiled = _compile(expression, namespaces)
         named = re.match(rf"\s*/(?:{_NAME}:)?({_NAME})", expression)
         self._root = named and named[1]
+        self._anywhere = path[2:] if re.fullmatch(rf"//@?{_NAME}", path) else None
 
     def __repr__(self) -> str:
         return f"xpath({self.expression!r})"
@@ -53,13 +54,17 @@ class XPath:
     def find(self, fields: dict[str, Any], root: str = ROOT) -> list[Any]:
         """What it matches. A path from the top takes the root to have the name that it gives."""
         steps = self.steps
+        found: list[Any] = []
+        if self._anywhere:  # the commonest key
+            _collect(fields, self._anywhere, True, found)
+            return found
         if not steps:
             return self.evaluate(element_of(self._root or root, fields))
         nodes: list[Any] = [fields]
         if self._root or (self._from_top and len(steps) > 1 and steps[0][1] in (root, ROOT)):
             nodes = [{steps[0][1]: fields}]
         for deep, name in steps:
-            found: list[Any] = []
+            found = []
             for node in nodes:
                 if isinstance(node, dict):
                     _collect(node, name, deep, found)
@@ -111,6 +116,8 @@ def _collect(node: dict[str, Any], name: str, deep: bool, found: list[Any]) -> N
             found.append(value)
     if deep:
         for value in node.values():
+            if type(value) is str:
+                continue
             if type(value) is dict:
                 _collect(value, name, deep, found)
             elif type(value) is list:
