@@ -12,6 +12,8 @@ from ..runtime.groups import Group, MonitorSpec
 from ..runtime.hashing import stable_hash
 from ..runtime.plans import Plan, Step
 from ..runtime.records import stable_text
+from ..runtime.scenario_events import COMMANDS, ScenarioStatus
+from ..runtime.scenarios import Scenario
 from ..runtime.streams.keying import is_keyed, leading_stream, row_fields
 from .catalog import Catalog
 from .sieve import Fields, Sieve
@@ -48,6 +50,8 @@ class Partitioning:
 
     def fields(self, kind: type[Event]) -> Fields:
         """Nothing for a class that is broadcast. Raises ValueError if it has no key."""
+        if issubclass(kind, (*COMMANDS, ScenarioStatus)):
+            return ("instance",)
         return (
             () if issubclass(kind, self._broadcast) else key_fields(self._by, kind, "partition_by")
         )
@@ -133,11 +137,15 @@ class Partitioning:
         else:
             tied = bool(keyed) and keyed[0] is _first(plan.root)
             tied = tied and self._tied(keyed[1:], self._keys(keyed[:1]))
+        is_scenario = issubclass(group.cls, Scenario)
+        if is_scenario and not all(step.template.kind in COMMANDS for step in keyed):
+            tied = False  # an instance is in one partition, so it cannot wait for every key
+            remedy = "give each template the instance's name as its key, or broadcast its class"
         self._anywhere[plan] = tied or not (keyed or timed)
         if not self._anywhere[plan]:
             fixed = [step for step in keyed if self._is_fixed(step)]
             rest = [step for step in keyed if step not in fixed]
-            if self.loading or not self._tied(rest, self._keys(fixed)):
+            if (self.loading and not is_scenario) or not self._tied(rest, self._keys(fixed)):
                 raise self._refusal(
                     f"{what} is not tied to the partition key",
                     f"{remedy}; or move it to another context",

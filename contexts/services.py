@@ -69,6 +69,11 @@ class Services:
     def logger(self, source: str) -> Any:
         return logs.logger(context=self.name, monitor=source)
 
+    def neighbours(self) -> list[MonitorSpec]:
+        readers = {name for each in self.settings.channels for name in self.graph.readers(each)}
+        others = (readers - {self.name}) & self._catalog.app.contexts.keys()
+        return [spec for name in sorted(others) for spec in self._catalog.monitors(name)]
+
     def is_read(self, channel: str) -> bool:
         return bool(self.graph.readers(channel))
 

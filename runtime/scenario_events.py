@@ -41,3 +41,6 @@ class ScenarioStatus(Event):
     state: str
     params: dict[str, Any]
     outputs: dict[str, Any]
+
+
+COMMANDS = (CreateScenario, EditScenario, DeleteScenario)

@@ -4,7 +4,7 @@ The names of the private attributes, and of the methods that listeners call, are
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from functools import wraps
 from typing import Any, ClassVar, NoReturn
@@ -12,11 +12,19 @@ from weakref import WeakKeyDictionary
 
 from .errors import DefinitionError, Fatal, suggest
 from .expressions import param
+from .groups import MonitorSpec
 from .monitors import Monitor
 from .patterns import every, match
 from .records import stable_text
 from .row_keys import digest
-from .scenario_events import Change, CreateScenario, DeleteScenario, EditScenario, ScenarioStatus
+from .scenario_events import (
+    COMMANDS,
+    Change,
+    CreateScenario,
+    DeleteScenario,
+    EditScenario,
+    ScenarioStatus,
+)
 from .scenario_machine import Arrow, Machine, own_outputs
 from .sequencer import Listener
 
@@ -93,9 +101,8 @@ class Scenario(Monitor):
             raise DefinitionError(
                 f"scenario {self.scenario} has no state; declare one with name = State()"
             )
-        self.listen(every(match(CreateScenario, scenario=self.scenario)), self.__create)
-        for kind in (EditScenario, DeleteScenario):
-            self.listen(every(match(kind, scenario=self.scenario)), self.__check_running)
+        for kind in COMMANDS:
+            self.listen(every(match(kind)), self.__take)
         self.__announce()
         self.__follow_config()
 
@@ -110,18 +117,15 @@ class Scenario(Monitor):
         """Give the commands that lead from the config that was last followed to this one."""
         scenario, running = self.scenario, self.__running()
         wanted, before = self._engine_group.parameters["instances"], json.loads(self.__configured)
-        if wanted and self._engine_context.partition_rules is not None:
-            raise DefinitionError(
-                f"scenario {scenario} is in a partitioned context, so the config cannot list its"
-                " instances; create them with CreateScenario events"
-            )
-        texts = {}
+        texts, rules = {}, self._engine_context.partition_rules
         for name, params in wanted.items():
             try:
                 self.__checked(name, params)
             except ValueError as error:
                 raise DefinitionError(f"the instance {name!r} in the config: {error}") from None
-            texts[name] = {key: stable_text(value) for key, value in params.items()}
+            if rules is None or rules.owns_key(name):
+                texts[name] = {key: stable_text(value) for key, value in params.items()}
+        wanted = {name: wanted[name] for name in texts}
         self.instances, self.__configured = {}, json.dumps(texts)
         for name in before:
             if name not in wanted and name in running:
@@ -149,6 +153,23 @@ class Scenario(Monitor):
         if not (name and isinstance(name, str) and isinstance(params, dict)):
             raise ValueError("an instance has a name that is not empty, and a table of parameters")
         return self._engine_machine.values(self.scenario, params)
+
+    def __take(self, command: CreateScenario | EditScenario | DeleteScenario) -> None:
+        if command.scenario != self.scenario:
+            self.__check_known(command.scenario)
+        elif isinstance(command, CreateScenario):
+            self.__create(command)
+        else:
+            self.__check_running(command)
+
+    def __check_known(self, scenario: str) -> None:
+        """The context's first scenario does it for all."""
+        context = self._engine_context
+        names = _scenario_names(group.spec for group in context.groups.values())
+        if names[0] == self.scenario and scenario not in names:
+            names += _scenario_names(context.surroundings.neighbours())
+            if scenario not in names:
+                raise ValueError(f"there is no scenario {scenario!r}{suggest(scenario, names)}")
 
     def __create(self, command: CreateScenario) -> None:
         values = self.__checked(command.instance, command.params)
@@ -179,10 +200,18 @@ class Scenario(Monitor):
             self.__running().discard(name)
             Monitor.die(self)
             raise
-        for kind, action in ((EditScenario, self.__edit), (DeleteScenario, self.__delete)):
-            self.listen(every(match(kind, scenario=self.scenario, instance=name)), action)
+        for kind in (EditScenario, DeleteScenario):
+            self.listen(every(match(kind, instance=name)), self.__obey)
         self.__enter(self.state, "created")
         self.__go(None)
+
+    def __obey(self, command: EditScenario | DeleteScenario) -> None:
+        if command.scenario != self.scenario:  # not in the template, as the class may be renamed
+            return
+        if isinstance(command, EditScenario):
+            self.__edit(command)
+        else:
+            self.die()
 
     def __edit(self, command: EditScenario) -> None:
         values = self.__checked(command.instance, command.params)
@@ -196,9 +225,6 @@ class Scenario(Monitor):
         self.__hops = (self.now, 0)
         self.__show("edited")
         self.__go(None)
-
-    def __delete(self, command: DeleteScenario) -> None:
-        self.die()
 
     def __set(self, values: dict[str, Any]) -> None:
         for name, value in values.items():
@@ -320,6 +346,10 @@ class Scenario(Monitor):
         "on_end": (None, None),
         "on_error": (None, None),
     }
+
+
+def _scenario_names(monitors: Iterable[MonitorSpec]) -> list[str]:
+    return [each.name for each in monitors if issubclass(each.cls, Scenario)]
 
 
 def _split(hook: Callable[..., Any], managing: Any, first: Any) -> Callable[..., Any]:

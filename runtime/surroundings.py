@@ -7,7 +7,7 @@ from .events import Event
 from .plans import Plan
 
 if TYPE_CHECKING:
-    from .groups import Group
+    from .groups import Group, MonitorSpec
     from .monitors import Monitor
 
 
@@ -28,6 +28,9 @@ class Surroundings(Protocol):
     ) -> None: ...
 
     def subscribe(self, channel: str, wanted: bool) -> None: ...
+
+    def neighbours(self) -> "list[MonitorSpec]":
+        """The monitors of the other contexts that read a channel that this one reads."""
 
     def logger(self, source: str) -> Any: ...
 

@@ -57,21 +57,61 @@ def test_a_wrong_instance_in_an_edited_config_stops_the_recovery(folder):
     assert "Traceback" not in done.stderr
 
 
-def test_partitions_share_the_instances_that_events_create(folder):
-    (folder / "market.jsonl").write_text("".join(row for row in ROWS if "acme" not in row))
-    (folder / "app.toml").write_text(
-        '[contexts.trading]\nmonitors = ["monitors:LimitOrder"]\npartitions = 2\n'
-        'partition_by = "instance"\nbroadcast = ["monitors:Tick", "monitors:Fill"]\n'
-        '[sources.market]\npath = "market.jsonl"\n'
+def test_partitions_share_the_instances_of_the_config_and_of_events(folder):
+    settings = (
+        '[contexts.trading]\npartitions = 2\npartition_by = "instance"\n'
+        'broadcast = ["monitors:Tick", "monitors:Fill"]\n'
     )
-    done = run(folder, "app.toml")
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.splitlines() == [row for row in EXPECTED.splitlines() if "acme" not in row]
-
-
-def test_a_partitioned_context_refuses_instances_in_the_config(folder):
-    settings = '[contexts.trading]\npartitions = 2\npartition_by = "instance"\n'
     edit(folder / "app.toml", "[[", settings + "[[")
+    for count in (7, len(ROWS)):
+        (folder / "market.jsonl").write_text("".join(ROWS[:count]))
+        done = run(folder, "app.toml", "--state", "state", "--output", "out.jsonl")
+        assert done.returncode == 0, done.stderr
+    assert (folder / "out.jsonl").read_text() == EXPECTED
+
+
+def test_instances_named_after_their_key_need_no_broadcast(folder):
+    stocks = ["A", "B", "C", "D", "E"]
+    (folder / "app.toml").write_text(
+        '[contexts.trading]\npartitions = 3\npartition_by = { Tick = "symbol" }\n'
+        'broadcast = ["monitors:Fill"]\n'
+        '[[contexts.trading.monitors]]\nclass = "monitors:LimitOrder"\n'
+        + "".join(f'params.instances.{s} = {{ symbol = "{s}", limit = 9 }}\n' for s in stocks)
+    )
+    (folder / "ticks.csv").write_text("time,symbol,price\n" + "".join(f"1,{s},8\n" for s in stocks))
+    done = run(folder, "app.toml", "--input", "ticks.csv")
+    assert done.returncode == 0, done.stderr
+    rows = [json.loads(line) for line in done.stdout.splitlines()]
+    assert sorted(row["instance"] for row in rows if row.get("change") == "created") == stocks
+    assert [row["symbol"] for row in rows if row["type"] == "PlaceOrder"] == stocks
+
+
+@pytest.mark.parametrize(
+    ("conditions", "cause"),
+    [("symbol=symbol, ", "which another partition has"), ("", "is not tied to the partition key")],
+)
+def test_an_instance_cannot_wait_for_the_events_of_other_partitions(folder, conditions, cause):
+    settings = '[contexts.trading]\npartitions = 2\npartition_by = "symbol"\n'
+    edit(folder / "app.toml", "[[", settings + 'broadcast = ["monitors:Fill"]\n[[')
+    others = "".join(f'params.instances.{n} = {{ symbol = "A", limit = 1 }}\n' for n in "bcdef")
+    edit(folder / "app.toml", "[sources", others + "[sources")
+    edit(folder / "monitors.py", "Tick, symbol=symbol, ", f"Tick, {conditions}")
     done = run(folder, "app.toml")
-    assert done.returncode == 2
-    assert "create them with CreateScenario events" in done.stderr
+    assert done.returncode == 3
+    assert cause in done.stderr
+
+
+def test_a_command_for_a_scenario_that_no_reader_has_is_an_error(folder):
+    entry = '[[contexts.%s.monitors]]\nclass = "monitors:LimitOrder"\nname = "%s"\n'
+    placed = [("east", "Buy"), ("east", "Bid"), ("west", "Sell")]
+    (folder / "app.toml").write_text("".join(entry % each for each in placed))
+    command = {"type": "CreateScenario", "time": 1, "instance": "x"}
+    command["params"] = {"symbol": "A", "limit": 1}
+    (folder / "in.jsonl").write_text(
+        "".join(json.dumps(command | {"scenario": name}) + "\n" for name in ("Bid", "Sell", "Sel"))
+    )
+    done = run(folder, "app.toml", "--input", "in.jsonl")
+    assert done.returncode == 3
+    assert [json.loads(line)["scenario"] for line in done.stdout.splitlines()] == ["Bid", "Sell"]
+    assert "there is no scenario 'Sel'; did you mean 'Sell'?" in done.stderr
+    assert "errors=2" in done.stderr  # one from each context

@@ -436,3 +436,18 @@ def test_recovery_at_every_step_changes_nothing(seed):
     straight, restarting = play(Job, *steps), play(Job, *steps, restarts=True)
     assert (restarting.emitted, restarting.errors) == (straight.emitted, straight.errors)
     assert len(straight.emitted) > 10
+
+
+def test_a_renamed_scenario_takes_commands_under_its_new_name():
+    class Task(Job):
+        renamed_from = "Job"
+
+    harness = Harness(Job)
+    harness.send(CreateScenario("Job", "old"))
+    harness.restart(Task)
+    harness.send(DeleteScenario("Job", "old"))
+    harness.send(DeleteScenario("Task", "old"), CreateScenario("Task", "new"))
+    assert [each.change for each in harness.emitted] == ["created", "deleted", "created"]
+    assert [each.cause for each in harness.errors] == [
+        "ValueError: there is no scenario 'Job'; choose from 'Task'"
+    ]
