@@ -138,7 +138,7 @@ class Partitioning:
             tied = bool(keyed) and keyed[0] is _first(plan.root)
             tied = tied and self._tied(keyed[1:], self._keys(keyed[:1]))
         is_scenario = issubclass(group.cls, Scenario)
-        if is_scenario and not all(step.template.kind in COMMANDS for step in keyed):
+        if is_scenario and any(s.template.kind not in COMMANDS or self._is_fixed(s) for s in keyed):
             tied = False  # an instance is in one partition, so it cannot wait for every key
             remedy = "give each template the instance's name as its key, or broadcast its class"
         self._anywhere[plan] = tied or not (keyed or timed)

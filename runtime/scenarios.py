@@ -123,9 +123,7 @@ class Scenario(Monitor):
                 self.__checked(name, params)
             except ValueError as error:
                 raise DefinitionError(f"the instance {name!r} in the config: {error}") from None
-            if rules is None or rules.owns_key(name):
-                texts[name] = {key: stable_text(value) for key, value in params.items()}
-        wanted = {name: wanted[name] for name in texts}
+            texts[name] = {key: stable_text(value) for key, value in params.items()}
         self.instances, self.__configured = {}, json.dumps(texts)
         for name in before:
             if name not in wanted and name in running:
@@ -133,7 +131,8 @@ class Scenario(Monitor):
         defaults = self._engine_group.parameters
         for name, params in wanted.items():
             if name not in before:
-                self.route(CreateScenario(scenario, name, params))
+                if rules is None or rules.owns_key(name):
+                    self.route(CreateScenario(scenario, name, params))
             elif name in running and (
                 edits := {
                     key: params.get(key, defaults[key])

@@ -63,9 +63,10 @@ def test_partitions_share_the_instances_of_the_config_and_of_events(folder):
         'broadcast = ["monitors:Tick", "monitors:Fill"]\n'
     )
     edit(folder / "app.toml", "[[", settings + "[[")
-    for count in (7, len(ROWS)):
+    options = ["--state", "state", "--output", "out.jsonl", "--partitions"]
+    for count, partitions in (4, "2"), (7, "3"), (9, "1"), (len(ROWS), "2"):
         (folder / "market.jsonl").write_text("".join(ROWS[:count]))
-        done = run(folder, "app.toml", "--state", "state", "--output", "out.jsonl")
+        done = run(folder, "app.toml", *options, partitions)
         assert done.returncode == 0, done.stderr
     assert (folder / "out.jsonl").read_text() == EXPECTED
 
