@@ -106,7 +106,8 @@ class Codec:
     def check_listener(self, constants: list[Any], function: Any, method_of: type | None) -> None:
         try:
             self.names.action(function, method_of)
-            Writer(self.names).many(constants)
+            if not SCALARS.issuperset(map(type, constants)):
+                Writer(self.names).many(constants)
         except TypeError as error:
             raise DefinitionError(
                 f"{caller()}: this listener cannot be saved in a snapshot: {error}."

@@ -48,7 +48,7 @@ class Ending:
     def _sessions(self, group: Group, mark: EndMark) -> Iterator[Monitor]:
         """Oldest first: those that were alive as the group's turn came, and still are."""
         for session in group.sessions.values():
-            self._saver.give_age(session)
+            session._engine_age = session._engine_age or next(self._context.serials)
         if group.name not in mark.ages:
             mark.ages[group.name] = [0, next(self._context.serials)]
         ages = mark.ages[group.name]

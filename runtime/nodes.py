@@ -64,7 +64,8 @@ class Node(msgspec.Struct, eq=False):
 
     def has_matched(self) -> bool:
         """Whether it holds an event, and so is part of a partial match."""
-        return any(event is not None for event in self.bound)
+        bound = self.bound
+        return bound is not self.listener.plan.unbound and any(each is not None for each in bound)
 
     def timer(self) -> Timer | None:
         """The one that it has in the queue."""
@@ -183,10 +184,10 @@ class Waiter(Node):
         return bool(self.taken) or Node.has_matched(self)
 
     def state(self) -> Any:
-        return self.taken, bool(self.keys)
+        return None if self.keys and self.taken is None else (self.taken, bool(self.keys))
 
     def resume(self, state: Any) -> None:
-        self.taken, indexed = state
+        self.taken, indexed = state or (None, True)
         self.rank = self.listener.rank
         if indexed:
             self.begin()

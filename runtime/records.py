@@ -78,11 +78,11 @@ class InstanceRow(NamedTuple):
     age: int  # a serial number, so later instances have greater ones
     names: list[str]
     values: list[Any]
-    shared_args: list[tuple[int, Any]]  # of listeners; here, as they may be part of the state
-    idle: tuple[float, int, int] | None
-    wake: tuple[float, int] | None  # the time of its wake-up row, and how many timers it has
-    listens: bool  # whether rows of nodes follow
-    deadline: float | None  # the last of a session's listeners, of timers that do not recur
+    shared_args: Sequence[tuple[int, Any]] = ()  # of listeners; they may be part of the state
+    idle: tuple[float, int, int] | None = None
+    wake: tuple[float, int] | None = None  # the time of its wake-up row, and its number of timers
+    listens: bool = False  # whether rows of nodes follow
+    deadline: float | None = None  # the last of a session's listeners, of timers that do not recur
 
     def parts(self) -> dict[str, Any]:
         """Its attributes by name, and its listeners' shared arguments by their serial."""

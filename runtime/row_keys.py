@@ -51,7 +51,7 @@ def key_bytes(key: Any) -> bytes:
 
 
 def session_row(monitor: bytes, key: Any) -> bytes:
-    packed = key_bytes(key)
+    packed = b"s" + key.encode() if type(key) is str and key.isascii() else key_bytes(key)
     if len(packed) > _LONGEST_KEY:
         return b"%b\0h%b" % (monitor, digest(packed))
     return b"%b\0k%c%b" % (monitor, len(packed), packed)

@@ -17,11 +17,13 @@ from .plans import Plan
 from .records import Changes, EndMark, GroupHead, Head, InstanceRow, Loaded, Row, code_of
 from .row_keys import digest, instance_row, node_row, session_row, wake_row
 from .sequencer import Listener
-from .source import define
+from .source import as_tuple, define
 from .streams.alarms import Alarm
 from .streams.panes import Pane
 
-_Picker = tuple[list[str], Callable[[dict[str, Any]], list[Any]]]
+_Shortcut = Callable[[dict[str, Any]], tuple[Any, ...] | None]
+
+_PLAIN = {f"_engine_{name}" for name in ("context", "group", "alive", "row", "age")}
 
 
 class Saver:
@@ -32,7 +34,7 @@ class Saver:
         self.forms: dict[Plan, tuple[Group, bytes, bytes]] = {}
         """The id and stored form of each pattern that was listened for at run time."""
         self._names, self._pack = context.codec.names, context.codec.pack
-        self._pickers: dict[tuple[Any, ...], _Picker] = {}
+        self._shortcuts: dict[tuple[str, ...], _Shortcut | None] = {}
 
     def start_journal(self) -> Journal:
         journal = self.context.journal = Journal()
@@ -43,21 +45,9 @@ class Saver:
         """Raises StateError for state that cannot be saved."""
         context = self.context
         journal = context.journal or self._everything()
-        for pane in [thing for thing in journal.changed if type(thing) is Pane]:
-            pane.divide()
-        nodes = [thing for thing in journal.changed if isinstance(thing, Node)]
-        instances = dict.fromkeys(
-            [thing for thing in journal.changed if isinstance(thing, Monitor) and thing.persistent]
-        )
-        for instance in instances:
-            if not instance._engine_row:
-                self._place(instance)
-        put = [self._node(node, instances) for node in nodes if node.listener.owner.persistent]
-        for instance in instances:
-            deadline = None
-            if instance._engine_id is None and instance._engine_group.needs_release:
-                deadline = self._note_timers(instance, put, journal)
-            put.append(self._instance(instance, deadline))
+        nodes, instances = self._sort(journal)
+        put = [self._node(node, instances) for node in nodes]
+        put += self._instances(instances, journal)
         delete = list(journal.gone)
         journal.changed.clear()
         journal.gone.clear()
@@ -81,12 +71,8 @@ class Saver:
         changed[instance] = None
         for listener in instance._engine_listeners or ():
             assert listener.root is not None
-            changed.update(dict.fromkeys(listener.root.walk()))
-
-    def give_age(self, instance: Monitor) -> None:
-        """Call it for new instances in the order of their birth, which their age then keeps."""
-        if not instance._engine_age:
-            instance._engine_age = next(self.context.serials)
+            for node in listener.root.walk():
+                changed[node] = None
 
     def note_loaded(self, groups: Iterable[Group]) -> None:
         for group in groups:
@@ -111,20 +97,69 @@ class Saver:
         loaded = self.loaded.get(group) or Loaded()
         return GroupHead(code_of(group), group.ranks, forms, sessions, group.saved_timers, loaded)
 
+    def _sort(self, journal: Journal) -> tuple[list[Node], dict[Monitor, None]]:
+        """What has changed and is persistent. New instances get a row, and an age: they are met in
+        the order of their birth."""
+        if Pane in set(map(type, journal.changed)):
+            for pane in [thing for thing in journal.changed if type(thing) is Pane]:
+                pane.divide()
+        nodes: list[Node] = []
+        instances: dict[Monitor, None] = {}
+        serials = self.context.serials
+        for thing in journal.changed:
+            if not isinstance(thing, Monitor):
+                if thing.listener.owner.persistent:
+                    nodes.append(thing)
+            elif thing.persistent:
+                instances[thing] = None
+                if not thing._engine_row:
+                    group, number = thing._engine_group, thing._engine_id
+                    if number is None:
+                        thing._engine_row = session_row(group.name.encode(), thing.key)  # type: ignore[attr-defined]
+                    else:
+                        thing._engine_row = instance_row(group.name, self.partition, number)
+                    thing._engine_age = thing._engine_age or next(serials)
+        return nodes, instances
+
+    def _instances(self, instances: Iterable[Monitor], journal: Journal) -> list[Row]:
+        put: list[Row] = []
+        shortcuts, pack = self._shortcuts, self._pack
+        for instance in instances:
+            attributes, group = instance.__dict__, instance._engine_group
+            try:
+                shortcut = shortcuts[tuple(attributes)]
+            except KeyError:
+                shortcut = self._shortcut(attributes)
+            if shortcut and not group.parameters and (row := shortcut(attributes)):
+                put.append((instance._engine_row, pack(row)))
+            elif instance._engine_id is None and group.needs_release:
+                put.append(self._instance(instance, self._note_timers(instance, put, journal)))
+            else:
+                put.append(self._instance(instance, None))
+        return put
+
+    def _shortcut(self, attributes: dict[str, Any]) -> _Shortcut | None:
+        """For a session with no timer or listener: gives its InstanceRow, if all is scalars."""
+        shortcut = None
+        if _PLAIN.issuperset(name for name in attributes if name[:8] == "_engine_"):
+            names = _state_names(attributes, keyed=True)
+            values = [f"v{number}" for number in range(len(names))]
+            lines = [f"{each} = attributes[{n!r}]" for each, n in zip(values, names, strict=True)]
+            scalars = " and ".join(f"type({each}) in SCALARS" for each in ["key", *values])
+            row = f"key, attributes['_engine_age'], names, {as_tuple(values)}"
+            lines += ["key = attributes['key']", f"if {scalars}: return {row}"]
+            shortcut = define("attributes", lines, {"names": names, "SCALARS": SCALARS})
+        if len(self._shortcuts) > 1000:  # a monitor may make up attribute names without end
+            self._shortcuts.clear()
+        self._shortcuts[tuple(attributes)] = shortcut
+        return shortcut
+
     def _everything(self) -> Journal:
         journal = self.start_journal()
         for group in self.context.groups.values():
             for instance in group:
                 self.mark(instance)
         return journal
-
-    def _place(self, instance: Any) -> None:
-        name = instance._engine_group.name
-        if instance._engine_id is None:
-            instance._engine_row = session_row(name.encode(), instance.key)
-        else:
-            instance._engine_row = instance_row(name, self.partition, instance._engine_id)
-        self.give_age(instance)
 
     def _note_timers(self, session: Monitor, put: list[Row], journal: Journal) -> float | None:
         """Returns the last deadline of its listeners.
@@ -158,9 +193,8 @@ class Saver:
 
     def _instance(self, instance: Any, deadline: float | None) -> Row:
         attributes, group = vars(instance), instance._engine_group
-        shape = (group, *attributes)
-        names, pick = self._pickers.get(shape) or self._picker(shape)
-        values, shared = pick(attributes), []
+        names, shared = _state_names(attributes, group.keyed), []
+        values = [attributes[name] for name in names]
         if group.parameters:  # one that has its default is left out, so that an edit takes effect
             pairs = zip(names, values, strict=True)
             kept = {n: v for n, v in pairs if not _same(v, group.parameters.get(n, _same))}
@@ -192,32 +226,25 @@ class Saver:
         )
         return instance._engine_row, self._pack(row)
 
-    def _picker(self, shape: tuple[Any, ...]) -> _Picker:
-        """The names of the state among these attributes, and a function that gives its values."""
-        group, *attributes = shape
-        names = [n for n in attributes if n[:8] != "_engine_" and not (group.keyed and n == "key")]
-        values = ", ".join(f"attributes[names[{number}]]" for number in range(len(names)))
-        if len(self._pickers) > 1000:  # a monitor may make up attribute names without end
-            self._pickers.clear()
-        self._pickers[shape] = names, define("attributes", [f"return [{values}]"], {"names": names})
-        return self._pickers[shape]
-
     def _node(self, node: Node, instances: dict[Monitor, None]) -> Row:
         listener = node.listener
         owner = listener.owner
         if owner._engine_id is None:  # its timers may have changed
             instances[owner] = None
         try:
-            writer = Writer(self._names)
-            has_matched = node.has_matched()
-            needs_bound = has_matched and node.step.operator in ("match", "wait", "at", "every")
+            has_matched, bound, state = node.has_matched(), None, node.state()
+            if has_matched or state is not None:
+                writer = Writer(self._names)
+                if has_matched and node.step.operator in ("match", "wait", "at", "every"):
+                    bound = writer.many(node.bound)
+                state = writer.tree(state)
             row = (
                 node.step.number,
                 node.parent.serial if node.parent else listener.serial,
                 node.fired,
                 has_matched,
-                writer.many(node.bound) if needs_bound else None,
-                writer.tree(node.state()),
+                bound,
+                state,
                 None if node.parent else listener.name or self._listener(listener, instances),
             )
         except (TypeError, RecursionError) as error:
@@ -257,6 +284,10 @@ class Saver:
             f" {self.context.name}: {cause}. Keep plain data, dataclasses, enums or events in"
             " a monitor's state, or set persistent = False"
         )
+
+
+def _state_names(attributes: dict[str, Any], keyed: bool) -> list[str]:
+    return [n for n in attributes if n[:8] != "_engine_" and not (keyed and n == "key")]
 
 
 def _same(value: Any, default: Any) -> bool:
