@@ -135,7 +135,9 @@ def churn(folder: Path, arguments: argparse.Namespace) -> None:
     for count in (1_000_000, 4_000_000):
         (folder / str(count)).mkdir()
         run = Run(folder / str(count))
-        pairs = zip(keyed("Opened", range(span, count)), keyed("Closed", range(count)), strict=False)
+        pairs = zip(
+            keyed("Opened", range(span, count)), keyed("Closed", range(count)), strict=False
+        )
         outcome = run.go(chain(keyed("Opened", range(span)), chain.from_iterable(pairs)))
         closed = range(1000, count - span, 1000)
         run.expect_closed([min(span + n, 2 * span) + 1 for n in closed])

@@ -199,7 +199,7 @@ class Context:
         self, owner: Monitor, event: Event | None, function: Callable[..., object], *args: Any
     ) -> None:
         """Run the user's code on behalf of `owner`."""
-        if self.journal is not None and owner._engine_alive:
+        if self.journal is not None and owner._engine_row and owner._engine_alive:
             self.journal.changed[owner] = None
         try:
             function(*args)
@@ -207,7 +207,7 @@ class Context:
             self.fail(owner, event, error)
 
     def touch(self, instance: Monitor) -> None:
-        if self.journal is not None and instance._engine_alive:
+        if self.journal is not None and instance._engine_row and instance._engine_alive:
             self.journal.changed[instance] = None
 
     def fail(self, owner: Monitor, event: Event | None, error: Exception) -> None:

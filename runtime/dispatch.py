@@ -291,4 +291,6 @@ class _Writer:
 
     def _touch(self, instance: str) -> list[str]:
         journal = self.context.journal
-        return [] if journal is None else [f"{self.name(journal.changed)}[{instance}] = None"]
+        if journal is None:
+            return []
+        return [f"if {instance}._engine_row: {self.name(journal.changed)}[{instance}] = None"]

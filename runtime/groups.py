@@ -49,6 +49,7 @@ class Group:
         self.code: Code | None = None  # see records.code_of
         self.shelved = 0
         """How many more sessions there are, in the snapshot alone. `fetch` brings one back."""
+        self.fetched = 0  # since the last snapshot
         self.fetch: Callable[[Any], Any] | None = None
         self.fetch_all: Callable[[], None] = lambda: None
         self.saved_timers = 0  # in all its sessions, as of the last snapshot
@@ -137,7 +138,6 @@ class Group:
     def admit(self, instance: Monitor, number: int) -> None:
         instance._engine_id = number
         self.instances[number] = instance
-        self.context.touch(instance)
 
     def release(self, instance: Any) -> None:
         """The rest of `Monitor.die`, for a group whose instances may have more to let go of."""

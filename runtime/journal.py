@@ -8,6 +8,6 @@ class Journal:
 
     def __init__(self) -> None:
         self.changed: dict[Any, None] = {}
-        """Monitor instances, and the nodes of listeners."""
+        """The nodes of listeners, and instances that have a row. New instances need no note."""
         self.gone: set[bytes] = set()
         """The keys of rows to delete. What begins and ends between two snapshots has none."""

@@ -149,11 +149,9 @@ class Monitor:
             del group.instances[self._engine_id]
         if group.needs_release:
             group.release(self)
-        journal = self._engine_context.journal
-        if journal is not None:
+        if self._engine_row and (journal := self._engine_context.journal) is not None:
             journal.changed.pop(self, None)
-            if self._engine_row:
-                journal.gone.add(self._engine_row)
+            journal.gone.add(self._engine_row)
 
     def on_load(self) -> None:
         """Called once, as the instance is made; not after a recovery, nor for a spawned copy."""

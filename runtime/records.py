@@ -75,7 +75,7 @@ class Head(msgspec.Struct):
 
 class InstanceRow(NamedTuple):
     key: Any
-    age: int  # a serial number, so later instances have greater ones
+    age: int  # of a session: a serial number, so later ones have greater ones
     names: list[str]
     values: list[Any]
     shared_args: Sequence[tuple[int, Any]] = ()  # of listeners; they may be part of the state

@@ -65,10 +65,9 @@ class Saver:
         return Changes(msgspec.msgpack.encode(head), delete, put)
 
     def mark(self, instance: Monitor) -> None:
-        """Have the next snapshot write all of it."""
+        """Have the next snapshot write all the listeners of an instance that has no row."""
         assert self.context.journal is not None
         changed = self.context.journal.changed
-        changed[instance] = None
         for listener in instance._engine_listeners or ():
             assert listener.root is not None
             for node in listener.root.walk():
@@ -98,28 +97,34 @@ class Saver:
         return GroupHead(code_of(group), group.ranks, forms, sessions, group.saved_timers, loaded)
 
     def _sort(self, journal: Journal) -> tuple[list[Node], dict[Monitor, None]]:
-        """What has changed and is persistent. New instances get a row, and an age: they are met in
-        the order of their birth."""
+        """What has changed, and is persistent."""
         if Pane in set(map(type, journal.changed)):
             for pane in [thing for thing in journal.changed if type(thing) is Pane]:
                 pane.divide()
         nodes: list[Node] = []
         instances: dict[Monitor, None] = {}
-        serials = self.context.serials
         for thing in journal.changed:
-            if not isinstance(thing, Monitor):
-                if thing.listener.owner.persistent:
-                    nodes.append(thing)
-            elif thing.persistent:
+            if isinstance(thing, Monitor):
                 instances[thing] = None
-                if not thing._engine_row:
-                    group, number = thing._engine_group, thing._engine_id
-                    if number is None:
-                        thing._engine_row = session_row(group.name.encode(), thing.key)  # type: ignore[attr-defined]
-                    else:
-                        thing._engine_row = instance_row(group.name, self.partition, number)
-                    thing._engine_age = thing._engine_age or next(serials)
+            elif thing.listener.owner.persistent:
+                nodes.append(thing)
+        for group in self.context.groups.values():
+            if group.cls.persistent:
+                instances |= dict.fromkeys(self._place_new(group))
         return nodes, instances
+
+    def _place_new(self, group: Group) -> list[Monitor]:
+        """Give a row to each instance that has none, and an age that keeps the order of birth."""
+        serials, name = self.context.serials, group.name.encode()
+        sessions = _newest(group.sessions, group.fetched)
+        group.fetched = 0
+        for session in sessions:
+            session._engine_row = session_row(name, session.key)
+            session._engine_age = session._engine_age or next(serials)
+        others = _newest(group.instances, 0)
+        for each in others:
+            each._engine_row = instance_row(group.name, self.partition, each._engine_id)
+        return sessions + others
 
     def _instances(self, instances: Iterable[Monitor], journal: Journal) -> list[Row]:
         put: list[Row] = []
@@ -157,7 +162,7 @@ class Saver:
     def _everything(self) -> Journal:
         journal = self.start_journal()
         for group in self.context.groups.values():
-            for instance in group:
+            for instance in group if group.needs_release else ():
                 self.mark(instance)
         return journal
 
@@ -284,6 +289,17 @@ class Saver:
             f" {self.context.name}: {cause}. Keep plain data, dataclasses, enums or events in"
             " a monitor's state, or set persistent = False"
         )
+
+
+def _newest(instances: dict[Any, Any], fetched: int) -> list[Any]:
+    """Those with no row. They are the last, but for the `fetched` that came back among them."""
+    found = []
+    for instance in reversed(instances.values()):
+        if not instance._engine_row:
+            found.append(instance)
+        elif (fetched := fetched - 1) < 0:
+            break
+    return found[::-1]
 
 
 def _state_names(attributes: dict[str, Any], keyed: bool) -> list[str]:

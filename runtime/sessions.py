@@ -112,8 +112,6 @@ class SessionGroup(Group):
             *make,
             f"{name(self.sessions)}[key] = {own}",
         ]
-        if self.context.journal is not None:
-            make.append(f"{name(self.context.journal.changed)}[{own}] = None")
         if self.timeout is not None or self._busy:
             make.append(f"{name(self._begin)}({own}, event)")
         if all(fits for fits, _ in tests):

@@ -100,7 +100,7 @@ class Shelf:
         for group in sorted(groups, key=lambda group: -len(group.sessions)):
             if excess > 0 and group.name not in self._rebuilders:
                 self._serve(Rebuilder(self._saver, group, GroupHead(code_of(group))))
-            idle = (session for session in group.sessions.values() if session not in busy)
+            idle = (s for s in group.sessions.values() if s._engine_row and s not in busy)
             for session in list(islice(idle, max(excess, 0))):
                 excess -= self._put_away(session)
 
@@ -220,6 +220,7 @@ class Shelf:
             if nodes is None:
                 nodes = next(by_instance(self._stored.rows(row)))[2] if saved.listens else []
             group.shelved -= 1
+            group.fetched += 1
             return rebuilder.build(row, None, saved, rebuilder.trees(nodes))
         except MISFITS as error:
             raise rebuilder.refusal(error) from None
