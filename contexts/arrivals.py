@@ -39,13 +39,15 @@ class Intake:
         mark: Callable[[Mark], None],
     ) -> None:
         self.decode: Callable[[Block], Decoded] = BlockDecoder(services.context.types).decode
+        self.spread: Callable[[Iterable[Arrival]], Iterable[Arrival]] | None = None
+        """Picks this partition's arrivals, if their keys alone do not decide that."""
         self._services, self._context = services, services.context
         self._packer, self._partitioning, self._mark = packer, partitioning, mark
 
     def take(self, epoch: Epoch, done: Done) -> None:
         context = self._context
         blocks = [(block.channel, self._decoded(block, epoch.ours, done)) for block in epoch.blocks]
-        special = epoch.feedback or epoch.parcels or epoch.careful or epoch.skip
+        special = epoch.feedback or epoch.parcels or epoch.careful or epoch.skip or self.spread
         subscribes = self._services.settings.subscriptions
         if len(blocks) == 1 and epoch.in_order and not (special or subscribes):
             self._take_in_order(blocks[0][1], epoch)
@@ -139,6 +141,8 @@ class Intake:
     def _ours(self, run: _Run) -> Iterable[Arrival]:
         if self._partitioning is None:
             return _zipped(run)
+        if self.spread is not None:
+            return self.spread(_zipped(run))
         return compress(_zipped(run), self._partitioning.sieve.sift(run.events))
 
     def _guarded(

@@ -9,6 +9,7 @@ from . import logs
 from .catalog import Catalog
 from .conductor import Conductor
 from .feeds import input_types, loaded, refuse_untimed
+from .isolation import is_uncommitted
 from .launch import Launch
 from .links import Address
 from .messages import Job, Status
@@ -33,6 +34,8 @@ class FileFeed:
     def prepare(self, catalog: Catalog, conductor: Conductor) -> dict[Address, Status]:
         channels = {source.channel for source in catalog.app.sources.values()}
         split = split_of(catalog, channels.pop()) if len(channels) == 1 else None
+        if split and any(map(is_uncommitted, catalog.monitors(split.context))):
+            split = None
         conductor.split_context = split.context if split else None
         self._files.check_order(partial(_share, conductor), split)
         if self._files.unread_bytes < _SMALL:

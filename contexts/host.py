@@ -20,6 +20,7 @@ from .config import PersistenceSettings
 from .departures import Departures
 from .graph import Graph
 from .hosted_plugins import Answers, HostedPlugins, States
+from .isolation import Expired, Uncommitted
 from .messages import Done, Epoch, Inspect, Mark, Ready, Reply, Request, Save, Saved, Start, Status
 from .parcels import Packer
 from .partitions import Partitioning
@@ -36,6 +37,7 @@ class HostHead(msgspec.Struct):
     known: list[str]
     plugins: States
     answers: Answers
+    uncommitted: list[str] = []
 
 
 def context_space(name: str) -> str:
@@ -62,12 +64,16 @@ class Host:
             graph.add(created, settings)
         services = self.services = Services(name, start.partition, catalog, graph)
         monitors = catalog.monitors(name) if name in app.contexts else []
+        has_store = app.memstore is not None or "memstore" in app.plugins
+        self._uncommitted = Uncommitted(services, monitors, has_store)
+        monitors = self._uncommitted.monitors
         context = Context(name, monitors, services, snapshots is not None, start.partition)
         self.context = services.context = context
         context.codec.names = catalog.names
         catalog.names.homes = [spec.cls.__module__ for spec in monitors]
         context.limits = Limits(app.engine.max_partial_matches, app.engine.max_routed)
         context.dispatchers.special[Spawned] = services.receive_spawned
+        context.dispatchers.special[Expired] = self._uncommitted.receive_expired
         for source_name, source in app.sources.items():
             if ":" in (source.event or ""):  # so that its class is known here
                 catalog.event(str(source.event), ("sources", source_name, "event"))
@@ -81,6 +87,9 @@ class Host:
             self._partitioning.loading = False
         packer = Packer(context.codec, context.types)
         self.intake = Intake(services, packer, self._partitioning, tell)
+        if self._uncommitted.classes and self._partitioning is not None:
+            is_home = self._partitioning.sieve.owns
+            self.intake.spread = partial(self._uncommitted.keep, is_home=is_home)
         self.departures = Departures(services, packer, app.sinks)
         self._saver = Saver(context, start.partition)
         self._unloaded = list(context.groups.values())
@@ -126,7 +135,7 @@ class Host:
             listened,
             next((group.name for group in groups if group.is_timed()), None),
             pending.timers,
-            pending.sessions,
+            pending.sessions + self._uncommitted.uncounted(),
             None,
             self._restored_instances,
             [group.name for group in groups if not group.cls.persistent],
@@ -188,7 +197,11 @@ class Host:
         if epoch.hook == "on_end":
             assert epoch.number is not None
             done.unfinished = self._ending.step(epoch.number)
+            assert self._saver.end_mark is not None
+            self._uncommitted.call_hook("on_end", self._saver.end_mark.done)
         else:
+            if not context.durable:
+                self._uncommitted.call_hook("on_unload", [])
             context.unload(g for g in groups if not (context.durable and g.cls.persistent))
 
     def _stamp_if_needed(self) -> None:
@@ -197,6 +210,7 @@ class Host:
 
     def _restore(self, heads: list[HostHead], stored: StoredRows, lazily: bool) -> None:
         services, partitions = self.services, self.services.settings.partitions
+        self._uncommitted.check_saved(heads[0].uncommitted, stored)
         for head in heads:
             services.learn_of(head.known)
             for origin in head.guests.values():
@@ -231,6 +245,7 @@ class Host:
             {each: each in services.subscribed for each in services.settings.subscriptions},
             services.known,
             *self._plugins.save(),
+            list(self._uncommitted.classes),
         )
         changes.head = msgspec.msgpack.encode(head)
         return Saved(changes)
