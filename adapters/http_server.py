@@ -94,7 +94,8 @@ def _listen(host: str, port: int) -> socket.socket:
     except OverflowError:
         cause = "a port is from 0 to 65535"
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "the host is not known"
+        number = error.errno or 0  # negative if a name could not be looked up
+        cause = os.strerror(number) if number > 0 else "the host is not known"
     else:
         # Connections inherit this. Without it, a small answer can wait 40 ms to be sent.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
