@@ -57,6 +57,13 @@ class FollowedFile(Transport):
                 " file back, or rename the source in the config to read it from its start"
             )
 
+    def is_spent(self, positions: Mapping[str, Any]) -> bool:
+        """Whether it would end with nothing more to give."""
+        saved = _saved(positions)
+        if self.source.follow or saved is None or self._find(saved) != self._path:
+            return False
+        return self._path.stat().st_size == saved.offset
+
     def open(self, positions: Mapping[str, Any]) -> None:
         saved = _saved(positions)
         found = self._find(saved) if saved else None

@@ -17,7 +17,7 @@ from .order import in_order, is_json_object, line_times
 from .problems import NOT_UTF8, row_failure
 from .readers import open_reader
 from .rows import SAMPLE_ROWS, Reader, Rows, encode_rows
-from .settings import SourceSettings, format_of, source_name
+from .settings import STANDARD_STREAM, SourceSettings, format_of, source_name
 from .spool import FAILED
 
 _LATER = 1 << 40
@@ -62,7 +62,8 @@ class _Window(Content):
     on_wall_clock = False
 
     def __init__(self, settings: SourceSettings) -> None:
-        self.settings, self.format, self.name = settings, format_of(settings), source_name(settings)
+        super().__init__(SourceSettings(path=STANDARD_STREAM, format=format_of(settings).name))
+        self.settings, self.name = settings, source_name(settings)
         self.may_grow, self.lines_put_back = True, 0
         self.is_json_lines = self.format.name == "jsonl"
 
@@ -109,6 +110,7 @@ class LiveDecoder:
         if progress.head:
             self._window.show(progress.head, 0, 1)
             self._reader = open_reader(self._window, len(progress.head), chooser)
+            self._window.lines_put_back = progress.rest.count(b"\n")
 
     @property
     def on_wall_clock(self) -> bool:
@@ -133,7 +135,7 @@ class LiveDecoder:
     def stream(self, data: bytes, ends: bool, now: float, plain_from: float) -> Piece:
         """The rows that `data` completes. With no data, it gives up on an open quote."""
         piece, progress, window = Piece(), self.progress, self._window
-        window.may_grow = bool(data) and not ends
+        window.may_grow, window.lines_put_back = bool(data) and not ends, 0
         if progress.is_skipping:
             _, line_end, data = data.partition(b"\n")
             progress.is_skipping, progress.line = not line_end, progress.line + len(line_end)
@@ -209,7 +211,7 @@ class LiveDecoder:
 
     def _open(self, data: bytes, ends: bool) -> Reader | None:
         """None if more must come first. One that has seen no row is not kept."""
-        window, lines = self._window, data.split(b"\n", _HEAD_LINES)
+        window, lines = self._window, data.splitlines(keepends=True)[:_HEAD_LINES]
         try:
             reader = open_reader(window, len(data), self._chooser)
             if self._settings.clock == "event" and not reader.timed:
@@ -218,18 +220,18 @@ class LiveDecoder:
                     ' timestamp; name it in the source, time = "column"'
                 )
         except ConfigError as error:
-            if ends or len(lines) > SAMPLE_ROWS:
+            if ends or len(lines) >= SAMPLE_ROWS:
                 raise
             self._warn(f"{error}; waiting to see whether the next rows can be read")
             return None
         if window.is_json_lines:
-            if not any(map(is_json_object, lines[:-1] or lines)):
+            if not any(map(is_json_object, lines)):
                 return reader
         elif not (ends or any(type(rows) is Rows and rows.raw for rows in reader.cut(0))):
             return None
         self._reader, self.progress.has_times = reader, reader.timed
         if window.is_json_lines or not self._is_json:
-            self.progress.head = data[: len(data) - len(lines[-1])]
+            self.progress.head = b"".join(lines)
         return reader
 
     def _add(self, reader: Reader, rows: Rows, latest: float, piece: Piece) -> None:

@@ -9,6 +9,10 @@ from .launch import Launch
 
 def open_feed(launch: Launch, saved: bytes | None) -> Feed:
     """A state that has had live input stays with the feed that knows its positions and its log."""
+    if launch.replay is not None:
+        from .replay_feed import ReplayFeed
+
+        return ReplayFeed(launch, saved, launch.replay)
     if (
         launch.record is not None
         or any(kind_of(source) != "finite file" for source in launch.app.sources.values())

@@ -4,7 +4,7 @@ import time
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ..persistence.input_log import FOLDER_NAME
 from ..persistence.snapshots import Snapshots
@@ -13,6 +13,10 @@ from .bell import Bell
 from .config import App
 from .links import Address, RunLinks
 from .suspects import Suspects
+
+if TYPE_CHECKING:
+    from .live_input import LiveInput
+    from .recording import Recorder
 
 
 class Launch:
@@ -27,8 +31,10 @@ class Launch:
         self.stopping = False
         self.standby = False
         self.record: Path | None = None
+        self.replay: Path | None = None
         self.lasting = ExitStack()  # closed as the run ends
-        self.live: Any = None  # what live input or a replay keeps from one attempt to the next
+        self.live: LiveInput | None = None
+        self.recorder: Recorder | None = None
         self._is_running = False
 
     def links(self) -> RunLinks:

@@ -7,12 +7,14 @@ from ..adapters.turns import Turn
 from . import logs
 from .catalog import Catalog
 from .conductor import Conductor
-from .feeds import LIVE_POSITION, input_types, loaded, refuse_untimed
+from .feeds import input_types, loaded, refuse_untimed
 from .launch import Launch
+from .ledger import Ledger
 from .links import Address
 from .live_input import LiveInput
 from .live_state import decode_turn, encode, open_epoch, open_log, read_state
 from .messages import Status
+from .recording import Recorder
 
 _LONGEST_WAIT = 0.05
 _UNSYNCED_BYTES = 16 << 20
@@ -34,15 +36,20 @@ class LiveFeed:
                 ahead.note(decode_turn(record))
                 self._recovering = True
             launch.live = LiveInput(launch, ahead)
-        self._input: LiveInput = launch.live
+            if launch.record is not None:
+                in_snapshot = None if saved is None else self._state.turns
+                launch.recorder = Recorder(launch.record, launch, in_snapshot, ahead.turns)
+                launch.lasting.callback(launch.recorder.close)
+        self._input, self._recorder = launch.live, launch.recorder
+        self._ledger: Ledger | None = None
         self._again: Iterator[bytes] | None = self._logged()
 
     def has_unread(self) -> bool:
-        return True
+        return bool(self._state.hold.heap or next(self._logged(), None) or self._input.has_more())
 
     def prepare(self, catalog: Catalog, conductor: Conductor) -> dict[Address, Status]:
         logs.logger()  # imported now, and not when an event is waiting
-        statuses = loaded(conductor)
+        statuses, self._ledger = loaded(conductor), conductor.ledger
         if not self._input.is_prepared:
             for path in self._input.prepare(*input_types(catalog, conductor, statuses)):
                 refuse_untimed(path, statuses)
@@ -81,12 +88,16 @@ class LiveFeed:
             self._turn(conductor, None)
         while horizon is not None and self._state.hold.heap:
             self._turn(conductor, horizon)
+        if self._recorder is not None:
+            self._recorder.end("stopped", conductor.ledger.epoch)
 
     def position(self) -> bytes:
         self._covered = self._state.turns
         if self._log is not None:
             self._log.mark()
-        return LIVE_POSITION + encode(self._state)
+        if self._recorder is not None:
+            self._recorder.sync()  # the log that could make up for a loss is about to be trimmed
+        return self._state.position()
 
     def committed(self) -> None:
         self._committed = self._covered
@@ -94,6 +105,8 @@ class LiveFeed:
             self._log.trim(self._committed)
 
     def close(self) -> None:
+        if self._recorder and self._ledger and self._ledger.stage == "finished":
+            self._recorder.end("finished")
         if self._log is not None:
             if self._again is None and self._committed == self._log.last:
                 self._log.clear()
@@ -105,6 +118,7 @@ class LiveFeed:
 
     def _recover(self, conductor: Conductor, records: Iterator[bytes]) -> None:
         if (record := next(records, None)) is not None:
+            self._record(record)
             self._state.repeat(decode_turn(record), conductor)
             return
         conductor.wait()
@@ -150,16 +164,21 @@ class LiveFeed:
 
     def _keep(self, turn: Turn) -> None:
         acknowledgements = self._input.acknowledgements()
+        record = encode(turn) if self._log or self._recorder else b""
         if self._log is not None:
-            record = encode(turn)
             self._log.append(record)
             self._unsynced += len(record)
             if acknowledgements or self._unsynced > _UNSYNCED_BYTES or self.is_keeping_up:
                 self._log.sync()
                 self._unsynced = 0
+        self._record(record)
         self._state.note(turn)
         for acknowledge in acknowledgements:
             acknowledge()
+
+    def _record(self, record: bytes) -> None:
+        if self._recorder is not None:
+            self._recorder.add(self._state.turns + 1, record)
 
 
 def _ceiling(conductor: Conductor, due: float) -> float:

@@ -9,6 +9,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from ..adapters.file_inlet import FileInlet
+from ..adapters.followed_file import FollowedFile
 from ..adapters.inlet import Inlet, Moment
 from ..adapters.input import FileInput
 from ..adapters.receiver import Receiver
@@ -40,7 +41,7 @@ class LiveInput:
         for name, transport in self._transports.items():
             if name not in self._places and (place := take_over(name, transport, state.files)):
                 self._places[name] = {"": place}
-            transport.check({p: each.position for p, each in self._places.get(name, {}).items()})
+            transport.check(self._positions(name))
         self._finite = {n: s for n, s in app.sources.items() if n not in self._transports}
         durable = launch.snapshots is not None
         files = FileInput(
@@ -50,6 +51,15 @@ class LiveInput:
         self._live: list[Inlet] = []
         self._inlets: list[Inlet | FileInlet] = []
         self.is_prepared = self.is_started = False
+
+    def has_more(self) -> bool:
+        """Whether there is, or may be, input that has not been taken."""
+        if self.is_started:
+            return not self.is_done()
+        return self._files.unread_bytes > 0 or not all(
+            isinstance(transport, FollowedFile) and transport.is_spent(self._positions(name))
+            for name, transport in self._transports.items()
+        )
 
     def weaknesses(self) -> list[str]:
         return [
@@ -135,6 +145,9 @@ class LiveInput:
         for inlet in self._live:
             inlet.acknowledgements.clear()
         return due
+
+    def _positions(self, source: str) -> dict[str, object]:
+        return {name: place.position for name, place in self._places.get(source, {}).items()}
 
 
 def _is_followable(source: SourceSettings) -> bool:

@@ -8,7 +8,7 @@ from ..persistence.input_log import InputLog
 from ..persistence.stored_log import StoredLog, has_records
 from ..runtime.errors import StateError
 from .conductor import Conductor
-from .feeds import is_live_position
+from .feeds import LIVE_POSITION, is_live_position
 from .launch import Launch
 
 encode = msgspec.msgpack.Encoder().encode
@@ -22,8 +22,9 @@ class LiveState(msgspec.Struct):
     """By source and partition."""
     files: bytes | None = None
     hold: Hold = msgspec.field(default_factory=Hold)
-    run: str = ""
-    """Tells the recording of this run from any other."""
+
+    def position(self) -> bytes:
+        return LIVE_POSITION + encode(self)
 
     def note(self, turn: Turn) -> None:
         """Move the positions past `turn`."""

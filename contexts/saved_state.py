@@ -1,10 +1,12 @@
 """Reads and edits a snapshot with none of the app's code."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from ..persistence.input_log import FOLDER_NAME, InputLog
 from ..persistence.snapshots import Snapshots, Update
 from ..runtime.codec import Codec
 from ..runtime.describing import as_data
@@ -14,6 +16,7 @@ from ..runtime.row_keys import FIRST_INSTANCE, parse_row, parse_wake_row
 from ..runtime.shelf import by_instance
 from .host import HostHead, context_space
 from .ledger import Ledger
+from .live_state import decode_turn, read_state
 
 
 def overview(snapshots: Snapshots, ledger: Ledger) -> dict[str, Any]:
@@ -41,6 +44,16 @@ def overview(snapshots: Snapshots, ledger: Ledger) -> dict[str, Any]:
         "plugins": ledger.plugins,
         "contexts": contexts,
     }
+
+
+def logged_events(folder: Path, ledger: Ledger) -> int:
+    """How many came after the snapshot in the state directory `folder`."""
+    records = InputLog(folder / FOLDER_NAME).read(read_state(ledger.input).turns)
+    turns = (decode_turn(record) for _, record in records)
+    return sum(
+        turn.plain.count if turn.plain else sum(len(run.keys) for run in turn.runs)
+        for turn in turns
+    )
 
 
 def instances(

@@ -31,6 +31,8 @@ class InputLog:
     def __init__(self, folder: Path) -> None:
         self.last = 0
         """The number of the last record."""
+        self.stored = 0
+        """That of the last one that `read` found, which may be older than what it was asked for."""
         self._folder = folder
         self._descriptor: int | None = None
         self._size = 0
@@ -49,16 +51,15 @@ class InputLog:
 
     def append(self, record: bytes) -> None:
         """It outlasts the process at once, and a loss of power after `sync`."""
+        descriptor = self._descriptor
+        if descriptor is None or self._size > _LARGE_FILE:
+            descriptor = self._next_file()
         with self._naming_the_folder("write"):
-            if self._size > _LARGE_FILE:
-                self.close()
-            if self._descriptor is None:
-                self._descriptor = self._create()
             fields = _FIELDS.pack(_MAGIC, self.last + 1, len(record), crc32(record))
             frame = memoryview(b"".join([fields, crc32(fields).to_bytes(4), record]))
             self._size, self._is_synced = self._size + len(frame), False
             while frame:
-                frame = frame[os.write(self._descriptor, frame) :]
+                frame = frame[os.write(descriptor, frame) :]
         self.last += 1
 
     def sync(self) -> None:
@@ -70,7 +71,7 @@ class InputLog:
     def mark(self) -> None:
         """A snapshot is about to cover the records so far."""
         if self._size > _SMALL_FILE:
-            self.close()
+            self._next_file()
 
     def trim(self, upto: int) -> None:
         """Free the space of records that a snapshot covers. Any thread may call it."""
@@ -94,6 +95,12 @@ class InputLog:
                 os.close(self._descriptor)
                 self._descriptor, self._size = None, 0
 
+    def _next_file(self) -> int:
+        self.close()
+        with self._naming_the_folder("write"):
+            self._descriptor = self._create()
+        return self._descriptor
+
     def _create(self) -> int:
         self._folder.mkdir(parents=True, exist_ok=True)
         if self._torn is not None:
@@ -113,6 +120,7 @@ class InputLog:
                 self._folder, f"the records from {self.last + 1} to {first - 1} are gone"
             )
         data, offset, expected = path.read_bytes(), 0, first
+        self.stored = first - 1
         while offset < len(data):
             if (frame := _frame_at(data, offset)) is None:
                 if not is_last or _has_frame_after(data, offset):
@@ -122,6 +130,7 @@ class InputLog:
             if number != expected:
                 raise _damaged(path, f"record {number} stands where {expected} should")
             offset, expected = offset + _HEADER_BYTES + len(record), expected + 1
+            self.stored = number
             if number > self.last:
                 self.last = number
                 yield number, record
@@ -138,10 +147,11 @@ class InputLog:
 
 @contextmanager
 def copying(source: Path, target: Path) -> Iterator[None]:
-    """Copy the snapshot inside this, and the log that goes with it replaces that in `target`.
+    """Copy the snapshot inside this, and the log that goes with it is copied too.
 
-    The files are opened first, as a run may trim them meanwhile.
+    Both are state directories. The files are opened first, as a run may trim them meanwhile.
     """
+    source, target = source / FOLDER_NAME, target / FOLDER_NAME
     with ExitStack() as stack:
         opened: list[tuple[str, IO[bytes]]] = []
         for _, path in reversed(_files(source)):

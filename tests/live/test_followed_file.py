@@ -1,0 +1,110 @@
+import os
+import shutil
+from contextlib import closing
+
+import pytest
+
+from correlator import ConfigError, StateError
+from correlator.adapters.settings import SourceSettings
+from correlator.adapters.transport import make_transport
+from support.live import append
+
+
+class Follower:
+    def __init__(self, path):
+        self.path, self.positions, self.transport = path, {}, None
+
+    def start(self):
+        self.close()
+        self.transport = make_transport(SourceSettings(path=str(self.path), follow=True))
+        self.transport.check(self.positions)
+        self.transport.open(self.positions)
+
+    def read(self):
+        """All that is there, with < where a file begins and > where it ends."""
+        text = ""
+        while (received := self.transport.read(0)) is not None:
+            self.positions = {"": list(received.position)}
+            text += "<" * received.begins + received.data.decode() + ">" * received.ends
+        return text
+
+    def close(self):
+        if self.transport:
+            self.transport.close()
+
+
+@pytest.fixture
+def follower(tmp_path):
+    append(tmp_path / "app.jsonl", "one\n")
+    with closing(Follower(tmp_path / "app.jsonl")) as follower:
+        follower.start()
+        assert follower.read() == "<one\n"
+        yield follower
+
+
+def rotate(path, age):
+    """As logrotate does. The file that is moved away was last written `age` seconds ago."""
+    first = path.with_name(path.name + ".1")
+    if first.exists():
+        first.rename(path.with_name(path.name + ".2"))
+    path.rename(first)
+    os.utime(first, (1e9 - age, 1e9 - age))
+    return first
+
+
+def test_the_old_file_is_read_until_the_writer_turns_to_the_new(follower):
+    old = rotate(follower.path, 0)
+    follower.path.touch()
+    assert follower.read() == ""
+    append(old, "two\n")
+    assert follower.read() == "two\n"
+    append(old, "three")
+    append(follower.path, "four\n")
+    assert follower.read() == "three><four\n"
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_two_rotations_between_looks_lose_nothing(follower, restart):
+    append(follower.path, "two\n")
+    rotate(follower.path, 20)
+    append(follower.path, "three\n")
+    rotate(follower.path, 10)
+    append(follower.path, "four\n")
+    append(follower.path.with_name("app.jsonl.out"), "not a rotated file\n")
+    if restart:
+        follower.start()
+    assert follower.read() == "two\n><three\n><four\n"
+
+
+@pytest.mark.parametrize("new", ["a\n", "longer than before\n"])
+def test_a_truncated_file_is_read_from_its_start(follower, new):
+    follower.path.write_text(new)
+    assert follower.read() == "<" + new
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_rows_that_were_copied_away_before_a_truncation_are_found(follower, restart):
+    append(follower.path, "two\n")
+    shutil.copy(follower.path, follower.path.with_name("app.jsonl.1"))
+    follower.path.write_text("three\n")
+    if restart:
+        follower.start()
+    assert follower.read() == "two\n><three\n"
+
+
+def test_a_restart_goes_on_in_the_same_file_or_in_a_restored_copy(follower):
+    follower.path.rename(follower.path.with_name("elsewhere"))
+    append(follower.path, "one\ntwo\n")
+    follower.start()
+    assert follower.read() == "two\n"
+
+
+def test_a_file_that_changed_while_no_run_followed_it_is_refused(follower):
+    follower.path.write_text("One\ntwo\n")
+    with pytest.raises(StateError, match="differs from the input"):
+        follower.start()
+
+
+def test_a_path_in_no_folder_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match="there is no folder"):
+        Follower(tmp_path / "typo" / "app.jsonl").start()

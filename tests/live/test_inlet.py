@@ -1,0 +1,279 @@
+"""Decoding and the clock rules, with no thread and no real time."""
+
+import json
+import math
+import random
+
+import pytest
+
+from correlator import ConfigError, Event
+from correlator.adapters import live_decoder
+from correlator.adapters.blocks import BlockDecoder
+from correlator.adapters.inlet import Inlet, Moment
+from correlator.adapters.receiver import Arrival, Receiver
+from correlator.adapters.settings import SourceSettings
+from correlator.adapters.transport import Received, Transport
+from correlator.adapters.turns import Turn
+from correlator.contexts.live_state import LiveState, decode_turn, encode, read_state
+from correlator.runtime.events import EventTypes
+
+NOW = 1_000_000.0
+
+
+class Sale(Event):
+    item: str
+    count: int = 1
+
+
+class Stream(Transport):
+    is_stream = True
+
+
+class Unthreaded(Receiver):
+    def start(self, positions, recovering):
+        pass
+
+
+class Bench:
+    """Does what the feed does, and checks that the logged turns give the same batches."""
+
+    def __init__(self, transport=Stream, **settings):
+        self._transport = transport(SourceSettings(**{"path": "in.jsonl", **settings}), None)
+        self._types = EventTypes([Sale])
+        self.state, self._twin, self.clock = LiveState(), LiveState(), None
+        self.delivered, self.failures, self.warnings, self.late = [], [], [], 0
+        self.restart()
+
+    def restart(self):
+        self.state = read_state(self.state.position())
+        self.receiver = Unthreaded("in", self._transport, lambda: None)
+        self.inlet = Inlet("in", self.receiver, self._types, [Sale], None, self.warnings.append)
+        self.inlet.start(self.state.places.get("in", {}), False, NOW)
+
+    def put(self, data, at=NOW, backlog=False, **more):
+        data = data.encode() if isinstance(data, str) else data
+        self.receiver.waiting.append(Arrival(Received(data, **more), at, backlog))
+
+    def give(self, data, ceiling=math.inf, **more):
+        self.put(data, **more)
+        self.receiver.has_ended = more.get("ends", False)
+        self.run(ceiling)
+
+    def idle_until(self, at):
+        self.receiver.empty_at = at
+        self.run()
+
+    def horizon(self):
+        bound, drift = self.inlet.reach()
+        return math.inf if self.inlet.is_done() else bound if bound < math.inf else drift
+
+    def run(self, ceiling=math.inf):
+        hold = self.state.hold
+        while self.inlet.has_work() or hold.has_ready(self.horizon()):
+            turn = Turn(0)
+            self.inlet.take(turn, Moment(self.clock, ceiling, not hold.heap, 1 << 17))
+            batch = turn.plain or hold.decide(turn, self.horizon(), self.clock)
+            again = decode_turn(encode(turn))
+            assert batch == (again.plain or self._twin.hold.repeat(again, self.clock))
+            self.state.note(turn)
+            self.failures += turn.failures
+            self.late += turn.late
+            self.clock = self.clock if batch.closing is None else batch.closing
+            for block in batch.blocks:
+                decoded = BlockDecoder(self._types).decode(block)
+                self.failures += decoded.failures
+                clocks = decoded.clocks or [turn.stamp or each.time for each in decoded.events]
+                self.delivered += zip(decoded.events, clocks, strict=True)
+
+    @property
+    def items(self):
+        return "".join(event.item for event, _ in self.delivered)
+
+    @property
+    def errors(self):
+        return sorted((failure.line, failure.cause) for failure in self.failures)
+
+
+def sales(**times):
+    rows = ({"type": "Sale", "item": item, "time": time} for item, time in times.items())
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+JSON_LINES = (
+    "\ufeff" + sales(a=1, é=2) + "\n{broken\n" + '{"item": "b", "time": 3}\r\n' + sales(c=4)[:-1]
+)
+CSV = (
+    "\ufeffDaily sales\r\n\r\nTime;Item;Count\r\n1;a;1\r\n2;é;1\r\n\r\n2;x;many\r\n"
+    '3;"b\r\n;b\r\n";1\r\n4;c;1'
+)
+INDENTED = "".join(
+    json.dumps(json.loads(row), indent=2) + "\n" for row in sales(a=1, b=2).split("\n")[:2]
+)
+
+
+@pytest.mark.parametrize(
+    "settings, data, items, bad_lines",
+    [
+        ({}, JSON_LINES.encode(), "aébc", [4]),
+        ({"format": "csv"}, CSV.encode(), "aéb\r\n;b\r\nc", [7]),
+        ({"format": "csv", "encoding": "cp1252"}, CSV[1:].encode("cp1252"), "aéb\r\n;b\r\nc", [7]),
+        ({"format": "csv"}, CSV[1:].encode("cp1252"), "ab\r\n;b\r\nc", [5, 7]),
+        ({"format": "csv"}, b"time,item\r1,a\r2,b\r", "ab", []),
+        ({}, INDENTED.encode(), "ab", []),
+        ({}, b'[{"item": "a", "time": 1},\n {"item": "b", "time": 2}]\n', "ab", []),
+    ],
+)
+def test_a_stream_gives_the_same_rows_wherever_it_is_cut_or_restarted(
+    settings, data, items, bad_lines
+):
+    for seed in range(25):
+        chance, bench, start = random.Random(seed), Bench(**settings), 0
+        while start < len(data):
+            end = start + chance.choice([1, 1, 3, 10, 40, 1000])
+            bench.give(data[start:end], position=end, begins=start == 0)
+            start = end
+            if chance.random() < 0.2:
+                bench.restart()
+                start = bench.state.places["in"][""].position if bench.state.places else 0
+        bench.give(b"", ends=True)
+        assert (bench.items, [line for line, _ in bench.errors]) == (items, bad_lines), seed
+
+
+def test_half_a_row_that_a_new_stream_cuts_off_is_an_error_and_no_event():
+    bench = Bench(format="csv")
+    bench.give("time,item,count\n1,a,100\n2,b,10", begins=True)
+    bench.give("item,time\nc,3\n", begins=True)
+    assert bench.items == "ac"
+    assert bench.errors == [(3, "the input was cut off before this row was whole")]
+
+
+def test_a_stray_quote_holds_up_the_next_rows_only_until_the_source_is_idle():
+    bench = Bench(format="csv")
+    bench.give('time,item\n1,a\n2,"b\n3,c\n')
+    assert bench.items == "a"
+    bench.idle_until(NOW + 1)
+    assert bench.items == "ac"
+    assert [line for line, _ in bench.errors] == [3]
+
+
+def test_a_line_over_the_limit_is_dropped_as_it_comes(monkeypatch):
+    monkeypatch.setattr(live_decoder, "LINE_LIMIT", 1000)
+    bench = Bench()
+    for data in [sales(a=1), *["x" * 600] * 5, "\n" + sales(b=2) + "{\n"]:
+        bench.give(data)
+        assert len(bench.state.position()) < 1500
+    assert bench.items == "ab"
+    assert [line for line, _ in bench.errors] == [2, 4]
+
+
+def test_a_bad_first_row_does_not_refuse_a_stream_but_a_hundred_do():
+    bench = Bench()
+    bench.give('{"other": 1, "time": 1}\n')
+    assert "fit no input type" in bench.warnings[0]
+    bench.give(sales(a=2))
+    assert (bench.items, len(bench.errors)) == ("a", 1)
+    with pytest.raises(ConfigError, match="fit no input type"):
+        Bench().give('{"other": 1, "time": 1}\n' * 100)
+
+
+def test_a_bad_message_costs_only_itself():
+    bench = Bench(Transport, clock="event")
+    for data in ['{"other": 1}', sales(a=1).strip(), b"\xff", "[{", f"[{sales(b=2)},{sales(c=3)}]"]:
+        bench.give(data)
+    for data in (sales(d=4), '{"item": "half', sales(e=5)):
+        bench.put(data)
+    bench.run()
+    assert (bench.items, len(bench.errors)) == ("abcde", 4)
+
+
+def test_each_csv_message_has_its_own_header():
+    bench = Bench(Transport, format="csv", clock="event")
+    bench.give("time,item\n1,a")
+    bench.give("item;time\nb;2\n")
+    assert bench.items == "ab"
+
+
+@pytest.mark.parametrize("lateness", [0, 3, 50])
+def test_order_and_clock_readings_do_not_depend_on_how_the_input_is_cut(lateness):
+    chance = random.Random(lateness)
+    times = [n + chance.randint(0, 8) for n in range(200)]
+    lines = [sales(**{f"{n},": time}) for n, time in enumerate(times)]
+    clocks = [max(time, max(times[: n + 1]) - lateness) for n, time in enumerate(times)]
+    order = sorted(range(200), key=clocks.__getitem__)
+    for size in (1, 7, 200):
+        bench = Bench(lateness=lateness)
+        for start in range(0, 200, size):
+            bench.give("".join(lines[start : start + size]))
+            bench.restart()
+        bench.give("", ends=True)
+        assert bench.delivered == [(Sale(f"{n},", time=times[n]), clocks[n]) for n in order]
+        assert bench.late == sum(clock > time for clock, time in zip(clocks, times, strict=True))
+
+
+def test_event_time_goes_on_at_the_pace_of_the_wall_once_the_source_is_idle():
+    bench = Bench(idle_after=2, lateness=5)
+    bench.give(sales(a=100))
+    bench.idle_until(NOW + 1.9)
+    assert (bench.horizon(), bench.items) == (95, "")
+    bench.idle_until(NOW + 4)
+    assert (bench.horizon(), bench.items) == (99, "")
+    bench.idle_until(NOW + 60)
+    assert (bench.horizon(), bench.items) == (155, "a")
+
+
+def test_the_clock_does_not_pass_input_that_is_waiting():
+    bench = Bench()
+    bench.give(sales(a=100))
+    bench.put(sales(b=101), at=NOW + 1)
+    bench.receiver.empty_at = NOW + 3600
+    assert bench.horizon() == 100
+
+
+def test_time_that_passed_in_an_outage_counts_after_its_backlog():
+    bench = Bench()
+    bench.give(sales(a=NOW))
+    bench.restart()
+    bench.give(sales(b=NOW + 10), at=NOW + 3600, backlog=True)
+    bench.idle_until(NOW + 3605)
+    assert bench.horizon() == NOW + 3605
+
+
+def test_a_stamp_from_the_future_is_an_error_and_does_not_move_the_clock():
+    bench = Bench(max_ahead="1m")
+    bench.give(sales(a=NOW, b=NOW + 61))
+    bench.give(sales(c=NOW + 1))
+    assert (bench.items, bench.late, bench.clock) == ("ac", 0, NOW + 1)
+    [(line, cause)] = bench.errors
+    assert line == 2 and "max_ahead" in cause
+
+
+def test_the_slowest_partition_holds_the_clock_until_it_is_idle():
+    bench = Bench(Transport, clock="event")
+    bench.give(b"", partition="slow")
+    bench.give(sales(b=2, d=4), partition="fast")
+    assert bench.items == ""
+    bench.give(sales(a=1, c=3), partition="slow")
+    assert bench.items == "abc"
+    bench.give(sales(e=5), partition="fast", at=NOW + 1)
+    assert (bench.items, bench.late) == ("abcde", 0)
+
+
+def test_on_the_wall_clock_an_event_keeps_its_time_or_gets_that_of_its_arrival():
+    timed, untimed = Bench(clock="wall"), Bench()
+    timed.give(sales(a=9, b=5))
+    untimed.give('{"item": "a"}\n', at=NOW + 1)
+    assert timed.delivered == [(Sale("a", time=9), NOW), (Sale("b", time=5), NOW)]
+    assert untimed.delivered == [(Sale("a", time=NOW + 1), NOW + 1)]
+
+
+def test_on_the_wall_clock_a_backlog_stays_before_the_next_timer():
+    bench = Bench(clock="wall")
+    bench.give(sales(a=1), at=NOW + 60, backlog=True, ceiling=NOW + 5)
+    assert bench.horizon() == NOW + 5
+    bench.idle_until(NOW + 61)
+    assert bench.horizon() == NOW + 61
+
+
+def test_event_time_needs_times():
+    with pytest.raises(ConfigError, match='has clock = "event", but no column'):
+        Bench(clock="event").give('{"item": "a"}\n', ends=True)
