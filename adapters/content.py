@@ -48,6 +48,8 @@ class Content:
     """That which the text was converted from."""
     untimed_at = 0.0
     """The time of a row that has none."""
+    on_wall_clock = False
+    """Whether rows with and without a time may be mixed, as their times do not move the clock."""
 
     def __init__(self, settings: SourceSettings, scratch: Path | None = None) -> None:
         self.settings = settings

@@ -73,18 +73,23 @@ class JsonReader:
         ]
 
     def times(self, rows: list[Row]) -> list[float]:
-        if not self.timed:
-            if self._clock.find_columns(set().union(*rows)):
+        untimed_at, may_mix = self.content.untimed_at, self.content.on_wall_clock
+        if may_mix or not self.timed:
+            if not self._clock.find_columns(set().union(*rows)):
+                return [untimed_at] * len(rows)
+            if not may_mix:
                 raise AmbiguousRow(
                     "this row has a time, but the first rows have none;"
                     ' set the source\'s time = "key", or time = false'
                 )
-            return [self.content.untimed_at] * len(rows)
         if len(self._time_keys) == 1:
             with suppress(KeyError):
                 key = self._time_keys[0]
                 return self._clock.seconds([row[key] for row in rows])
-        return self._clock.seconds(list(map(self._stamp, rows)))
+        stamps = list(map(self._stamp, rows))
+        if may_mix and None in stamps:
+            return [untimed_at if at is None else self._clock.seconds([at])[0] for at in stamps]
+        return self._clock.seconds(stamps)
 
     def events(
         self, kind: type[Event], raw: list[bytes], rows: list[Row], times: list[float]

@@ -59,7 +59,6 @@ class _Window(Content):
     """The piece of live input that is being decoded."""
 
     is_live = True
-    on_wall_clock = False
 
     def __init__(self, settings: SourceSettings) -> None:
         super().__init__(SourceSettings(path=STANDARD_STREAM, format=format_of(settings).name))

@@ -59,6 +59,11 @@ class Turn(msgspec.Struct):
     """The position of the finite sources, if it moved."""
 
     @property
+    def rows(self) -> int:
+        """How many it brings."""
+        return self.plain.count if self.plain else sum(len(run.keys) for run in self.runs)
+
+    @property
     def is_empty(self) -> bool:
         has_rows = self.plain or self.runs or self.released or self.failures
         return not (has_rows or self.places or self.files) and self.until is None

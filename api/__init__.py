@@ -30,6 +30,7 @@ from .runtime.scenario_events import CreateScenario, DeleteScenario, EditScenari
 from .runtime.scenario_parts import State, output, transition
 from .runtime.scenarios import Scenario
 from .runtime.sequencer import Listener
+from .runtime.source_events import SourceDown, SourceUp
 from .runtime.streams.aggregate import Aggregate
 from .runtime.streams.builder import Stream, Window, stream
 from .runtime.streams.functions import (
@@ -89,6 +90,8 @@ __all__ = [
     "Session",
     "SharedPart",
     "Sla",
+    "SourceDown",
+    "SourceUp",
     "State",
     "StateError",
     "Stream",

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
+from ..adapters.settings import kind_of
 from ..contexts.catalog import Catalog
+from ..contexts.choose_feed import open_feed
 from ..contexts.dry_run import dry_run
-from ..contexts.file_feed import FileFeed
 from ..contexts.host import Host
 from ..contexts.launch import Launch
 from ..contexts.ledger import Ledger, read_ledger
 from ..contexts.outputs import Outputs
+from ..contexts.saved_state import at_position
 from ..contexts.storage import last_snapshot, name_of
 from ..contexts.validation import unfed_inputs
 from ..runtime.events import wire_name
@@ -38,8 +40,7 @@ def main(arguments: argparse.Namespace) -> int:
         for name, source in app.sources.items():
             if source.event:
                 catalog.event(source.event, ("sources", name, "event"))
-        if all(Path(source.path).is_file() for source in app.sources.values()):
-            FileFeed(launch, ledger.input).close()
+        _check_input(launch)
         Outputs(app, ledger, launch.snapshots)
     firsts = [host for host in hosts if host.services.partition == 0]
     warnings = unfed_inputs(app, hosts[0].services.graph.implicit)
@@ -58,6 +59,14 @@ def main(arguments: argparse.Namespace) -> int:
         print(f"warning: {warning}")
     print(f"ok, with {len(warnings)} warning(s)" if warnings else "ok")
     return 0
+
+
+def _check_input(launch: Launch) -> None:
+    """Whether the sources and the input log fit the state. A pipe is not touched."""
+    finite = [each for each in launch.app.sources.values() if kind_of(each) == "finite file"]
+    if all(Path(source.path).is_file() for source in finite):
+        with launch.lasting:
+            at_position(launch.snapshots, lambda saved: open_feed(launch, saved).close())
 
 
 def _describe(host: Host) -> Iterator[str]:

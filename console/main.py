@@ -8,6 +8,7 @@ from importlib import import_module
 
 _COMMANDS = {
     "run": "run an app, or resume it from its last snapshot",
+    "replay": "run a recorded live run again",
     "check": "validate an app and list its listeners, with no input read",
     "graph": "draw an app or a scenario as Mermaid",
     "state": "show, dump, back up, restore or edit saved state",

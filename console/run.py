@@ -4,6 +4,7 @@ import argparse
 import signal
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 from ..contexts import logs
@@ -27,6 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="wait while another run has the state, and take over when that run is gone",
     )
+    parser.add_argument(
+        "--record", type=Path, metavar="DIR", help="keep all input in DIR, for correlator replay"
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -34,23 +38,28 @@ def main(arguments: argparse.Namespace) -> int:
     with app_of(arguments) as app:
         if not app.sources and app.file.endswith(".py"):
             raise ConfigError("there is no input: add --input FILE, or --input - for a pipe")
-        launch = _TerminalLaunch(app, arguments.drain)
-        launch.standby = arguments.standby
+        launch = TerminalLaunch(app, arguments.drain)
+        launch.standby, launch.record = arguments.standby, arguments.record
         if launch.standby and app.persistence is None:
             raise ConfigError("a standby needs state to take over: add --state or [persistence]")
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: launch.stop())
-        try:
-            summary = supervise(launch)
-        finally:
-            launch.clear_bar()
+        return run_to_end(launch, began)
+
+
+def run_to_end(launch: "TerminalLaunch", began: float) -> int:
+    """Returns the exit status."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: launch.stop())
+    try:
+        summary = supervise(launch)
+    finally:
+        launch.clear_bar()
     _summarise(summary, time.monotonic() - began)
     if summary.outcome == "cut short":
         return 1
     return 3 if summary.totals.errors else 0
 
 
-class _TerminalLaunch(Launch):
+class TerminalLaunch(Launch):
     """Shows progress on a terminal that the output does not go to."""
 
     def __init__(self, app: App, drain: bool) -> None:

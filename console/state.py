@@ -17,7 +17,7 @@ from ..contexts.ledger import Ledger, read_ledger
 from ..contexts.outputs import ERRORS_FILE
 from ..contexts.storage import holding, last_snapshot, leased, name_of
 from ..persistence.directory import lock
-from ..persistence.input_log import FOLDER_NAME
+from ..persistence.input_log import FOLDER_NAME, copying
 from ..persistence.lmdb_snapshots import FILE_NAME, LmdbSnapshots
 from ..persistence.snapshots import Snapshots
 from ..persistence.stored_log import copy_log
@@ -87,6 +87,7 @@ def editing(state: PersistenceSettings) -> Iterator[tuple[Snapshots, Ledger]]:
 def _show(state: PersistenceSettings, arguments: argparse.Namespace) -> None:
     with reading(state) as (snapshots, ledger):
         facts = saved_state.overview(snapshots, ledger)
+        facts["logged"] = saved_state.logged_events(snapshots)
     if arguments.json:
         print(json.dumps(facts))
         return
@@ -95,6 +96,8 @@ def _show(state: PersistenceSettings, arguments: argparse.Namespace) -> None:
     print(
         ", ".join(f"{facts[name]:,} {name}" for name in ("events", "emitted", "errors", "feedback"))
     )
+    if facts["logged"]:
+        print(f"{facts['logged']:,} more events are in the input log")
     for name, context in facts["contexts"].items():
         print(f"context {name}: {context['partitions']} partition(s)")
         for monitor, counts in context["monitors"].items():
@@ -123,6 +126,7 @@ def _backup(state: PersistenceSettings, arguments: argparse.Namespace) -> None:
 def _restore(state: PersistenceSettings, arguments: argparse.Namespace) -> None:
     with reading(state_at(str(arguments.backup))) as (snapshots, ledger):
         saved_state.overview(snapshots, ledger)  # reads each row, so damage is found first
+        saved_state.logged_events(snapshots)
         if state.url is None:
             _restore_directory(Path(state.path), snapshots, arguments.replace)
         else:
@@ -161,7 +165,8 @@ def _copy(snapshots: LmdbSnapshots, target: Path) -> None:
     source = snapshots.folder
     try:
         target.mkdir(parents=True, exist_ok=True)
-        snapshots.copy(target)
+        with copying(source, target):
+            snapshots.copy(target)
         (target / ERRORS_FILE).unlink(missing_ok=True)
         if (source / ERRORS_FILE).exists():  # after the snapshot, so it is at least as long
             shutil.copyfile(source / ERRORS_FILE, target / ERRORS_FILE)

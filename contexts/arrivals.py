@@ -91,7 +91,8 @@ class Intake:
             if not epoch.in_order:
                 rising = accumulate(floors or times, max, initial=self._context.now)
                 clocks = list(islice(rising, 1, None))
-                done.late += sum(map(float.__gt__, map(float, clocks), map(float, times)))
+                if floors is None:  # live input counts its own, knowing which clock it is on
+                    done.late += sum(map(float.__gt__, map(float, clocks), map(float, times)))
             runs.append(_Run(clocks, _shifted(positions, epoch.shift), channel, events))
         if len(runs) == 1 and not epoch.parcels:
             return self._ours(runs[0])

@@ -182,7 +182,7 @@ class Attempt:
     def _snapshot_if_due(self) -> None:
         if self._interval is not None and (
             self._requested
-            or self._outputs.waiting_bytes > OUTBOX_LIMIT
+            or self._outputs.waiting_bytes > (0 if self._feed.is_keeping_up else OUTBOX_LIMIT)
             or (
                 self._launch.seconds() >= self._snapshot_at + self._interval
                 and self._committer.is_idle()

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from ..adapters.file_inlet import FileInlet
 from ..adapters.followed_file import FollowedFile
+from ..adapters.handover import take_over
 from ..adapters.inlet import Inlet, Moment
 from ..adapters.input import FileInput
 from ..adapters.receiver import Receiver
 from ..adapters.settings import SourceSettings, kind_of, source_name
-from ..adapters.takeover import take_over
 from ..adapters.transport import make_transport
 from ..adapters.turns import Turn
 from ..runtime.events import Event, EventTypes

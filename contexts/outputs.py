@@ -26,6 +26,7 @@ ERRORS_FILE = "errors.jsonl"
 
 _ERRORS = "[errors]"
 _OUTBOX = "outbox"
+_OWED = (_OUTBOX, deliveries.SPACE)
 
 
 class Outputs:
@@ -185,5 +186,12 @@ class Outputs:
             )
 
 
+def without_output(snapshots: Snapshots, ledger: Ledger) -> dict[str, Update]:
+    """The updates that make a snapshot forget its sinks, and what it still owes them."""
+    ledger.sinks = {}
+    owed = {space: [key for key, _ in snapshots.rows(space)] for space in _OWED}
+    return {space: Update(keys, []) for space, keys in owed.items()} | ledger.update()
+
+
 def has_outbox(snapshots: Snapshots) -> bool:
-    return any(True for space in (_OUTBOX, deliveries.SPACE) for _ in snapshots.rows(space))
+    return any(True for space in _OWED for _ in snapshots.rows(space))

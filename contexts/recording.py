@@ -1,5 +1,6 @@
 """A recording: every turn of a live run, kept in a folder after the state that it began with."""
 
+import os
 from collections import deque
 from pathlib import Path
 from typing import Literal
@@ -9,6 +10,7 @@ import msgspec
 from ..persistence.input_log import FOLDER_NAME, InputLog
 from ..persistence.lmdb_snapshots import LmdbSnapshots
 from ..persistence.snapshots import FORMAT_VERSION
+from ..persistence.urls import shown
 from ..runtime.errors import ConfigError, StateError
 from .launch import Launch
 
@@ -18,7 +20,7 @@ _MANIFEST = "recording.json"
 class Manifest(msgspec.Struct):
     format: int
     state: str | None
-    """The run's state directory, if it had one."""
+    """Where the run kept its state, if it did."""
     first: int
     """How many turns came before it."""
     ending: Literal["stopped", "finished"] | None = None
@@ -48,8 +50,11 @@ class Recorder:
     def __init__(self, folder: Path, launch: Launch, saved: int | None, logged: int) -> None:
         self._folder, self._log = folder, InputLog(folder / FOLDER_NAME)
         self.sync, self.close = self._log.sync, self._log.close
-        persistence = launch.app.persistence
-        state = None if persistence is None else str(Path(persistence.path).resolve())
+        state = None
+        if (store := launch.app.persistence) is not None:
+            state = (
+                f"{shown(store.url)} {store.name}" if store.url else os.path.realpath(store.path)
+            )
         is_new = not (folder / _MANIFEST).exists()
         if is_new and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise ConfigError(f"{folder} exists already; name a new folder to record in")

@@ -1,22 +1,25 @@
 """Reads and edits a snapshot with none of the app's code."""
 
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import msgspec
 
 from ..persistence.input_log import FOLDER_NAME, InputLog
+from ..persistence.lmdb_snapshots import LmdbSnapshots
 from ..persistence.snapshots import Snapshots, Update
+from ..persistence.stored_log import StoredLog, has_records
 from ..runtime.codec import Codec
 from ..runtime.describing import as_data
-from ..runtime.errors import ConfigError, suggest
+from ..runtime.errors import ConfigError, StateError, suggest
 from ..runtime.records import Head, InstanceRow, NodeRow
 from ..runtime.row_keys import FIRST_INSTANCE, parse_row, parse_wake_row
 from ..runtime.shelf import by_instance
 from .host import HostHead, context_space
-from .ledger import Ledger
+from .ledger import Ledger, read_ledger
 from .live_state import decode_turn, read_state
+
+T = TypeVar("T")
 
 
 def overview(snapshots: Snapshots, ledger: Ledger) -> dict[str, Any]:
@@ -46,14 +49,32 @@ def overview(snapshots: Snapshots, ledger: Ledger) -> dict[str, Any]:
     }
 
 
-def logged_events(folder: Path, ledger: Ledger) -> int:
-    """How many came after the snapshot in the state directory `folder`."""
-    records = InputLog(folder / FOLDER_NAME).read(read_state(ledger.input).turns)
-    turns = (decode_turn(record) for _, record in records)
-    return sum(
-        turn.plain.count if turn.plain else sum(len(run.keys) for run in turn.runs)
-        for turn in turns
+def logged_events(snapshots: LmdbSnapshots) -> int:
+    """How many came after the snapshot. Refuses a damaged log."""
+    log = (
+        StoredLog(snapshots) if has_records(snapshots) else InputLog(snapshots.folder / FOLDER_NAME)
     )
+
+    def count(saved: bytes | None) -> int:
+        return sum(decode_turn(record).rows for _, record in log.read(read_state(saved).turns))
+
+    return at_position(snapshots, count)
+
+
+def at_position(snapshots: Snapshots | None, look: Callable[[bytes | None], T]) -> T:
+    """`look` at the saved position of the input; again if a run trims the log meanwhile."""
+
+    def position() -> bytes | None:
+        ledger = None if snapshots is None else read_ledger(snapshots)
+        return None if ledger is None else ledger.input
+
+    while True:
+        saved = position()
+        try:
+            return look(saved)
+        except StateError:
+            if position() == saved:
+                raise
 
 
 def instances(

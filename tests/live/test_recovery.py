@@ -3,6 +3,7 @@
 import json
 import random
 import time
+from itertools import pairwise
 
 import pytest
 
@@ -108,7 +109,7 @@ def test_piped_input_outlasts_the_deaths_of_a_context(tmp_path):
     data = "".join(lines)
     cuts = [0, *sorted(random.Random(1).sample(range(1000, len(data)), 3)), len(data)]
     with live(tmp_path) as run:
-        for deaths, (start, end) in enumerate(zip(cuts, cuts[1:], strict=False), 1):
+        for deaths, (start, end) in enumerate(pairwise(cuts), 1):
             before = size_of(tmp_path / "out.jsonl")
             run.send(data[start:end])
             run.until(lambda before=before: size_of(tmp_path / "out.jsonl") > before)

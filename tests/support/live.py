@@ -13,7 +13,7 @@ from .running import rows, started, wait_until, write
 MONITORS = """
 import os, time
 from correlator import Event, Monitor, every, match, on, param, wait
-from correlator.runtime.source_events import SourceDown, SourceUp
+from correlator import SourceDown, SourceUp
 
 class Order(Event):
     id: str
