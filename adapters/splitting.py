@@ -14,6 +14,9 @@ from ..runtime.hashing import NOT_QUICK, QUICK_HASHES
 from ..runtime.source import define
 from .blocks import Block
 
+_MOST_KNOWN = 4096
+"""Where there are no more keys than this, to look one up is quicker than to hash it."""
+
 
 class Split(msgspec.Struct, array_like=True):
     """How a context shares out its input."""
@@ -36,10 +39,11 @@ class Splitter:
             for name, key in split.keys.items()
         )
         self._decode = msgspec.json.Decoder(Union[(*headings, _Other)]).decode_lines
+        self._known: dict[str | int, int] = {}
         self._hashers: list[Callable[[list[Any]], list[int]]] = [
             define(
-                "rows",
-                [f"return [{source.format('row.key')} % {split.partitions} for row in rows]"],
+                "keys",
+                [f"return [{source.format('key')} % {split.partitions} for key in keys]"],
                 {"crc32": crc32},
             )
             for source in QUICK_HASHES.values()
@@ -49,12 +53,21 @@ class Splitter:
         """The time and the partition of each line, or None if any line is out of the ordinary."""
         try:
             rows = self._decode(data)
-        except (ValueError, RecursionError):
+            owners = self._owners([row.key for row in rows])
+        except (ValueError, RecursionError, AttributeError):
             return None
-        for hasher in self._hashers if len(rows) == lines else ():
+        return ([row.time for row in rows], owners) if len(owners) == lines else None
+
+    def _owners(self, keys: list[Any]) -> bytes:
+        with suppress(KeyError):
+            return bytes(map(self._known.__getitem__, keys))
+        for hasher in self._hashers:
             with suppress(*NOT_QUICK):
-                return [row.time for row in rows], bytes(hasher(rows))
-        return None
+                owners = bytes(hasher(keys))
+                if len(self._known) < _MOST_KNOWN:
+                    self._known.update(zip(keys, owners, strict=True))
+                return owners
+        return b""
 
 
 def shares(block: Block, owners: bytes, partitions: int) -> list[tuple[Block, bytes]]:

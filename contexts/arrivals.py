@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, compress, count, islice, repeat
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -69,13 +69,9 @@ class Intake:
         self._context.process(events, positions if self._context.outbox.stamped else None)
 
     def _decoded(self, block: Block, ours: bytes, done: Done) -> Decoded:
-        if ours:
-            block.positions = list(compress(count(block.first_position), ours))
         decoded = self.decode(block)
-        if ours and decoded.failures:
-            first = block.first_line or 0
-            lines = dict(enumerate(compress(count(first), ours), first))
-            decoded.failures[:] = [replace(f, line=lines[f.line or 0]) for f in decoded.failures]
+        if ours:
+            decoded = _renumbered(decoded, block, ours)
         if ours or self._services.partition == 0:
             done.rejected += decoded.failures
             done.ignored[block.channel] = dict(decoded.ignored)
@@ -164,6 +160,19 @@ class Intake:
             yield arrival
         if epoch.careful:
             self._mark(Mark(None))
+
+
+def _renumbered(decoded: Decoded, block: Block, ours: bytes) -> Decoded:
+    """With the positions and lines that a partition's share of a block had in the whole."""
+    first, line = block.first_position, block.first_line or 0
+    if len(decoded.events) == block.rows:
+        lazily: Any = compress(count(first), ours)  # positions are only ever iterated, once
+        return decoded._replace(positions=lazily)
+    places = list(compress(count(), ours))
+    return decoded._replace(
+        positions=[first + places[each - first] for each in decoded.positions],
+        failures=[replace(f, line=line + places[(f.line or 0) - line]) for f in decoded.failures],
+    )
 
 
 def _shifted(positions: Iterable[int], shift: int) -> Iterable[int]:
