@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from importlib import import_module
 
 _COMMANDS = {
+    "new": "make a folder with a small app and its test",
     "run": "run an app, or resume it from its last snapshot",
     "replay": "run a recorded live run again",
     "check": "validate an app and list its listeners, with no input read",
+    "explain": "say why patterns matched, or did not, on an app's input files",
     "graph": "draw an app or a scenario as Mermaid",
     "state": "show, dump, back up, restore or edit saved state",
     "store": "read and edit a MemoryStore",

@@ -18,7 +18,7 @@ from ..runtime.errors import ConfigError
 End = TypeVar("End", SourceSettings, SinkSettings)
 
 
-def add_app_arguments(parser: argparse.ArgumentParser) -> None:
+def add_app_arguments(parser: argparse.ArgumentParser, only_input: bool = False) -> None:
     add = parser.add_argument
     add(
         "app", metavar="APP", help="a .toml config, or a .py file whose monitors run in one context"
@@ -31,6 +31,10 @@ def add_app_arguments(parser: argparse.ArgumentParser) -> None:
         help="JSON Lines or CSV, plain or gzip; - is standard input. Repeat it for several files."
         " SOURCE=FILE says which source of the config it replaces",
     )
+    add("--memstore", action="store_true", help="opt in to the MemoryStore")
+    if only_input:
+        parser.set_defaults(follow=False, output=[], state=None, partitions=None, partition_by=None)
+        return
     add("--follow", action="store_true", help="go on reading the input files as they grow")
     add(
         "--output",
@@ -47,7 +51,6 @@ def add_app_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--partitions", type=int, metavar="N", help="processes for each context that has a key")
     add("--partition-by", metavar="FIELD", help="the key, for contexts whose config names none")
-    add("--memstore", action="store_true", help="opt in to the MemoryStore")
 
 
 @contextmanager

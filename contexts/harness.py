@@ -15,8 +15,10 @@ from ..persistence.snapshots import MemorySnapshots
 from ..runtime.durations import Duration, seconds
 from ..runtime.errors import ConfigError, DefinitionError, suggest
 from ..runtime.events import UNTIMED, Event, Failure
+from ..runtime.explanations import Explanation
 from ..runtime.monitors import Monitor
 from ..runtime.names import Names
+from ..runtime.tracer import Tracer
 from .catalog import Catalog
 from .conductor import Conductor, Finished
 from .config import DEFAULT_CHANNEL, App, ContextSettings, MonitorSettings
@@ -51,8 +53,10 @@ class Harness:
         outputs: Sequence[str] = (),
         plugins: dict[str, dict[str, Any]] | None = None,
         start: float | None = None,
+        explain: bool = False,
     ) -> None:
         """The clock starts at `start`, or else at the first event."""
+        self._tracer = Tracer() if explain else None
         self._names = Names()
         self._names.allow_local = True
         self._monitors, self._params = monitors, params or {}
@@ -60,14 +64,15 @@ class Harness:
         self._begin(App({_CONTEXT: settings}, plugins=plugins or {}), start)
 
     @classmethod
-    def from_app(cls, path: str | os.PathLike[str], *, start: float | None = None) -> Self:
+    def from_app(
+        cls, path: str | os.PathLike[str], *, start: float | None = None, explain: bool = False
+    ) -> Self:
         """All the contexts of an app. Its sources, sinks and state directory are left alone."""
         harness = cls.__new__(cls)
-        harness._names, harness._monitors = Names(), ()
         app = read_app(os.fspath(path))
         try:
             validate(app)
-            harness._begin(app, start)
+            harness._begin_app(app, start, Tracer() if explain else None)
         except Misfit as misfit:
             raise misfit.located(app.file) from None
         return harness
@@ -132,6 +137,12 @@ class Harness:
         self._conductor.open(hook="unload")
         self._conductor.settle()
 
+    def explain(self) -> list[Explanation]:
+        """Each match and miss so far, and then what is open. Print one to have it in words."""
+        if self._tracer is None:
+            raise TypeError("explain() needs a harness that was made with explain=True")
+        return self._tracer.explanations(host.context for host in self._links.hosts.values())
+
     def snapshot(self) -> None:
         """Save the state. Raises StateError for an attribute that cannot be saved."""
         self._snapshots.commit(cut(self._conductor, self._shared) | self._conductor.ledger.update())
@@ -168,6 +179,10 @@ class Harness:
             for cls in self._monitors
         ]
 
+    def _begin_app(self, app: App, start: float | None, tracer: Tracer | None) -> None:
+        self._names, self._monitors, self._tracer = Names(), (), tracer
+        self._begin(app, start)
+
     def _begin(self, app: App, start: float | None) -> None:
         self.emitted, self.sent, self.errors = [], {}, []
         self._app, self._snapshots = app, MemorySnapshots()
@@ -194,7 +209,7 @@ class Harness:
 
     def _host(self, start: Start) -> Host:
         """Events come in and go out as the objects that they are."""
-        host = Host(self._catalog, start, self._snapshots)
+        host = Host(self._catalog, start, self._snapshots, tracer=self._tracer)
         # Listeners are held to the rules of persistence only if the app has it.
         host.context.durable = self._app.persistence is not None
         host.intake.decode = lambda block: Decoded(

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -25,6 +26,9 @@ from .messages import Done, Epoch, Inspect, Mark, Ready, Reply, Request, Save, S
 from .parcels import Packer
 from .partitions import Partitioning
 from .services import Origin, Services, Spawned
+
+if TYPE_CHECKING:
+    from ..runtime.tracer import Tracer
 
 
 class HostHead(msgspec.Struct):
@@ -56,6 +60,7 @@ class Host:
         start: Start,
         snapshots: Snapshots | None,
         tell: Callable[[Mark | Ready], None] = lambda news: None,
+        tracer: "Tracer | None" = None,
     ) -> None:
         """`snapshots` is given if and only if snapshots are taken."""
         app, name = catalog.app, start.context
@@ -67,7 +72,7 @@ class Host:
         has_store = app.memstore is not None or "memstore" in app.plugins
         self._uncommitted = Uncommitted(services, monitors, has_store)
         monitors = self._uncommitted.monitors
-        context = Context(name, monitors, services, snapshots is not None, start.partition)
+        context = Context(name, monitors, services, snapshots is not None, start.partition, tracer)
         self.context = services.context = context
         context.codec.names = catalog.names
         catalog.names.homes = [spec.cls.__module__ for spec in monitors]

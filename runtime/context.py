@@ -1,7 +1,7 @@
 """One context: its monitors, its clock, and the total order in which things happen in it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -21,6 +21,9 @@ from .sessions import Idle, SessionGroup
 from .streams.alarms import Alarm
 from .surroundings import PartitionRules, Surroundings
 from .timers import Timers
+
+if TYPE_CHECKING:
+    from .tracer import Tracer
 
 
 class Limits(msgspec.Struct, frozen=True):
@@ -64,6 +67,7 @@ class Context:
         "started",
         "surroundings",
         "timers",
+        "tracer",
         "types",
         "wants_snapshot",
     )
@@ -75,9 +79,11 @@ class Context:
         surroundings: Surroundings,
         durable: bool = False,
         partition: int = 0,
+        tracer: "Tracer | None" = None,
     ) -> None:
         """`durable` says that snapshots will be taken, so listeners must be fit to be saved."""
         self.name, self.partition = name, partition
+        self.tracer = tracer
         self.limits = Limits()
         self.routed_count = 0  # for the input or timer that is running
         self.wants_snapshot = False

@@ -65,6 +65,7 @@ class Declared(NamedTuple):
     plan: Plan  # for reading only: each context makes its own
     standing: bool
     """Whether it is just every(template) in a session. Those need no copy for each key."""
+    templates: Sequence[Template]
 
 
 class Declarations:
@@ -156,7 +157,10 @@ class Declarations:
         self._problems += plan.problems(flat.templates, where)
         self._problems += [f"{where}: {each}" for each in action_problems(function, 1, plan)]
         standing = self.keyed and plan.root.repeats and plan.root.template.phase == "ordinary"
-        self.listeners.append(Declared(name, function, form, flat.constants, where, plan, standing))
+        constants, templates = flat.constants, list(flat.templates)
+        self.listeners.append(
+            Declared(name, function, form, constants, where, plan, standing, templates)
+        )
 
 
 def _own_annotations(cls: type) -> dict[str, Any]:

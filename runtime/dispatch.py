@@ -57,7 +57,8 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
                 return
 
     def _lines(self, kind: type[Event]) -> list[str]:
-        return _Writer(self._context, kind, self._names).lines()
+        lines, tracer = _Writer(self._context, kind, self._names).lines(), self._context.tracer
+        return [f"{self._names.name(tracer.arriving)}(context, event)", *lines] if tracer else lines
 
     def _take_other(self, event: Event) -> None:
         kind = type(event)
@@ -279,12 +280,16 @@ class _Writer:
         test = f"{session}._engine_alive"
         if fits := declared.plan.root.template.fits:
             test += f" and {self.name(fits)}(event, {self.name(declared.constants)}, {session})"
+        function = self.name(declared.function)
+        calls = [f"{function}({session}, event)"]
+        if tracer := self.context.tracer:
+            calls.insert(0, f"{self.name(tracer.acting)}({session}, {function}, [event])")
         return [
             "try:",
             f"    if {test}:",
             *indent(indent(["taken = True"] if self.tables["unmatched"] else [])),
             *indent(indent(self._touch(session))),
-            f"        {self.name(declared.function)}({session}, event)",
+            *indent(indent(calls)),
             "except Exception as error:",
             f"    context.fail({session}, event, error)",
         ]

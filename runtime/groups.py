@@ -231,6 +231,8 @@ class Group:
         serial = next(context.serials)
         listener = self.listener(owner, plan, flat.constants, function, is_method, serial)
         listener.args = args
+        if context.tracer:
+            context.tracer.listening(listener, flat.templates)
         listener.begin()
         return listener
 

@@ -1,7 +1,7 @@
 """The index of waiting templates: a hash on their equalities, then a tree on their ranges."""
 
 from collections.abc import Callable, Iterator
-from operator import gt, lt
+from operator import attrgetter, gt, lt
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
@@ -113,6 +113,18 @@ class Table:
             self._note_root(key)
             for _, survivor in survivors:
                 self.add(key, survivor)
+
+    def key_of(self, event: Event) -> Any:
+        parts = tuple(attrgetter(*fields)(event) for fields in self.shape.equal)
+        return parts[0] if len(parts) == 1 else parts
+
+    def hash_keys(self) -> list[Any]:
+        return list({**self.loose, **self._forests})
+
+    def waiting(self, key: Any) -> list[Any]:
+        """All the items with that hash key, whatever their ranges."""
+        forest = self._forests.get(key)
+        return [*(forest.homes if forest else ()), *self.loose.get(key, ())]
 
     def pack(self, key: Any) -> None:
         entries = [(bounds, item) for item, bounds in self.loose.pop(key).items()]

@@ -63,6 +63,11 @@ class Monitor:
         super().__init_subclass__(**options)
         cls._engine_declarations = Declarations(cls, cls._engine_keyed)
 
+    def _engine_explained(self, listener: Listener) -> tuple[str, Any, Any]:
+        """The name, function and key that an explanation shows. With no name there is none."""
+        function, key = listener.function, vars(self)["key"] if self._engine_keyed else None
+        return getattr(function, "__name__", repr(function)), function, key
+
     @property
     def now(self) -> float:
         """The context's clock, in seconds since 1970 UTC. Zero until the first event."""

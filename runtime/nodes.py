@@ -214,6 +214,12 @@ class Branch(Node):
         listener.context.report(listener.owner, listener.cause(bound), error)
         return False
 
+    def thwart(self, cause: str, child: Node, firings: Firings) -> None:
+        """Stop, because `child` fired, or else because it no longer can."""
+        if firings and (tracer := self.listener.context.tracer):
+            tracer.ending(self, cause, firings[0][child.step.slots])
+        self.stop()
+
     def stop(self) -> None:
         for child in self.children:
             if not child.done:
@@ -301,6 +307,8 @@ class Within(Wait):
             self.listener.context.sequencer.queue(self)
 
     def take(self, event: Any) -> Firings:
+        if tracer := self.listener.context.tracer:
+            tracer.timed_out(self)
         self.stop()
         return ()
 
@@ -376,7 +384,7 @@ class Xor(Branch):
             if child.step.index == self.side:
                 found, over = firings, child.done
             elif firings:
-                self.stop()
+                self.thwart("both sides of ^ were true:", child, firings)
                 return ()
             if child.done:
                 del self.children[child]
@@ -399,7 +407,7 @@ class And(Branch):
         for child, firings in reports:
             step = child.step
             if firings if step.negated else child.done and not (firings or step.index in results):
-                self.stop()
+                self.thwart("a ~ ended it:", child, firings)
                 return ()
             if child.done:
                 del self.children[child]

@@ -59,6 +59,9 @@ class Listener:
         root, self.root = self.root, None
         if root is not None:
             if not root.done:
+                if tracer := self.context.tracer:
+                    alive = self.owner._engine_alive
+                    tracer.ending(root, "it was quit" if alive else "its instance ended")
                 root.stop()
             self.owner._engine_group.forget(self)
 
@@ -71,7 +74,7 @@ class Listener:
 
     def attach(self, root: Node) -> None:
         self.root = root
-        simple = self.is_method and len(self.args) <= 1
+        simple = self.is_method and len(self.args) <= 1 and self.context.tracer is None
         if simple and type(root) is Waiter and root.step.repeats:
             root.function, root.owner = self.function, self.owner
             root.argument = self.args[0] if self.args else NO_ARGUMENT
@@ -157,6 +160,8 @@ class Sequencer:
             if listener.root is None:
                 return
             owner = listener.owner
+            if tracer := self.context.tracer:
+                tracer.matched(listener, listener.plan.events(bound))
             args = (owner, *listener.args) if listener.is_method else listener.args
             self.context.call(owner, event, listener.function, *args, *listener.plan.events(bound))
         if node.done:

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Callable
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 from .errors import suggest
 from .events import Event
@@ -89,6 +89,16 @@ class Values:
         return "None", (object,)
 
 
+class Check(NamedTuple):
+    """The source of one condition: `steps` prepare its `operands` for `test`."""
+
+    field: str
+    operator: str
+    operands: list[str]
+    steps: list[str]
+    test: str
+
+
 class TemplatePlan:
     """The functions of one template. All take the listener's `constants`.
 
@@ -113,13 +123,15 @@ class TemplatePlan:
         self._tests: list[str] = []
         self._tested_values: list[str] = []
         self._fits: list[str] = []
-        self._names = dict(HELPERS)
+        self.names = dict(HELPERS)
+        self.checks: list[Check] = []
         for field, operator, *operands in self.conditions:
             self._add(field, operator, operands)
-        calls = [f"{values.constant()}(event)" for _ in range(predicates)]
+        self.predicates = [values.constant() for _ in range(predicates)]
         if admits is not None:
-            self._names["admits"] = admits
-            calls.insert(0, "admits(event)")
+            self.names["admits"] = admits
+            self.predicates.insert(0, "admits")
+        calls = [f"{predicate}(event)" for predicate in self.predicates]
         self._tests += calls
         self._fits += [f"if not {call}: return False" for call in calls]
         # A look-up sweeps on the first axis where it can, and two ends exclude more than one.
@@ -134,7 +146,7 @@ class TemplatePlan:
         """`function(constants, owner)` gives what these fields must equal, as a key holds it."""
         if fields not in self._key_makers:
             key = grouped([self._equal_sources[field] for field in fields])
-            self._key_makers[fields] = define("constants, owner", [f"return {key}"], self._names)
+            self._key_makers[fields] = define("constants, owner", [f"return {key}"], self.names)
         return self._key_makers[fields]
 
     def _add(self, field: str, operator: str, operands: list[Any]) -> None:
@@ -147,13 +159,14 @@ class TemplatePlan:
             self._values.problems.append((self.number, f"{self.kind.__name__}.{field} {problem}"))
         names, steps = self._prepare(field, operator, [source for source, _ in found])
         test = _test_source(f"event.{field}", operator, names)
+        self.checks.append(Check(field, operator, [source for source, _ in found], steps, test))
         self._steps += steps
         if not any("bound[" in source for source, _ in found):
             self._fits += [*steps, f"if not ({test}): return False"]
         if operator == "equal":
             self.equal_to[field], self._equal_sources[field] = operands[0], found[0][0]
         if operator in _RANGES and (family := total_order(classes)):
-            self._names[f"family_{field}"] = family
+            self.names[f"family_{field}"] = family
             self._steps += [
                 f"if not (isinstance({n}, family_{field}) and {n} == {n}): refuse({field!r}, {n})"
                 for n in names
@@ -191,15 +204,15 @@ class TemplatePlan:
         keys = f"{{{key} for choice in {self._choices}}}" if self._choices else f"({key},)"
         bounds = as_tuple(name for _, names in self._axes for name in names)
         result = f"return {keys}, {bounds}, {as_tuple(self._tested_values)}"
-        return define("bound, constants, owner", [*self._steps, result], self._names)
+        return define("bound, constants, owner", [*self._steps, result], self.names)
 
     def _make_test(self) -> Callable[..., object]:
         tests = " and ".join(f"({test})" for test in self._tests)
         body = [f"{as_tuple(self._tested_values)} = values", f"return {tests}"]
-        return define("event, values, constants", body, self._names)
+        return define("event, values, constants", body, self.names)
 
     def _make_fits(self) -> Callable[..., bool]:
-        return define("event, constants, owner", [*self._fits, "return True"], self._names)
+        return define("event, constants, owner", [*self._fits, "return True"], self.names)
 
 
 def no_field(kind: type[Event], name: str) -> str:

@@ -150,6 +150,8 @@ class Flow(Branch):
             function = listener.function
             action = MethodType(function, listener.owner) if listener.is_method else function
             self.action = partial(action, *listener.args) if listener.args else action
+            if tracer := self.context.tracer:
+                self.action = tracer.watching(listener, self.action)
 
     def _settings(self, stage: Stage) -> dict[str, Any]:
         return stage.settings(self.bound, self.constants, self.listener.owner)

@@ -16,7 +16,13 @@ def cases(draw):
         tree = maker.every(tree)
     events = maker.stream()
     points = range(len(events) + 1)
-    return tree, events, maker.choose(points), maker.choose(points)
+    return (
+        tree,
+        events,
+        maker.choose(points),
+        maker.choose(points),
+        maker.choose([False, False, True]),
+    )
 
 
 @pytest.mark.parametrize("keyed", [False, True], ids=["monitor", "session"])
@@ -29,10 +35,10 @@ def cases(draw):
 )
 @given(case=cases())
 def test_engine_agrees_with_the_naive_interpreter(keyed, case):
-    tree, events, snapshot_at, restart_at = case
+    tree, events, snapshot_at, restart_at, explain = case
     note(source(tree))
     try:
         expected = naive_firings(tree, events, keyed)
     except TooMuchWork:
         reject()
-    assert engine_firings(tree, events, keyed, snapshot_at, restart_at) == expected
+    assert engine_firings(tree, events, keyed, snapshot_at, restart_at, explain) == expected

@@ -208,7 +208,7 @@ def naive_firings(tree, events, keyed):
     return by_instant((time, key, ids(arguments)) for time, key, arguments in world.firings)
 
 
-def engine_firings(tree, events, keyed, snapshot_at=None, restart_at=None):
+def engine_firings(tree, events, keyed, snapshot_at=None, restart_at=None, explain=False):
     """The snapshot and the restart come before the event with that index, or after the last."""
 
     class Subject(Session if keyed else Monitor):
@@ -218,7 +218,7 @@ def engine_firings(tree, events, keyed, snapshot_at=None, restart_at=None):
         def fire(self, *arguments):
             self.emit(Fired(self.key if keyed else None, ids(arguments)))
 
-    harness = Harness(Subject)
+    harness = Harness(Subject, explain=explain)
     for index in range(len(events) + 1):
         if index == snapshot_at:
             harness.snapshot()
@@ -227,4 +227,7 @@ def engine_firings(tree, events, keyed, snapshot_at=None, restart_at=None):
         harness.send(*events[index : index + 1])
     harness.advance(TAIL)
     assert harness.errors == []
+    if explain:
+        matches = [each for each in harness.explain() if str(each).startswith("match")]
+        assert [each.time for each in matches] == [fired.time for fired in harness.emitted]
     return by_instant((fired.time, fired.key, fired.ids) for fired in harness.emitted)

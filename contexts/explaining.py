@@ -1,0 +1,78 @@
+"""Runs an app's files through its monitors in this process, with a tracer on."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from itertools import groupby
+
+import msgspec
+
+from ..adapters.blocks import Block, BlockDecoder, join_records
+from ..adapters.content import Content
+from ..adapters.kinds import Chooser
+from ..adapters.readers import open_reader
+from ..adapters.rows import encode_rows
+from ..adapters.spool import FAILED, SOURCE_SHIFT, Page, Spool
+from ..runtime.errors import ConfigError, suggest
+from ..runtime.events import EventTypes, Failure
+from ..runtime.tracer import Tracer
+from .config import App
+from .feeds import input_types, loaded, refuse_untimed
+from .harness import Harness
+
+
+class Inquiry(Harness):
+    """`errors` also gets the rows that cannot be read."""
+
+    def __init__(self, app: App, tracer: Tracer, monitor: str | None) -> None:
+        for context in app.contexts.values():
+            context.partitions = 1
+        self._begin_app(app, None, tracer)
+        names = {name for host in self._links.hosts.values() for name in host.context.groups}
+        if monitor is not None and monitor not in names:
+            raise ConfigError(f"the app has no monitor {monitor!r}{suggest(monitor, names)}")
+
+    def read_sources(self) -> Iterator[str]:
+        """Give all the input, in time order. Yields the place of each row that is an event."""
+        assert self._tracer is not None
+        sources = list(self._app.sources.values())
+        with closing(Spool(None)) as spool:
+            decoder = BlockDecoder(self._spool(spool))
+            for page in spool.pages():
+                block = Block("", join_records(page.records), len(page), 0)
+                events, positions, *_ = decoder.decode(block)
+                origins = [divmod(page.origins[n], 1 << SOURCE_SHIFT) for n in positions]
+                places = [f"{sources[number].path}:{line}" for number, line in origins]
+                self._tracer.places = dict(zip(map(id, events), places, strict=True))
+                rows = zip(events, origins, strict=True)
+                for channel, own in groupby(rows, lambda row: sources[row[1][0]].channel):
+                    self.send(*(event for event, _ in own), channel=channel)
+                self._tracer.places = {}
+                self.emitted.clear()
+                self.sent.clear()
+                yield from places
+
+    def _spool(self, spool: Spool) -> EventTypes:
+        """Each row's origin holds its line."""
+        statuses = loaded(self._conductor)
+        types, inputs, declared = input_types(self._catalog, self._conductor, statuses)
+        with ExitStack() as stack:
+            for number, (name, source) in enumerate(self._app.sources.items()):
+                content = stack.enter_context(closing(Content(source)))
+                chooser = Chooser(source, types, inputs[name], declared.get(name))
+                reader = open_reader(content, content.size, chooser)
+                if not reader.timed and source.time is None:
+                    refuse_untimed(source.path, statuses)
+                for rows in reader.cut(0):
+                    if isinstance(rows, Failure):
+                        self.errors.append(rows)
+                        continue
+                    page = Page()
+                    times, records = encode_rows(reader, rows.raw, rows.lines)
+                    for time, line, record in zip(times, rows.lines, records, strict=True):
+                        if time == FAILED:
+                            self.errors.append(msgspec.msgpack.decode(record, type=Failure))
+                        else:
+                            page.extend(Page([time], [(number << SOURCE_SHIFT) + line], [record]))
+                    spool.add(page)
+        spool.finish()
+        return types

@@ -1,0 +1,51 @@
+import shutil
+
+import pytest
+
+from support.running import ROOT, correlator, rows
+
+
+@pytest.fixture
+def explain(tmp_path):
+    def run(*options, sample="price_drop", status=0):
+        shutil.copytree(ROOT / "samples" / sample, tmp_path, dirs_exist_ok=True)
+        return correlator(tmp_path, "explain", "app.toml", *options, status=status)
+
+    return run
+
+
+def test_a_price_that_fell_too_little_names_its_condition(explain):
+    shown = explain("--line", "market.jsonl:7").stdout
+    assert shown.startswith("miss: PriceDrop.found (monitors.py:37)")
+    assert "price is 96.1, not at most 94.525" in shown
+    assert "monitors.py:35: drop = match(Tick" in shown
+
+
+def test_a_price_that_fell_too_late_names_the_deadline(explain):
+    [miss] = rows(explain("--key", "BOLT", "--json").stdout)
+    assert miss["cause"] == "the deadline of within() passed at 2026-03-02T09:06:30Z"
+    assert [seen["place"] for seen in miss["events"]] == ["market.jsonl:5", "market.jsonl:6"]
+    assert miss["awaited"][0]["too_late"]["place"] == "market.jsonl:10"
+
+
+def test_it_narrows_by_monitor_outcome_and_number(explain):
+    result = explain("--monitor", "PriceDrop", "--only", "match", "--limit", "2", "--json")
+    assert [row["events"][0]["place"][-3:] for row in rows(result.stdout)] == ["l:3", ":11"]
+    assert "match: 3, miss: 0" in result.stderr
+    assert "did you mean 'Desk'" in explain("--monitor", "Desc", status=2).stderr
+
+
+def test_an_event_that_nothing_waited_for_is_said_to_be_one(explain):
+    assert "nothing was waiting for the event at market.jsonl:2" in explain("--line", 2).stderr
+    assert "holds no event" in explain("--line", 99).stderr
+
+
+def test_the_lines_are_those_of_the_file_as_it_is_saved(explain):
+    found = rows(explain("--key", "claim-2", "--json", sample="case_durations").stdout)
+    assert [row["events"][0]["place"] for row in found] == ["claims.csv:5", "claims.csv:6"]
+
+
+def test_a_scenario_is_explained_by_its_transitions(explain):
+    found = rows(explain("--key", "acme", "--json", sample="limit_order").stdout)
+    assert found and not any(row["action"].startswith("_") for row in found)
+    assert {row["key"] for row in found} == {"acme"}
