@@ -87,8 +87,8 @@ def connect(url: str, name: str, owner: str | None) -> Remote:
     return RedisRemote(url, name)
 
 
-def head_text(head: Head | None) -> str:
-    return "" if head is None else msgspec.json.encode(head).decode()
+def head_text(head: Head) -> str:
+    return msgspec.json.encode(head).decode()
 
 
 class _Format(msgspec.Struct):

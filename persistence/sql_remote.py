@@ -65,10 +65,11 @@ class SqlRemote:
                 connection.execute(delete.where(_ROWS.c.key.in_(keys)))
             self._put(connection.connection.cursor(), change.put)
             # Last, so that the head is not locked against beats while the rows are written.
-            update = _STORES.update().where(self._ours, _STORES.c.head == head_text(old))
-            if not connection.execute(update.values(head=head_text(new))).rowcount:
+            found = connection.scalar(sa.select(_STORES.c.head).where(self._ours).with_for_update())
+            if read_head(found, self.name) != old:
                 connection.rollback()
                 return False
+            connection.execute(_STORES.update().where(self._ours).values(head=head_text(new)))
         return True
 
     @contextmanager

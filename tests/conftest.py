@@ -21,3 +21,11 @@ def database(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/test.db"
     return request.getfixturevalue("postgres").new_url()
+
+
+@pytest.fixture(params=["sqlite", "postgres", "redis"])
+def store_url(request, tmp_path):
+    """The URL of a place with no state in it."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/state.db"
+    return request.getfixturevalue(request.param).new_url()
