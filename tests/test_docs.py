@@ -1,11 +1,16 @@
-"""Every Python example in the README and under docs/ runs.
+"""Every Python and console example in the README and under docs/ runs.
 
 The examples of a page run in order, as one module, in an empty directory. One whose first line
 names a file, like `# monitors.py` or `# app.toml`, is written there. A Python file is then imported
-under its own name, and the examples after it see its names.
+under its own name, and the examples after it see its names. A data file is named after the language
+of its fence. Each command of a console example must print what follows it, and has a copy of the
+samples at hand.
 """
 
+import os
 import re
+import shutil
+import subprocess
 import sys
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -15,7 +20,7 @@ from types import ModuleType
 import pytest
 
 ROOT = Path(__file__).parents[1]
-FENCE = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+FENCE = re.compile(r"^( *)```([^\n]*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# (\w[\w/-]*\.(?:py|toml))\n")
 
 
@@ -31,7 +36,7 @@ def examples(page):
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if any(language == "python" for language, _, _ in examples(page))
+    if any(language in ("python", "console") for language, _, _ in examples(page))
 ]
 
 
@@ -50,7 +55,7 @@ def module(tmp_path, monkeypatch):
 
 def run_page(page, module):
     for language, lines_before, text in examples(page):
-        named = FILE_NAME.match(text)
+        named = FILE_NAME.match(text) or re.fullmatch(r"\w+ (\S+\.\w+)", language)
         if named:
             file = Path(named[1])
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -65,6 +70,23 @@ def run_page(page, module):
             vars(module).update({key: names[key] for key in names if not key.startswith("__")})
         elif language == "python":
             exec(compile("\n" * lines_before + text, page, "exec"), vars(module))
+        elif language == "console":
+            run_commands(text)
+
+
+def run_commands(text):
+    if "samples/" in text:
+        shutil.copytree(ROOT / "samples", "samples", dirs_exist_ok=True)
+    folder, path = ".", f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    for step in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
+        command, _, shown = step.partition("\n")
+        if command.startswith("cd "):
+            folder = command[3:]
+            continue
+        result = subprocess.run(
+            command, shell=True, cwd=folder, env={**os.environ, "PATH": path}, capture_output=True
+        )
+        assert (result.returncode, result.stdout.decode().strip()) == (0, shown.strip()), result
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -78,3 +100,9 @@ def test_a_wrong_example_fails_at_its_line_of_the_page(module, tmp_path):
     with pytest.raises(AssertionError) as caught:
         run_page(page, module)
     assert (caught.traceback[-1].path, caught.traceback[-1].lineno + 1) == (page, 7)
+
+
+def test_a_command_that_prints_something_else_fails(module):
+    run_commands("$ echo one\none\n")
+    with pytest.raises(AssertionError):
+        run_commands("$ echo one\ntwo\n")
