@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
@@ -26,6 +27,11 @@ class Packet(msgspec.Struct, array_like=True):
     data: bytes
 
 
+class Refusal(NamedTuple):
+    failure: Failure
+    record: bytes
+
+
 class Courier:
     def __init__(self, sink: Sink, warn: Callable[[str], None]) -> None:
         self.sink, self._warn = sink, warn
@@ -34,7 +40,7 @@ class Courier:
         self._waiting: deque[Packet] = deque()
         self._waiting_bytes = 0
         self._delivered: list[Packet] = []
-        self._refused: list[Failure] = []
+        self._refused: list[Refusal] = []
         self._error: BaseException | None = None
         self._is_connected = self._is_down = self._is_closed = False
         self._thread = threading.Thread(target=self._work, daemon=True)
@@ -60,7 +66,7 @@ class Courier:
                 self._changed.wait(0.1)
         return True
 
-    def collect(self) -> tuple[list[Packet], list[Failure]]:
+    def collect(self) -> tuple[list[Packet], list[Refusal]]:
         """What was delivered since the last call, and what of it was refused."""
         with self._changed:
             if self._error is not None:
@@ -108,12 +114,12 @@ class Courier:
                 size += len(packet.data)
         return packets
 
-    def _attempt(self, delivery: Delivery | None) -> list[Failure]:
+    def _attempt(self, delivery: Delivery | None) -> list[Refusal]:
         try:
             if not self._is_connected:
                 self.sink.connect()
                 self._is_connected = True
-            refused = self.sink.send(delivery) if delivery else []
+            refused = [] if delivery is None else self._send(delivery)
         except Exception as error:
             self._is_connected, self._is_down = False, isinstance(error, Unavailable)
             self.sink.close()
@@ -121,4 +127,12 @@ class Courier:
                 raise
             raise CorrelatorError(f"{self.name} failed:\n{user_traceback(error)}") from None
         self._is_down = False
+        return refused
+
+    def _send(self, delivery: Delivery) -> list[Refusal]:
+        refused = []
+        for number, cause in sorted(self.sink.send(delivery).items()):
+            record = delivery.records[number - delivery.first]
+            failure = Failure(cause, file=self.name, event=self.sink.describe(record))
+            refused.append(Refusal(failure, record))
         return refused

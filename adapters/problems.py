@@ -19,6 +19,10 @@ def shorten(text: str, limit: int = _TEXT_LIMIT) -> str:
     return text if len(text) <= limit else text[:limit] + "..."
 
 
+def is_shortened(text: str) -> bool:
+    return len(text) > _TEXT_LIMIT
+
+
 def quote(value: object) -> str:
     return shorten(repr(value), 80)
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import msgspec
 
 from ..persistence.urls import SQL_SCHEMES
-from ..runtime.events import Event, Failure
+from ..runtime.events import Event
 from .output import make_encoder, message_of
 from .schemes import find
 from .settings import SinkSettings
@@ -49,13 +49,17 @@ class Sink(ABC):
         """A record of the default `encoder` as a whole message in the sink's format."""
         return message_of(self.settings, record)
 
+    def describe(self, record: bytes) -> dict[str, Any]:
+        """For the error table: the event as JSON holds it, or failing that its text."""
+        return {"message": self.message(record).decode(errors="replace")}
+
     @abstractmethod
     def connect(self) -> None:
         """Called before the first `send`, and after each outage. May raise Unavailable."""
 
     @abstractmethod
-    def send(self, delivery: Delivery) -> list[Failure]:
-        """Return once the receiver has the events, with a Failure for each that it refuses.
+    def send(self, delivery: Delivery) -> dict[int, str]:
+        """Return once the receiver has the events, with the cause of each refusal by number.
 
         Raise Unavailable to be given them again later. Any other exception ends the run.
         """

@@ -50,6 +50,15 @@ def encode_rows(events: list[Event]) -> bytes:
     return _encode_lines([_row_maker(type(event))(event) for event in events])
 
 
+def event_of(record: bytes) -> dict[str, Any]:
+    text, *values = msgspec.json.decode(record)
+    layout = read_layout(text)
+    event = {TYPE: layout.type}
+    for (name, kind), value in zip(layout.columns.items(), values, strict=True):
+        event[name] = msgspec.json.decode(value) if kind == "json" and value else value
+    return event
+
+
 @cache
 def _row_maker(kind: type[Event]) -> Callable[[Event], Any]:
     fields = sorted(msgspec.structs.fields(kind), key=lambda field: field.name != "time")

@@ -1,16 +1,16 @@
 """The sink for SQLite and PostgreSQL. A context's process uses it without importing SQLAlchemy."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 
 from ..persistence.urls import require
 from ..runtime.errors import ConfigError
-from ..runtime.events import Event, Failure
+from ..runtime.events import Event
 from .settings import SinkSettings
 from .sinks import Delivery, Sink
-from .sql_rows import encode_rows
+from .sql_rows import encode_rows, event_of
 
 if TYPE_CHECKING:
     from .sql_tables import Tables
@@ -33,13 +33,16 @@ class SqlSink(Sink):
     def encoder(self) -> Callable[[list[Event]], bytes]:
         return encode_rows
 
+    def describe(self, record: bytes) -> dict[str, Any]:
+        return event_of(record)
+
     def connect(self) -> None:
         from .sql_tables import Tables
 
         self._tables = Tables(self.settings.url or "", self.options.table, self.options.schema)
         self._tables.check()
 
-    def send(self, delivery: Delivery) -> list[Failure]:
+    def send(self, delivery: Delivery) -> dict[int, str]:
         assert self._tables is not None
         return self._tables.insert(delivery)
 

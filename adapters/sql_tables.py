@@ -10,7 +10,6 @@ from sqlalchemy.dialects.postgresql import JSONB
 
 from ..persistence.databases import Database, first_line, insert_into_sqlite, quoted
 from ..runtime.errors import ConfigError
-from ..runtime.events import Failure
 from .sinks import Delivery
 from .sql_rows import ID, RUN, TYPE, Kind, Layout, read_layout
 
@@ -46,20 +45,20 @@ class Tables:
             if self._table is not None:
                 self._columns_of(connection, self._table)
 
-    def insert(self, delivery: Delivery) -> list[Failure]:
+    def insert(self, delivery: Delivery) -> dict[int, str]:
         """In one transaction, the rows that are not there yet. Gives those that were refused."""
         by_layout: dict[str, Rows] = {}
         for number, row in enumerate(_decode_rows(b"".join(delivery.records)), delivery.first):
             by_layout.setdefault(row[0], []).append(row)
             row[0] = number
         self._take_over(delivery.run)
-        refused = []
+        refused: dict[int, str] = {}
         with self._database.transaction(writing=True) as connection:
             for text, rows in by_layout.items():
                 layout = read_layout(text)
                 if text not in self._ready:
                     self._prepare(connection, layout)
-                refused += self._insert_new(connection, layout, delivery.run, rows)
+                refused |= self._insert_new(connection, layout, delivery.run, rows)
         self._ready.update(by_layout)
         return refused
 
@@ -117,7 +116,7 @@ class Tables:
 
     def _insert_new(
         self, connection: sa.Connection, layout: Layout, run: str, rows: Rows
-    ) -> list[Failure]:
+    ) -> dict[int, str]:
         table = sa.table(self._name_for(layout), sa.column(RUN), sa.column(ID), schema=self._schema)
         span = table.c[RUN] == run, table.c[ID].between(rows[0][0], rows[-1][0])
         if present := set(connection.scalars(sa.select(table.c[ID]).where(*span))):
@@ -128,19 +127,13 @@ class Tables:
             row += values
         name = ".".join(quoted(part) for part in (self._schema, table.name) if part)
         target = f"{name} ({', '.join(map(quoted, [ID, *layout.columns, *shared]))})"
-        return [
-            Failure(
-                f"the table {table.name} refused the row: {cause}",
-                file=self._database.name,
-                event={TYPE: layout.type, **dict(zip(layout.columns, row[1:], strict=False))},
-            )
-            for row, cause in self._write(connection.connection.cursor(), target, rows)
-        ]
+        refused = self._write(connection.connection.cursor(), target, rows)
+        return {n: f"the table {table.name} refused the row: {why}" for n, why in refused.items()}
 
-    def _write(self, cursor: Any, target: str, rows: Rows) -> list[tuple[list[Any], str]]:
+    def _write(self, cursor: Any, target: str, rows: Rows) -> dict[int, str]:
         """Halves the rows until those with a bad value are found."""
         if not rows:
-            return []
+            return {}
         cursor.execute("SAVEPOINT part")
         try:
             (insert_into_sqlite if self._database.is_sqlite else _copy)(cursor, target, rows)
@@ -150,13 +143,13 @@ class Tables:
             cause = first_line(error)
         else:
             cursor.execute("RELEASE SAVEPOINT part")
-            return []
+            return {}
         cursor.execute("ROLLBACK TO SAVEPOINT part")
         cursor.execute("RELEASE SAVEPOINT part")
         if len(rows) == 1:
-            return [(rows[0], cause)]
+            return {rows[0][0]: cause}
         half = len(rows) // 2
-        return self._write(cursor, target, rows[:half]) + self._write(cursor, target, rows[half:])
+        return self._write(cursor, target, rows[:half]) | self._write(cursor, target, rows[half:])
 
 
 def _copy(cursor: Any, target: str, rows: Rows) -> None:

@@ -14,6 +14,7 @@ _COMMANDS = {
     "explain": "say why patterns matched, or did not, on an app's input files",
     "graph": "draw an app or a scenario as Mermaid",
     "state": "show, dump, back up, restore or edit saved state",
+    "errors": "list the failed events, and resubmit them after a fix",
     "store": "read and edit a MemoryStore",
 }
 

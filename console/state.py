@@ -24,7 +24,7 @@ from ..persistence.stored_log import copy_log
 from ..runtime.errors import ConfigError, StateError
 from .options import state_at
 
-_STATE = "a state directory or URL, or a .toml app that names one"
+STATE_HELP = "a state directory or URL, or a .toml app that names one"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     def action(name: str, summary: str) -> argparse.ArgumentParser:
         added = actions.add_parser(name, help=summary, description=summary.capitalize() + ".")
-        added.add_argument("state", metavar="STATE", help=_STATE)
+        added.add_argument("state", metavar="STATE", help=STATE_HELP)
         return added
 
     action("show", "say what the last snapshot holds").add_argument("--json", action="store_true")

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import msgspec
 
-from ..adapters.courier import Courier, Packet
+from ..adapters.courier import Courier, Packet, Refusal
 from ..adapters.settings import SinkSettings
 from ..adapters.sinks import make_sink
 from ..persistence.snapshots import Snapshots, Update
 from ..runtime.errors import StateError
-from ..runtime.events import Failure
+from ..runtime.records import Row
 from . import logs
 
 SPACE = "deliveries"
@@ -31,8 +31,7 @@ class Deliveries:
         self.couriers = {
             name: Courier(make_sink(settings), logs.warn) for name, settings in sinks.items()
         }
-        # New at each start, so that no id is used twice, not even by a run from a restored backup.
-        self._runs = {name: os.urandom(8).hex() for name in sinks}
+        self._runs = {name: new_run() for name in sinks}
         self._held: list[Packet] = []
         self._committing: list[Packet] = []
         self._delivered: list[bytes] = []
@@ -60,7 +59,7 @@ class Deliveries:
         else:
             self._held.append(packet)
 
-    def refused(self) -> dict[str, list[Failure]]:
+    def refused(self) -> dict[str, list[Refusal]]:
         """By sink. Report them before the next `cut`, which forgets the events themselves."""
         failures = {}
         for name, courier in self.couriers.items():
@@ -71,8 +70,7 @@ class Deliveries:
         return failures
 
     def cut(self) -> dict[str, Update]:
-        rows = [(_key(packet), msgspec.msgpack.encode(packet)) for packet in self._held]
-        update = Update(self._delivered, rows)
+        update = Update(self._delivered, list(map(row_of, self._held)))
         self._committing, self._held, self._delivered = self._held, [], []
         return {SPACE: update} if update.delete or update.put else {}
 
@@ -93,11 +91,20 @@ class Deliveries:
         return self._snapshots is not None and self._stopping()
 
 
+def new_run() -> str:
+    """New at each start, so that no id is used twice, not even by a run from a restored backup."""
+    return os.urandom(8).hex()
+
+
 def sink_is_gone(name: str) -> StateError:
     return StateError(
         f"the saved state has output for the sink {name}, which the app no longer has;"
         " put it back for one run"
     )
+
+
+def row_of(packet: Packet) -> Row:
+    return _key(packet), msgspec.msgpack.encode(packet)
 
 
 def _key(packet: Packet) -> bytes:

@@ -1,6 +1,7 @@
 """Encodes what a context gave out in one epoch, for the sinks and for other contexts."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -36,7 +37,7 @@ class Departures:
         for to, sent in outbox.sent.items():
             by_name = not graph.is_channel(services.name, to)
             if by_name or graph.edges(services.name, to):
-                packed = self._packer.pack(sent, self._refuse)
+                packed = self._packer.pack(sent, partial(self._refuse, "send"))
                 done.parcels.append(Parcel(to, by_name, sender, *packed, list(services.known)))
         done.failures = outbox.failures
         outbox.clear()
@@ -62,12 +63,12 @@ class Departures:
         try:
             encode([event])
         except Exception as error:
-            self._refuse(event, TypeError(f"it cannot be written to a sink: {error}"))
+            self._refuse("emit", event, TypeError(f"it cannot be written to a sink: {error}"))
             return False
         return True
 
-    def _refuse(self, event: Event, error: Exception) -> None:
-        self._context.report(None, event, error, time=event.time)
+    def _refuse(self, action: str, event: Event, error: Exception) -> None:
+        self._context.report(None, event, error, event.time, action)
 
 
 def _is_named(kind: type[Event], names: Sequence[str]) -> bool:

@@ -10,7 +10,7 @@ import msgspec
 from ..persistence.snapshots import Snapshots
 from ..runtime.context import Context, Limits
 from ..runtime.ending import Ending
-from ..runtime.events import Failure
+from ..runtime.events import Event, Failure
 from ..runtime.groups import Group
 from ..runtime.restoring import Restorer
 from ..runtime.saving import Saver
@@ -25,6 +25,7 @@ from .isolation import Expired, Uncommitted
 from .messages import Done, Epoch, Inspect, Mark, Ready, Reply, Request, Save, Saved, Start, Status
 from .parcels import Packer
 from .partitions import Partitioning
+from .redelivery import Resubmitted, redeliver
 from .services import Origin, Services, Spawned
 
 if TYPE_CHECKING:
@@ -78,6 +79,7 @@ class Host:
         catalog.names.homes = [spec.cls.__module__ for spec in monitors]
         context.limits = Limits(app.engine.max_partial_matches, app.engine.max_routed)
         context.dispatchers.special[Spawned] = services.receive_spawned
+        context.dispatchers.special[Resubmitted] = partial(redeliver, context, self._owns)
         context.dispatchers.special[Expired] = self._uncommitted.receive_expired
         for source_name, source in app.sources.items():
             if ":" in (source.event or ""):  # so that its class is known here
@@ -184,6 +186,9 @@ class Host:
         done.next_due = context.timers.next_due
         self.departures.collect(done)
         return done
+
+    def _owns(self, event: Event) -> bool:
+        return self._partitioning is None or self._partitioning.sieve.owns(event)
 
     def _load(self) -> None:
         groups, self._unloaded = self._unloaded, []

@@ -11,11 +11,13 @@ from ..adapters.output import FileSink, split_records, with_ids
 from ..adapters.settings import SinkSettings
 from ..adapters.sinks import encoder_for
 from ..persistence.snapshots import Snapshots, Update
-from ..runtime.events import UNTIMED, Failure
-from . import deliveries, logs
+from ..runtime.events import UNTIMED
+from ..runtime.records import Row
+from . import deliveries, error_table, logs
 from .conductor import Finished
 from .config import App
 from .deliveries import Deliveries, sink_is_gone
+from .error_table import Entry
 from .ledger import Ledger
 from .merging import failures_of, ignored_in, interleaved, outputs_by_sink
 
@@ -25,6 +27,7 @@ OUTBOX_LIMIT = 8 << 20
 ERRORS_FILE = "errors.jsonl"
 
 _ERRORS = "[errors]"
+_ENTRIES = "[error table]"
 _OUTBOX = "outbox"
 _OWED = (_OUTBOX, deliveries.SPACE)
 
@@ -57,6 +60,7 @@ class Outputs:
         self._sinks: dict[str, FileSink] = {}
         self._early: list[Finished] | None = []
         self._outbox: list[tuple[str, bytes]] = []
+        self._entries: list[Row] = []
         self.waiting_bytes = 0
         self._files = ExitStack()
         self.close = self._files.close
@@ -94,7 +98,7 @@ class Outputs:
             else:
                 split = partial(split_records, self._settings[name])
                 self._write(name, b"".join(interleaved(outputs, split)))
-        self._report(failures_of(finished), finished.closing or 0.0)
+        self._report(list(map(Entry, failures_of(finished))), finished.closing or 0.0)
         self._report_refusals()
         totals.events += finished.batch.count if finished.batch else 0
         totals.emitted += sum(done.emitted for done in finished.replies)
@@ -110,8 +114,9 @@ class Outputs:
         rows = [
             (n.to_bytes(8), msgspec.msgpack.encode(each)) for n, each in enumerate(self._outbox)
         ]
-        self._outbox, self.waiting_bytes = [], 0
-        return self._deliveries.cut() | ({_OUTBOX: Update([], rows)} if rows else {})
+        new = {_OUTBOX: rows, error_table.SPACE: self._entries}
+        self._outbox, self._entries, self.waiting_bytes = [], [], 0
+        return self._deliveries.cut() | {s: Update([], put) for s, put in new.items() if put}
 
     def sync(self) -> None:
         for sink in self._sinks.values():
@@ -159,19 +164,25 @@ class Outputs:
 
     def _report_refusals(self) -> bool:
         refused = self._deliveries.refused()
-        for failure in refused.pop(_ERRORS, ()):  # to send it there would be refused in its turn
-            logs.logger(entry=failure.event or failure.text).error(failure.cause)
-        for failures in refused.values():
-            self._report(failures, self._ledger.clock or 0.0)
+        for failure, _ in refused.pop(_ERRORS, ()):  # to send it there would be refused in its turn
+            logs.logger(entry=failure.event).error(failure.cause)
+        for name, refusals in refused.items():
+            entries = [Entry(failure, name, record) for failure, record in refusals]
+            self._report(entries, self._ledger.clock or 0.0)
         return bool(refused)
 
-    def _report(self, failures: list[Failure], now: float) -> None:
-        self._ledger.totals.errors += len(failures)
+    def _report(self, entries: list[Entry], now: float) -> None:
+        self._ledger.totals.errors += len(entries)
+        for entry in entries:
+            if entry.failure.time == UNTIMED:
+                entry.failure = msgspec.structs.replace(entry.failure, time=now)
+            if self._snapshots is not None:
+                number = self._ledger.ids[_ENTRIES] = self._ledger.ids.get(_ENTRIES, 0) + 1
+                self._entries.append(error_table.row_of(number, entry))
+                self.waiting_bytes += len(self._entries[-1][1])
+        failures = [entry.failure for entry in entries]
         if failures and _ERRORS in self._settings:
-            timed = [
-                msgspec.structs.replace(f, time=now) if f.time == UNTIMED else f for f in failures
-            ]
-            self._write(_ERRORS, encoder_for(self._settings[_ERRORS])(list(timed)))
+            self._write(_ERRORS, encoder_for(self._settings[_ERRORS])(list(failures)))
         for failure in failures if self._logs_errors else ():
             place = ":".join(str(part) for part in (failure.file, failure.line) if part)
             fields = {

@@ -16,6 +16,7 @@ from ..runtime.scenario_events import COMMANDS, ScenarioStatus
 from ..runtime.scenarios import Scenario
 from ..runtime.streams.keying import is_keyed, leading_stream, row_fields
 from .catalog import Catalog
+from .redelivery import Resubmitted
 from .sieve import Fields, Sieve
 
 _NEED_A_KEY = ("wait", "at", "within", "now", "window", "pane")
@@ -29,7 +30,8 @@ class Partitioning:
         find_event = partial(catalog.event, keys=("contexts", name))
         self._name, self._count, self._partition = name, settings.partitions, partition
         self._sessions = [m.cls._engine_declarations for m in monitors if m.cls._engine_keyed]
-        self._broadcast = (
+        self._broadcast: tuple[type[Event], ...] = (
+            Resubmitted,
             *map(find_event, settings.broadcast),
             *(kind for each in self._sessions for kind in each.broadcast),
         )

@@ -7,7 +7,7 @@ import msgspec
 
 from .codec import Codec
 from .dispatch import Dispatchers
-from .errors import DefinitionError, user_traceback
+from .errors import DefinitionError, entry_point, user_traceback
 from .events import Event, EventTypes, Failure
 from .groups import Group, MonitorSpec
 from .journal import Journal
@@ -232,6 +232,7 @@ class Context:
         event: Event | None,
         error: Exception,
         time: float | None = None,
+        action: str | None = None,
     ) -> None:
         """Add an entry to the error table."""
         group = source._engine_group if isinstance(source, Monitor) else source
@@ -239,6 +240,7 @@ class Context:
             f"{type(error).__name__}: {error}",
             context=self.name,
             monitor=group.name if group else None,
+            action=entry_point(error) if isinstance(source, Monitor) else action,
             event=None if event is None else plain(event),
             traceback=user_traceback(error),
             time=self.now if time is None else time,

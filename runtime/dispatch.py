@@ -18,6 +18,7 @@ from .source import define, indent
 
 if TYPE_CHECKING:
     from .context import Context
+    from .groups import Group
 
 _BRANCHES = 6
 """Past this many, a look-up and a call are faster than a chain of tests."""
@@ -55,6 +56,12 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
                 self._loops[numbered] = self._write_loop(numbered)
             if self._loops[numbered](events):
                 return
+
+    def give_only(self, event: Event, group: "Group", action: str | None) -> bool:
+        """To the one listener that would call `action` on it alone; if None, to all of `group`."""
+        names = _Names(self._context)
+        lines = _Writer(self._context, type(event), names).lines_for(group, action)
+        return bool(define("event", lines, names.values)(event))
 
     def _lines(self, kind: type[Event]) -> list[str]:
         lines, tracer = _Writer(self._context, kind, self._names).lines(), self._context.tracer
@@ -166,6 +173,30 @@ class _Writer:
             later = f"partial({deliver()}, completed, event)"
             lines.append(f"if completed: context.routed.append({later})")
         return lines if in_sessions else self._unrolled(lines)
+
+    def lines_for(self, group: "Group", action: str | None) -> list[str]:
+        """The body of `give_only`."""
+
+        def is_it(function: Any) -> bool:
+            return action is None or (function is not None and function.__code__.co_name == action)
+
+        def is_wanted(waiter: Any) -> bool:
+            return waiter.listener.owner._engine_group is group and is_it(waiter.function)
+
+        lines: list[str] = ["ordinary = []"]
+        standing: list[tuple[int, list[str]]] = []
+        keyed = isinstance(group, SessionGroup) and group.listens_for(self.kind)
+        if isinstance(group, SessionGroup) and keyed and group.declarations.key_fields(self.kind):
+            lines += self._find_sessions(group, standing)
+        declared = group.declarations.listeners
+        ranks = {group.ranks.get(each.name) for each in declared if is_it(each.function)}
+        actions = [own for rank, own in sorted(standing) if rank in ranks]
+        lines += self._look_up("ordinary")
+        lines.append(f"ordinary = list(filter({self.name(is_wanted)}, ordinary))")
+        if action is not None:
+            lines.append(f"if len(ordinary) + {len(actions)} != 1: return False")
+        lines += [line for own in actions for line in own]
+        return [*lines, *self._deliver("ordinary"), "return True"]
 
     def _unrolled(self, general: list[str]) -> list[str]:
         """If a few listeners take every such event, run them with no look-up while they last."""

@@ -60,6 +60,14 @@ def caller() -> str:
     return place(frame.f_code.co_filename, frame.f_lineno)
 
 
+def entry_point(error: BaseException) -> str:
+    """The name of the user's function that this package called, from which `error` came."""
+    import traceback
+
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return next((frame.f_code.co_name for frame in frames if not is_ours(frame)), "")
+
+
 def user_traceback(error: BaseException) -> str:
     """The traceback of `error` without the frames of this package or of the import system."""
     import traceback

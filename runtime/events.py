@@ -94,6 +94,8 @@ class Failure(Event, omit_defaults=True):
     text: str | None = None
     context: str | None = None
     monitor: str | None = None
+    action: str | None = None
+    """The function that raised. With no monitor, "emit" or "send": the event could not leave."""
     event: Any = None
     traceback: str | None = None
 

@@ -47,7 +47,7 @@ def test_each_type_gets_a_table_with_its_own_columns(database):
     fee = Decimal("0.12345678901234567890123")
     filled = HTTPOrderFilled(100, Side.BUY, True, fee, at.date(), at, ["x"], text, time=2)
     events = [Metric("CycleTime", 1.5, {"id": "221"}, time=1), filled, Order(3, time=3)]
-    assert send(database, events) == []
+    assert send(database, events) == {}
     [(*metric, labels)] = query(database, "SELECT * FROM metrics")
     assert (metric, as_json(labels)) == (["a", 1, "Metric", 1, "CycleTime", 1.5], {"id": "221"})
     assert query(database, 'SELECT * FROM "order"') == [("a", 3, "Order", 3, 3, None)]
@@ -79,13 +79,13 @@ def test_a_refused_row_does_not_hold_back_the_others(database):
     query(database, f"CREATE TABLE mine ({columns})")
     sizes = [1, 2**70, 3, 4, 5, {"a": 1}, 7]
     refused = send(database, [Order(size, time=0) for size in sizes], table="mine")
-    assert [failure.event["size"] for failure in refused] == [2**70, 4, {"a": 1}]
-    assert all("the table mine refused the row" in failure.cause for failure in refused)
+    assert list(refused) == [2, 4, 6]
+    assert all("the table mine refused the row" in cause for cause in refused.values())
     assert query(database, "SELECT size FROM mine ORDER BY _id") == [(1,), (3,), (5,), (7,)]
 
 
 def test_an_error_that_quotes_a_zero_byte_is_stored(database):
-    assert send(database, [Failure("bad", text="a\0b", event={"k": "\0"}, time=0)]) == []
+    assert send(database, [Failure("bad", text="a\0b", event={"k": "\0"}, time=0)]) == {}
     assert query(database, "SELECT text FROM errors") == [("a\ufffdb",)]
 
 

@@ -141,7 +141,7 @@ def test_another_package_adds_a_scheme(tmp_path):
                 for number, record in enumerate(delivery.records, delivery.first):
                     self.file.write(b"[%d, %b]\\n" % (number, self.message(record)))
                 self.file.flush()
-                return []
+                return {}
 
             def close(self):
                 self.file.close()
@@ -166,7 +166,7 @@ def test_a_sink_that_is_down_holds_its_writer_back():
             if not up.is_set():
                 raise Unavailable("away")
             got.extend(enumerate(delivery.records, delivery.first))
-            return []
+            return {}
 
     def write_all():
         for n in range(1, 101):
