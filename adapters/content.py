@@ -62,7 +62,7 @@ class Content:
         self.encoding = settings.encoding
         if is_file and not self.format.gzip and self._may_be_utf16():
             with open(settings.path, "rb") as file:
-                self.encoding = _marked_encoding(file.read(2))
+                self.encoding = marked_encoding(file.read(2))
         self.in_place = is_file and not self.format.gzip and self.encoding is None
 
     @cached_property
@@ -168,7 +168,7 @@ class Content:
             if self.format.gzip:
                 stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
             if self._may_be_utf16():
-                self.encoding = _marked_encoding(stream.peek(2))
+                self.encoding = marked_encoding(stream.peek(2))
             if self.encoding:
                 stream = io.TextIOWrapper(stream, self.encoding, newline="")
             while piece := stream.read(PIECE):
@@ -179,7 +179,7 @@ class Content:
         return self.format.is_xml and self.settings.encoding is None
 
 
-def _marked_encoding(start: bytes) -> str | None:
+def marked_encoding(start: bytes) -> str | None:
     return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else None
 
 

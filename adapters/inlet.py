@@ -136,7 +136,10 @@ class Inlet:
             turn.places.append((self.name, name, place, same_head))
 
     def _partition_at(self, place: Place, now: float) -> _Partition:
-        decoder = LiveDecoder(self._source, self._chooser, place.progress, self._warn)
+        kind = LiveDecoder
+        if format_of(self._source).name == "xml":
+            from .live_xml import XmlDecoder as kind
+        decoder = kind(self._source, self._chooser, place.progress, self._warn)
         return _Partition(place, decoder, now)
 
     def _stuck(self) -> str | None:

@@ -35,6 +35,8 @@ class Progress(msgspec.Struct, array_like=True):
     line: int = 1
     is_skipping: bool = False
     has_times: bool = True
+    opening: bytes = b""
+    """Of XML: the declaration, and the start tags of the elements that are open around `rest`."""
 
 
 class Lines(NamedTuple):
@@ -213,11 +215,7 @@ class LiveDecoder:
         window, lines = self._window, data.splitlines(keepends=True)[:_HEAD_LINES]
         try:
             reader = open_reader(window, len(data), self._chooser)
-            if self._settings.clock == "event" and not reader.timed:
-                raise ConfigError(
-                    f'{window.name} has clock = "event", but no column or key named time or'
-                    ' timestamp; name it in the source, time = "column"'
-                )
+            self._check_clock(reader)
         except ConfigError as error:
             if ends or len(lines) >= SAMPLE_ROWS:
                 raise
@@ -232,6 +230,13 @@ class LiveDecoder:
         if window.is_json_lines or not self._is_json:
             self.progress.head = b"".join(lines)
         return reader
+
+    def _check_clock(self, reader: Reader) -> None:
+        if self._settings.clock == "event" and not reader.timed:
+            raise ConfigError(
+                f'{self._window.name} has clock = "event", but no column or key named time or'
+                ' timestamp; name it in the source, time = "column"'
+            )
 
     def _add(self, reader: Reader, rows: Rows, latest: float, piece: Piece) -> None:
         times, records = encode_rows(reader, rows.raw, rows.lines)

@@ -135,6 +135,7 @@ class NamedRowReader:
 
     def _check_first_rows(self) -> None:
         line, sample = self._sample()
+        self.has_sample = bool(sample)
         if not sample:
             return
         place, settings = f"{self.content.name}:{line}", self.content.settings

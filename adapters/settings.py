@@ -150,7 +150,7 @@ def has_mapping(settings: SourceSettings) -> bool:
 
 def _has_plain_lines(settings: SourceSettings) -> bool:
     form, line = format_of(settings), "a\n".encode(settings.encoding or "utf-8")
-    return form.name in ("jsonl", "csv", "tsv") and not form.gzip and line.endswith(b"a\n")
+    return form.name != "xes" and not form.gzip and line.endswith(b"a\n")
 
 
 def check_source(settings: SourceSettings) -> None:
@@ -191,7 +191,7 @@ def _live_problem(settings: SourceSettings) -> str | None:
         except ValueError as error:
             return f"{key}: {error}"
     if settings.follow and not _has_plain_lines(settings):
-        return "only JSON Lines and CSV can be followed, and not in gzip, UTF-16 or UTF-32"
+        return "only JSON Lines, CSV and XML can be followed, and not in gzip, UTF-16 or UTF-32"
     if settings.clock == "event" and settings.time is False:
         return 'clock = "event" needs the times that time = false turns off'
     return None

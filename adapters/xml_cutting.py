@@ -7,7 +7,7 @@ fails is each one's end searched for, so that a malformed element costs no other
 import codecs
 import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple
 
 from lxml import etree
@@ -19,13 +19,10 @@ from .problems import NOT_UTF8, row_failure
 
 Role = Literal["event", "container", "skipped"]
 
+DOCTYPE = rb"<!DOCTYPE[^>\[]*+(?:\[.*?(?:\]\s*>|\Z)|>|\Z)"
 _ASIDE = rb"<!--.*?(?:-->|\Z)|<!\[CDATA\[.*?(?:\]\]>|\Z)|<\?.*?(?:\?>|\Z)"
 _TAG_REST = rb"""(?:[^<>"']++|"[^<"]*+"|'[^<']*+')*+"""
-_MARKUP = re.compile(
-    rb"%b|<!DOCTYPE(?:[^>\[\"']++|\"[^\"]*+\"|'[^']*+')*+[>\[]?|<(/?)([^\s<>/!?]*)%b>?"
-    % (_ASIDE, _TAG_REST),
-    re.DOTALL,
-)
+_MARKUP = re.compile(rb"%b|%b|<(/?)([^\s<>/!?]*)%b>?" % (_ASIDE, DOCTYPE, _TAG_REST), re.DOTALL)
 _DECLARATION = re.compile(rb"<\?xml\s")
 _ENCODING = re.compile(rb"""encoding\s*=\s*["']([^"']*)""")
 _NOTHING = b" \t\r\n" + codecs.BOM_UTF8
@@ -47,22 +44,30 @@ class Cutter:
         file: str,
         role: Callable[[str], Role],
         limit: int,
-        *,
-        is_utf8: bool = False,
+        encoding: str | None = None,
         is_live: bool = False,
     ) -> None:
-        """`is_utf8` says that the text was converted, so its declaration no longer holds."""
+        """`encoding` overrides the declaration. Nothing in live input stops the run."""
         self.line = 1
         self.waiting = b""
         """The start of an element whose end has not come."""
-        self.open_tags: list[tuple[bytes, bytes]] = []
+        self._open_tags: list[tuple[bytes, bytes]] = []
         """The name and start tag of each container that is open."""
-        self.declaration = b""
-        self._file, self._role, self._limit = file, lru_cache(maxsize=1024)(role), limit
-        self._is_utf8, self._is_live = is_utf8, is_live
+        self._declaration = b""
+        self._file, self._role, self._limit = file, role, limit
+        self._stated, self._is_live = encoding, is_live
+        self._encoding = encoding or "utf-8"
         self._may_nest = True
 
-    def feed(self, data: bytes, final: bool = False) -> Iterator[Elements | Failure]:
+    @property
+    def opening(self) -> bytes:
+        """Fed to another cutter, this lets it go on from `waiting`."""
+        return self._declaration + b"".join(tag for _, tag in self._open_tags)
+
+    def feed(
+        self, data: bytes, final: bool = False, was_final: bool = False
+    ) -> Iterator[Elements | Failure]:
+        """`was_final` says that an earlier run ended here, and took all but a last half element."""
         data, at, singly_until = self.waiting + data, 0, 0
         while markup := _MARKUP.search(data, at):
             start, end = markup.span()
@@ -80,7 +85,7 @@ class Cutter:
                     at = singly_until
                     continue
             if role in ("event", "skipped"):
-                if (end := self._end_of(markup, final)) < 0:
+                if (end := self._end_of(markup, final, was_final)) < 0:
                     break
                 yield from self._parse_one(data[at:end], role)
             else:
@@ -93,24 +98,28 @@ class Cutter:
                 at = len(data)
         self.waiting = data[at:]
         if len(self.waiting) > self._limit:
-            raise ConfigError(
-                f"{self._file}:{self.line}: what starts here is not closed, or is longer than the"
-                f" limit of {self._limit >> 20} MiB; if it holds many events, name their element"
-                ' in the source: element = "name"'
+            yield self._refusal(
+                f"what starts here is not closed, or is longer than the limit of"
+                f" {self._limit >> 20} MiB; if it holds many events, set the source's"
+                ' element = "name"',
+                self.waiting[:1000],
             )
-        if final and self.open_tags:
-            name = self.open_tags[-1][0].decode(errors="replace")
+            self.line, self.waiting = self.line + self.waiting.count(b"\n"), b""
+        if final and self._open_tags:
+            name = self._open_tags[-1][0].decode(errors="replace")
             yield Failure(f"the input ends before </{name}>", file=self._file, line=self.line)
 
     def _role_of(self, name: bytes) -> Role:
-        return self._role(name.decode(self._encoding(), "replace").rpartition(":")[2])
+        return self._role(name.decode(self._encoding, "replace").rpartition(":")[2])
 
-    def _encoding(self) -> str:
-        return "utf-8" if self._is_utf8 else declared_encoding(self.declaration)
+    def _refusal(self, problem: str, text: bytes) -> Failure:
+        if not self._is_live:
+            raise ConfigError(f"{self._file}:{self.line}: {problem}")
+        return row_failure(self._file, self.line, problem, text.decode(errors="replace"))
 
     def _stray(self, text: bytes) -> Iterator[Failure]:
         # Where the source names its element, the text of all others is of no interest.
-        if (stray := text.lstrip(_NOTHING)) and not (self.open_tags and self._skips_text()):
+        if (stray := text.lstrip(_NOTHING)) and not (self._open_tags and self._skips_text()):
             line = self.line + text.count(b"\n", 0, len(text) - len(stray))
             yield row_failure(self._file, line, "there is text outside any event", stray)
         self.line += text.count(b"\n")
@@ -121,41 +130,44 @@ class Cutter:
     def _outer_markup(self, markup: re.Match[bytes]) -> Iterator[Failure]:
         text, name = markup[0], markup[2]
         problem = None
-        if text.startswith(b"<!DOCTYPE") and text.endswith(b"["):
-            raise ConfigError(
-                f"{self._file}:{self.line}: a DOCTYPE that defines entities or defaults is not"
-                " read; write the values out and remove it"
+        if text.startswith(b"<!DOCTYPE") and re.search(rb"<!(ENTITY|ATTLIST)", text):
+            yield self._refusal(
+                "a DOCTYPE that defines entities or attributes is not read; write the values out"
+                " and remove it",
+                text,
             )
-        if _is_unfinished(markup) or not text.endswith(b">") or name == b"":
+        elif _is_unfinished(markup) or not text.endswith(b">") or name == b"":
             problem = "the markup is malformed or is not closed"
         elif _DECLARATION.match(text):
-            if self.open_tags:
+            if self._open_tags:
                 problem = "a new document starts before the last one is closed"
-            self.declaration, self.open_tags = text, []
+            self._declaration, self._open_tags = text, []
             try:
-                self._encoding()
+                self._encoding = self._stated or declared_encoding(text)
             except LookupError as error:
-                raise ConfigError(f"{self._file}:{self.line}: {error}") from None
+                yield self._refusal(str(error), text)
         elif text.startswith(b"<![CDATA[") and not self._skips_text():
             problem = "there is text outside any event"
         elif markup[1]:
-            if self.open_tags and self.open_tags[-1][0] == name:
-                self.open_tags.pop()
+            if self._open_tags and self._open_tags[-1][0] == name:
+                self._open_tags.pop()
             else:
                 problem = "this end tag closes nothing that is open"
         elif name and not text.endswith(b"/>"):
-            if len(self.open_tags) == _DEPTH_LIMIT:
-                raise ConfigError(f"{self._file}:{self.line}: the elements are nested too deeply")
-            self.open_tags.append((name, re.sub(rb"\s", b" ", text)))
+            if len(self._open_tags) == _DEPTH_LIMIT:
+                yield self._refusal("the elements are nested too deeply", text)
+                self._open_tags = []
+            self._open_tags.append((name, re.sub(rb"\s", b" ", text)))
         if problem:
             yield row_failure(self._file, self.line, problem, text)
 
     def _parse(self, data: bytes) -> list[Any]:
         """The open tags go around it for their namespaces. Raises XMLSyntaxError."""
-        parts = [*(tag for _, tag in self.open_tags), b"<_>", data, b"</_>"]
-        parts += [b"</%b>" % name for name, _ in reversed(self.open_tags)]
-        parent = etree.fromstring(b"".join(parts), safe_parser(self._encoding()))
-        for _ in self.open_tags:
+        parts = [*(tag for _, tag in self._open_tags), b"<_>", data, b"</_>"]
+        parts += [b"</%b>" % name for name, _ in reversed(self._open_tags)]
+        text = b"".join(parts)
+        parent = etree.fromstring(as_utf8(text, self._encoding), _parser())
+        for _ in self._open_tags:
             [parent] = parent
         if _has_own_text(parent):
             raise ValueError("there is text outside any event")
@@ -165,9 +177,9 @@ class Cutter:
         if not data:
             return None
         if b"<?xml" in data:  # One document after another.
-            if not self.declaration or self.open_tags or b"<![CDATA[" in data:
+            if not self._declaration or self._open_tags or b"<![CDATA[" in data:
                 return None
-            data = data.replace(self.declaration, b"\n" * self.declaration.count(b"\n"))
+            data = data.replace(self._declaration, b"\n" * self._declaration.count(b"\n"))
         try:
             elements = self._parse(data)
         except (etree.XMLSyntaxError, ValueError):
@@ -192,16 +204,20 @@ class Cutter:
             line, problem = 1, f"<{problem.split()[-3]}> is not closed"
         elif "Excessive depth" in problem:
             problem = "the elements are nested too deeply"
-        cause = NOT_UTF8 if "encoding" in problem else f"the XML is malformed: {problem.strip()}"
-        text = data.decode(self._encoding(), "replace")
+        cause = f"the XML is malformed: {problem.strip()}"
+        if isinstance(error, UnicodeError):
+            cause = f"the text does not have the encoding {self._encoding!r}"
+        elif "encoding" in problem:
+            cause = NOT_UTF8
+        text = data.decode(self._encoding, "replace")
         return row_failure(self._file, self.line + line - 1, cause, text)
 
-    def _end_of(self, start_tag: re.Match[bytes], final: bool) -> int:
+    def _end_of(self, start_tag: re.Match[bytes], final: bool, was_final: bool) -> int:
         """Where the element ends, or the next begins if it is not closed. -1 if that is to come."""
         data, name = start_tag.string, start_tag[2]
         if start_tag[0].endswith(b"/>"):
             return start_tag.end()
-        outer = self.open_tags[-1][0] if self.open_tags else name
+        outer = self._open_tags[-1][0] if self._open_tags else name
         depth, restart = 1, -1
         for found in _tags_named(name, outer).finditer(data, start_tag.end()):
             if found[2] == name and found[1]:
@@ -213,18 +229,17 @@ class Cutter:
                     return found.start()
                 depth += found[2] == name and not found[0].endswith(b"/>")
                 restart = found.start() if restart < 0 else restart
-        is_overdue = final or len(data) - start_tag.start() > self._limit
+        is_overdue = final or was_final or len(data) - start_tag.start() > self._limit
         if restart >= 0 and (is_overdue or (self._is_live and _starts_line(data, restart))):
             self._may_nest = False  # Or a stream of such elements would take quadratic time.
             return restart
         return len(data) if final else -1
 
 
-@lru_cache(maxsize=16)
-def safe_parser(encoding: str) -> Any:
+@cache
+def _parser() -> Any:
     """It is never shown a DOCTYPE, so there is no entity to expand and nothing to fetch."""
     return etree.XMLParser(
-        encoding=encoding,
         resolve_entities=False,
         no_network=True,
         remove_blank_text=True,
@@ -234,14 +249,18 @@ def safe_parser(encoding: str) -> Any:
     )
 
 
-@lru_cache(maxsize=16)
+def as_utf8(data: bytes, encoding: str, errors: str = "strict") -> bytes:
+    return data if encoding == "utf-8" else data.decode(encoding, errors).encode()
+
+
 def declared_encoding(declaration: bytes) -> str:
     """Raises LookupError. A declaration that could be read as ASCII is not in UTF-16."""
     stated = _ENCODING.search(declaration)
     name = stated[1].decode(errors="replace") if stated else "utf-8"
     if codecs.lookup(name).name.startswith("utf-"):
         return "utf-8"
-    safe_parser(name)
+    if b"<a>".decode(name, "replace") != "<a>":
+        raise LookupError(f"the text is not in the encoding that it declares, {name}")
     return name
 
 
@@ -253,6 +272,8 @@ def _tags_named(*names: bytes) -> re.Pattern[bytes]:
 
 def _is_unfinished(markup: re.Match[bytes]) -> bool:
     text, data = markup[0], markup.string
+    if text.startswith(b"<!DOCTYPE") and b"[" in text:
+        return re.search(rb"\]\s*>\Z", text) is None
     for opening, closing in (b"<!--", b"-->"), (b"<![CDATA[", b"]]>"), (b"<?", b"?>"):
         if text.startswith(opening):
             return not text.endswith(closing, len(opening))

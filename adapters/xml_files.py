@@ -12,7 +12,7 @@ def cut_elements(
     content: Content, start: int, end: int, role: Callable[[str], Role], limit: int
 ) -> Iterator[tuple[Elements | Failure, int]]:
     """Those from `start` on, each with the offset that was reached."""
-    cutter = Cutter(content.name, role, limit, is_utf8=content.encoding is not None)
+    cutter = Cutter(content.name, role, limit, encoding_of(content), content.is_live)
     at = content.text_start
     head = content.read(at, min(at + PIECE, end))
     if head.strip() and b"<" not in head:
@@ -21,7 +21,12 @@ def cut_elements(
     for stop in (start, end):
         while at < stop:
             step = min(at + max(PIECE, len(cutter.waiting)), stop)
-            for found in cutter.feed(content.read(at, step), final=step == end):
+            for found in cutter.feed(content.read(at, step), step == end, step == start):
                 if step > start:
                     yield found, step
             at = step
+
+
+def encoding_of(content: Content) -> str | None:
+    """That of its bytes, if the declaration has no say. Live input is not converted first."""
+    return "utf-8" if content.encoding else content.settings.encoding

@@ -10,11 +10,11 @@ from lxml import etree
 from ..runtime.documents import local_name
 from .kinds import fold
 from .problems import RowError
-from .xml_cutting import Role, declared_encoding
+from .xml_cutting import DOCTYPE, Role, as_utf8, declared_encoding
 
 SAMPLE_BYTES = 256 << 10
 
-_PROLOG = re.compile(rb"(?:[^<]++|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^>]*+>)*+", re.DOTALL)
+_PROLOG = re.compile(rb"(?:[^<]++|<\?.*?\?>|<!--.*?-->|%b)*+" % DOCTYPE, re.DOTALL)
 
 
 class Layout(NamedTuple):
@@ -39,23 +39,21 @@ class Clues(NamedTuple):
     fields: Collection[str]
 
 
-def find_layout(head: bytes, clues: Clues, is_all: bool = True) -> Layout | None:
+def find_layout(head: bytes, encoding: str | None, clues: Clues, is_all: bool) -> Layout | None:
     """None if more input must come to tell, and may. Raises RowError if it is ambiguous."""
     prolog = _PROLOG.match(head)
     assert prolog
-    encoding = "utf-8"
     with suppress(LookupError):  # Reported with its line when it is met again.
-        encoding = declared_encoding(prolog[0].partition(b"?>")[0])
+        encoding = encoding or declared_encoding(prolog[0].partition(b"?>")[0])
     parser = etree.XMLPullParser(
         ("start", "end"),
-        encoding=encoding,
         recover=True,
         resolve_entities=False,
         remove_comments=True,
         remove_pis=True,
     )
     with suppress(etree.XMLSyntaxError):
-        parser.feed(head[prolog.end() :])
+        parser.feed(as_utf8(head[prolog.end() :], encoding or "utf-8", "replace"))
     seen = list(parser.read_events())
     if not seen:
         return Layout() if is_all else None

@@ -15,9 +15,9 @@ from .lookup import Lookup, Row, XmlRow
 from .named_rows import NamedRowReader
 from .numbers import Numbers
 from .rows import Rows
-from .settings import SourceSettings
 from .times import USUAL_NAMES
-from .xml_files import cut_elements
+from .xml_cutting import Elements
+from .xml_files import cut_elements, encoding_of
 from .xml_layout import SAMPLE_BYTES, Clues, Layout, find_layout
 from .xml_shapes import alike_fields
 
@@ -31,21 +31,16 @@ class XmlReader(NamedRowReader):
 
     def __init__(self, content: Content, end: int, chooser: Chooser) -> None:
         settings = content.settings
-        head = content.read(content.text_start, min(content.text_start + SAMPLE_BYTES, end))
-        self._layout = layout_of(head, settings, chooser) or Layout()
+        self.layout = layout_of(content, end, chooser) or Layout()
         lookup = Lookup(settings.namespaces)
         super().__init__(content, end, chooser, lookup, Numbers(settings.decimal))
-        if self._layout.named and head.strip():
+        if self.layout.named and not content.is_live:
             self._check_element()
 
     def cut(self, start: int) -> Iterator[Rows | Failure]:
-        role = self._layout.role
+        role = self.layout.role
         for found, reached in cut_elements(self.content, start, self.end, role, LINE_LIMIT):
-            if isinstance(found, Failure):
-                yield found
-            else:
-                lines = [element.sourceline + found.line_shift for element in found.elements]
-                yield Rows(found.elements, lines, reached)
+            yield found if isinstance(found, Failure) else rows_of(found, reached)
 
     def decode(self, raw: list[Any]) -> list[Row]:
         rows: list[Any]
@@ -87,14 +82,18 @@ class XmlReader(NamedRowReader):
         if next(self.cut(self.content.text_start), None) is None:
             head = self.content.read(0, min(SAMPLE_BYTES, self.end))
             if len(re.findall(rb"<[^/!?]", head)) > 1:
-                names = " or ".join(f"<{name}>" for name in self._layout.named)
+                names = " or ".join(f"<{name}>" for name in self.layout.named)
                 raise ConfigError(f"{self.content.name} has no {names}; check the source's element")
 
 
-def layout_of(
-    head: bytes, settings: SourceSettings, chooser: Chooser, is_all: bool = True
-) -> Layout | None:
+def rows_of(found: Elements, reached: int = 0) -> Rows:
+    lines = [element.sourceline + found.line_shift for element in found.elements]
+    return Rows(found.elements, lines, reached)
+
+
+def layout_of(content: Content, end: int, chooser: Chooser, is_all: bool = True) -> Layout | None:
     """None if more input must come to tell, which `is_all` rules out."""
+    settings, start = content.settings, content.text_start
     if named := settings.element:
         names = [named] if isinstance(named, str) else named
         return Layout([name.rpartition(":")[2] for name in names])
@@ -104,7 +103,8 @@ def layout_of(
     times += [old for old, new in settings.rename.items() if new in times]
     fields = [*bound, *settings.rename, *_TYPES, settings.type_field or ""]
     clues = Clues(chooser.types.listened, _last_steps(times), _last_steps(fields))
-    return find_layout(head, clues, is_all)
+    head = content.read(start, min(start + SAMPLE_BYTES, end))
+    return find_layout(head, encoding_of(content), clues, is_all)
 
 
 def _last_steps(paths: list[str]) -> set[str]:

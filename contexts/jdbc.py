@@ -25,10 +25,9 @@ def database_url(text: str, user: str | None = None, password: str | None = None
     product, (place, _, query) = found[1].lower(), found[2].partition("?")
     if product == "sqlite":
         return f"sqlite:///{place.removeprefix('file:')}"
-    server = re.search(r"(?://|@)(\[[^\]]*\]|[\w.-]+)(:\d+)?(?=[/:;]|$)[^@]*$", place)
-    host = server[1] if server else "localhost"
-    named = re.search(r"(?:^|[/:])([A-Za-z_][\w-]*)(?:$|:\w+=)", place.partition(";")[0])
-    name = named[1] if named and named[1] != host and "@" not in place[named.end() :] else "state"
+    # Each product puts passwords elsewhere, so only the plainest form is quoted from.
+    plain = "@" not in place and re.match(r"//([\w.-]+)(?::\d+)?/([\w-]+)(?:$|[:;])", place)
+    host, name = plain.groups() if plain else ("HOST", "NAME")
     instead = f"postgresql://USER:PASSWORD@{host}/{name}"
     if product != "postgresql":
         raise ValueError(

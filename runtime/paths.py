@@ -33,7 +33,9 @@ class XPath:
         path = expression.strip().removesuffix("/text()")
         self._compiled: Callable[[Any], Any]
         self._from_top = path.startswith("/")
-        if re.fullmatch(_PLAIN, path) and (namespaces is None or ":" not in path):
+        # With a second //, walking could reach a node twice.
+        is_plain = re.fullmatch(_PLAIN, path) and path.count("//") < 2
+        if is_plain and (namespaces is None or ":" not in path):
             found = re.findall(rf"(/*)({_STEP})", path)
             self.steps = [(slashes == "//", name) for slashes, name in found]
         else:
