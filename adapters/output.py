@@ -5,6 +5,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from io import BytesIO
 from pathlib import Path
 from typing import IO
 
@@ -39,7 +40,7 @@ def _encode_json(events: list[Event]) -> bytes:
 
 def split_records(settings: SinkSettings, data: bytes) -> list[bytes]:
     """An encoder's bytes as one item for each event, to be joined again in any order."""
-    return data.splitlines(keepends=True)
+    return BytesIO(data).readlines()
 
 
 def message_of(settings: SinkSettings, record: bytes) -> bytes:

@@ -47,10 +47,15 @@ class Intake:
     def take(self, epoch: Epoch, done: Done) -> None:
         context = self._context
         blocks = [(block.channel, self._decoded(block, epoch.ours, done)) for block in epoch.blocks]
-        special = epoch.feedback or epoch.parcels or epoch.careful or epoch.skip or self.spread
         subscribes = self._services.settings.subscriptions
-        if len(blocks) == 1 and epoch.in_order and not (special or subscribes):
-            self._take_in_order(blocks[0][1], epoch)
+        special = subscribes or epoch.feedback or epoch.careful or epoch.skip or self.spread
+        is_lone = len(blocks) + len(epoch.parcels) == 1 and not special
+        if is_lone and blocks and epoch.in_order:
+            events, positions, *_ = blocks[0][1]
+            self._take_in_order(events, _shifted(positions, epoch.shift), sifted=bool(epoch.ours))
+            return
+        if is_lone and epoch.parcels:
+            self._take_parcel(epoch.parcels[0])
             return
         arrivals = self._merged(epoch, blocks, done)
         if subscribes:  # looked up as each one's turn comes, since an action may change it
@@ -60,13 +65,30 @@ class Intake:
             arrivals = self._guarded(arrivals, epoch, context)
         context.process_stamped(arrivals)
 
-    def _take_in_order(self, decoded: Decoded, epoch: Epoch) -> None:
-        events: Iterable[Event] = decoded.events
-        positions = _shifted(decoded.positions, epoch.shift)
-        if self._partitioning is not None and not epoch.ours:
-            ours = self._partitioning.sieve.sift(decoded.events)
-            events, positions = compress(events, ours), compress(positions, ours)
-        self._context.process(events, positions if self._context.outbox.stamped else None)
+    def _take_parcel(self, parcel: Parcel) -> None:
+        """The quick loop serves if each event's time is the clock at which it was sent."""
+        context, (_, run) = self._context, self._opened(parcel)
+        positions = list(run.positions)
+        is_on_time = run.clocks == [event.time for event in run.events]
+        if context.started and is_on_time and positions == sorted(positions):
+            self._take_in_order(run.events, positions, sifted=False)
+        else:
+            context.process_stamped(sorted(self._ours(run), key=_clock_and_position))
+
+    def _take_in_order(
+        self, events: Sequence[Event], positions: Iterable[int], sifted: bool
+    ) -> None:
+        own: Iterable[Event] = events
+        if self._partitioning is not None and not sifted:
+            ours = self._partitioning.sieve.sift(events)
+            own, positions = compress(events, ours), compress(positions, ours)
+        self._context.process(own, positions if self._context.outbox.stamped else None)
+
+    def _opened(self, parcel: Parcel) -> tuple[list[int], _Run]:
+        """The order of sending, and the events."""
+        self._services.learn_of(parcel.contexts)
+        (clocks, positions, orders), events = self._packer.unpack(parcel)
+        return orders, _Run(clocks, positions, None if parcel.by_name else parcel.to, events)
 
     def _decoded(self, block: Block, ours: bytes, done: Done) -> Decoded:
         decoded = self.decode(block)
@@ -121,10 +143,7 @@ class Intake:
         """By sender, then in the order of sending."""
         by_sender: dict[tuple[int, int], list[tuple[list[int], _Run]]] = {}
         for parcel in parcels:
-            self._services.learn_of(parcel.contexts)
-            (clocks, positions, orders), events = self._packer.unpack(parcel)
-            run = _Run(clocks, positions, None if parcel.by_name else parcel.to, events)
-            by_sender.setdefault(parcel.sender, []).append((orders, run))
+            by_sender.setdefault(parcel.sender, []).append(self._opened(parcel))
         found: list[Arrival] = []
         for _, own in sorted(by_sender.items()):
             if len(own) == 1:

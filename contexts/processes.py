@@ -20,7 +20,7 @@ from .config import App
 from .links import Address, HostDied
 from .messages import Mark, Ready, Reply, Request, Start
 from .stuck import PROBE, Prober
-from .worker import STOP_SIGNALS, serve
+from .worker import STOP_SIGNALS, keep_freed_pages, serve
 
 _BUFFER_BYTES = 4 << 20
 
@@ -92,6 +92,7 @@ class ProcessLinks:
         self._ready: list[_Link] = []
         self._encode = msgspec.msgpack.Encoder().encode
         self._decode = msgspec.msgpack.Decoder(Reply).decode
+        keep_freed_pages()
 
     def send(self, address: Address, request: Request) -> None:
         if isinstance(request, Start):

@@ -121,4 +121,9 @@ def _set_up_process(connection: Any, app: App) -> None:
         os.dup2(2, 1)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     gc.set_threshold(1_000_000, 20, 20)
-    bytes(16 << 20)  # once it has freed a large block, malloc stops returning each batch's pages
+    keep_freed_pages()
+
+
+def keep_freed_pages() -> None:
+    """Once it has freed a large block, malloc stops giving each batch's pages back."""
+    bytes(16 << 20)
