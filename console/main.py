@@ -13,6 +13,7 @@ _COMMANDS = {
     "check": "validate an app and list its listeners, with no input read",
     "explain": "say why patterns matched, or did not, on an app's input files",
     "graph": "draw an app or a scenario as Mermaid",
+    "report": "make a web page of the cycle times in a process log",
     "state": "show, dump, back up, restore or edit saved state",
     "errors": "list the failed events, and resubmit them after a fix",
     "store": "read and edit a MemoryStore",
