@@ -24,6 +24,8 @@ class Bookmark(NamedTuple):
     """A place in a file, by which the file is known under any name, and so is a copy of it."""
 
     inode: int
+    modified: int
+    """In whole seconds. A file that was last written before this cannot be a copy."""
     offset: int
     head: int
     tail: int
@@ -32,7 +34,8 @@ class Bookmark(NamedTuple):
 
 def bookmark(descriptor: int, offset: int) -> Bookmark:
     head, tail = _marks(descriptor, offset)
-    return Bookmark(os.fstat(descriptor).st_ino, offset, crc32(head), crc32(tail))
+    status = os.fstat(descriptor)
+    return Bookmark(status.st_ino, int(status.st_mtime), offset, crc32(head), crc32(tail))
 
 
 class FollowedFile(Transport):
@@ -91,7 +94,8 @@ class FollowedFile(Transport):
         descriptor = os.open(path, os.O_RDONLY)
         self.close()
         self._descriptor, self._offset = descriptor, offset
-        self._inode = os.fstat(descriptor).st_ino
+        status = os.fstat(descriptor)
+        self._inode, self._modified = status.st_ino, int(status.st_mtime)
         self._head, self._tail = _marks(descriptor, offset)
         self._is_whole = False
 
@@ -101,6 +105,9 @@ class FollowedFile(Transport):
         successor = self._successor()
         if successor is None and self.source.follow:
             return None
+        if successor == self._path and self._was_saved_anew():
+            self._switch(self._path, self._offset)
+            return self._look()
         if not self._is_whole:
             # The writer may have added its last rows just before it turned to the next file.
             delivery = self._more()
@@ -124,11 +131,12 @@ class FollowedFile(Transport):
             return None
         self._head += data[kept : kept + _MARK_BYTES - len(self._head)]
         self._tail, self._offset = data[-_MARK_BYTES:], self._offset + len(data) - kept
-        self._grew_at = time.monotonic()
+        self._grew_at, self._modified = time.monotonic(), int(os.fstat(self._descriptor).st_mtime)
         return Received(data[kept:], self._bookmark(), begins=begins)
 
     def _bookmark(self) -> Bookmark:
-        return Bookmark(self._inode, self._offset, crc32(self._head), crc32(self._tail))
+        marks = crc32(self._head), crc32(self._tail)
+        return Bookmark(self._inode, self._modified, self._offset, *marks)
 
     def _successor(self) -> Path | None:
         """The file that the writer has gone on to. Until that has bytes, it may not have."""
@@ -142,6 +150,11 @@ class FollowedFile(Transport):
         if current.st_ino == self._inode:
             return None
         return self._rotated_since() or (self._path if current.st_size else None)
+
+    def _was_saved_anew(self) -> bool:
+        """Editors and rsync add to a file by putting a longer copy in its place."""
+        assert self._descriptor is not None
+        return not os.fstat(self._descriptor).st_nlink and _holds(self._path, self._bookmark())
 
     def _rotated_since(self) -> Path | None:
         """If ours is now app.log.2, then app.log.1."""
@@ -169,14 +182,21 @@ class FollowedFile(Transport):
 
     def _find(self, wanted: Bookmark) -> Path | None:
         """The file itself if it is still there, or else a copy of it."""
-        siblings = self._siblings()
-        for path in sorted(
-            siblings, key=lambda each: (siblings[each].st_ino != wanted.inode, each != self._path)
-        ):
-            with suppress(OSError), path.open("rb") as file:
-                if bookmark(file.fileno(), wanted.offset)[1:] == wanted[1:]:
-                    return path
-        return None
+        candidates = [
+            (status.st_ino != wanted.inode, path != self._path, -status.st_mtime, path)
+            for path, status in self._siblings().items()
+            if status.st_ino == wanted.inode
+            or path == self._path
+            or status.st_mtime >= wanted.modified
+        ]
+        return next((path for *_, path in sorted(candidates) if _holds(path, wanted)), None)
+
+
+def _holds(path: Path, wanted: Bookmark) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        found = bookmark(file.fileno(), wanted.offset)
+        return (found.head, found.tail) == (wanted.head, wanted.tail)
+    return False
 
 
 def _saved(positions: Mapping[str, Any]) -> Bookmark | None:

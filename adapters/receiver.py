@@ -43,6 +43,7 @@ class Receiver:
         self._name, self._ring = name, ring
         self._grace = seconds(transport.source.grace)
         self._grace_ends = 0.0
+        self._listening_until = 0.0  # a read that is waiting would return if anything came
         self._down_since: float | None = None
         self._is_behind = True
         self._added = self._taken = 0
@@ -70,7 +71,9 @@ class Receiver:
     def quiet_until(self) -> float:
         """No input that came before this is still to be read. A long outage counts as quiet."""
         now, since = time.time(), self._down_since
-        return now if since is not None and now >= since + self._grace else self.empty_at
+        if since is not None and now >= since + self._grace:
+            return now
+        return now if now < self._listening_until else self.empty_at
 
     def stop(self) -> None:
         """Read no more. What is in `waiting` stays."""
@@ -112,8 +115,9 @@ class Receiver:
         if self._needs_grace:
             self._grace_ends, self._needs_grace = before + self._grace, False
         while not transport.closing.is_set():
+            self._listening_until = 0.0 if self._is_behind else before + _LOOK_EVERY
             delivery = transport.read(timeout)
-            now = time.time()
+            self._listening_until, now = 0.0, time.time()
             if self._down_since is not None:  # not before a read, which shows that it works
                 self._down_since = None
                 self._add(SourceUp(self._name), now)

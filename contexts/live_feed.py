@@ -1,6 +1,7 @@
 """Feeds a run from live sources: first the input log again, then what comes, as it comes."""
 
 import math
+import time
 from collections.abc import Iterator
 
 from ..adapters.turns import Turn
@@ -17,7 +18,8 @@ from .messages import Status
 from .recording import Recorder
 
 _LONGEST_WAIT = 0.05
-_UNSYNCED_BYTES = 16 << 20
+_SYNC_EVERY = 0.1
+"""What a loss of power can cost a source that is not acknowledged and cannot send again."""
 
 
 class LiveFeed:
@@ -29,7 +31,7 @@ class LiveFeed:
         self._log = open_log(launch)
         self._covered = self._committed = self._state.turns
         self._recovering = saved is not None
-        self._unsynced, self._has_warned = 0, False
+        self._wait, self._synced_at, self._repeated, self._has_warned = 0.0, 0.0, 0, False
         if launch.live is None:
             ahead = read_state(saved)
             for record in self._logged():
@@ -62,6 +64,9 @@ class LiveFeed:
         if self._again is not None:
             self._recover(conductor, self._again)
             return True
+        if self._log is not None and time.monotonic() > self._synced_at + _SYNC_EVERY:
+            self._log.sync()
+            self._synced_at = time.monotonic()
         has_news = False
         while conductor.flights and conductor.step(0):
             has_news = True
@@ -75,7 +80,7 @@ class LiveFeed:
         if conductor.ledger.feedback and not conductor.flights:
             conductor.settle_step()
         elif not has_news:
-            conductor.step(_LONGEST_WAIT)
+            conductor.step(self._wait)
         return True
 
     def stop(self, conductor: Conductor) -> None:
@@ -119,9 +124,13 @@ class LiveFeed:
     def _recover(self, conductor: Conductor, records: Iterator[bytes]) -> None:
         if (record := next(records, None)) is not None:
             self._record(record)
-            self._state.repeat(decode_turn(record), conductor)
+            turn = decode_turn(record)
+            self._repeated += turn.rows
+            self._state.repeat(turn, conductor)
             return
         conductor.wait()
+        if self._repeated:
+            logs.logger().info("took the input log again", events=self._repeated)
         self._again = None
         if not self._input.is_started and not self._launch.stopping:
             self._input.start(self._recovering)
@@ -133,16 +142,18 @@ class LiveFeed:
         """
         hold, ledger, source = self._state.hold, conductor.ledger, self._input
         turn, due = Turn(ledger.epoch), min(conductor.next_due.values(), default=math.inf)
-        if not (hold.heap and hold.has_ready(source.horizon())):
-            source.take(turn, ledger.clock, _ceiling(conductor, due), len(hold.heap))
+        ceiling = _ceiling(conductor, due)
+        if not (hold.heap and hold.has_ready(source.horizon(ceiling))):
+            source.take(turn, ledger.clock, ceiling, len(hold.heap))
         batch = turn.plain
         if batch is None:
-            horizon = source.horizon() if horizon is None else horizon
+            horizon = source.horizon(ceiling) if horizon is None else horizon
             if math.isfinite(horizon) and self._must_move(conductor, due, horizon):
                 turn.until = horizon
             batch = hold.decide(turn, horizon, ledger.clock)
             if turn.is_empty:
                 self.is_keeping_up = True
+                self._wait = min(_LONGEST_WAIT, max(0.001, due - horizon))
                 return False
         self.is_keeping_up = not (turn.files or source.has_backlog())
         self._keep(turn)
@@ -167,10 +178,8 @@ class LiveFeed:
         record = encode(turn) if self._log or self._recorder else b""
         if self._log is not None:
             self._log.append(record)
-            self._unsynced += len(record)
-            if acknowledgements or self._unsynced > _UNSYNCED_BYTES or self.is_keeping_up:
+            if acknowledgements:
                 self._log.sync()
-                self._unsynced = 0
         self._record(record)
         self._state.note(turn)
         for acknowledge in acknowledgements:

@@ -97,7 +97,7 @@ class LiveInput:
         self.is_started = True
 
     def stop(self) -> None:
-        """Keep only the sources that have read what they could not give again."""
+        """Read no more. What has been read, and cannot be again, is left to be taken."""
         for inlet in self._live:
             inlet.receiver.transport.closing.set()
         for inlet in self._live:
@@ -121,19 +121,29 @@ class LiveInput:
     def has_wall_clock(self) -> bool:
         return any(inlet.on_wall_clock for inlet in self._inlets)
 
-    def horizon(self) -> float:
-        """How far the clock may go. Infinite once all input has been taken."""
+    def horizon(self, ceiling: float) -> float:
+        """How far the clock may go. Infinite once all input has been taken.
+
+        A source on the wall clock holds it back only from `ceiling` on, where a timer is due:
+        what it has yet to give can be stamped as well before that.
+        """
         if self.is_done():
             return math.inf
         reaches = [inlet.reach() for inlet in self._inlets]
-        bound = min(each.bound for each in reaches)
+        free = min(ceiling, time.time())
+        bound = min(
+            max(reach.bound, free) if inlet.on_wall_clock else reach.bound
+            for inlet, reach in zip(self._inlets, reaches, strict=True)
+        )
         return bound if bound < math.inf else max(each.drift for each in reaches)
 
     def take(self, turn: Turn, clock: float | None, ceiling: float, held: int) -> None:
         inlets: Sequence[Inlet | FileInlet] = [each for each in self._inlets if not each.is_done()]
         size = self._launch.app.engine.batch_bytes
         moment = Moment(clock, ceiling, len(inlets) == 1 and not held, size)
-        if held > _HELD_ROWS and inlets and not self._launch.stopping:
+        if self._launch.stopping:
+            inlets = self._live
+        elif held > _HELD_ROWS and inlets:
             inlets = [min(inlets, key=lambda inlet: inlet.reach().bound)]
         for inlet in inlets:
             if inlet.has_work():

@@ -99,6 +99,20 @@ def test_a_restart_goes_on_in_the_same_file_or_in_a_restored_copy(follower):
     assert follower.read() == "two\n"
 
 
+def test_a_longer_copy_in_place_of_the_file_gives_only_its_new_rows(follower):
+    append(follower.path.with_name("draft"), "one\ntwo\n")
+    follower.path.with_name("draft").rename(follower.path)
+    assert follower.read() == "two\n"
+
+
+def test_an_older_file_that_starts_alike_is_not_taken_for_a_copy(follower):
+    older = follower.path.with_name("app.jsonl.1")
+    append(older, "one\nread long ago\n")
+    os.utime(older, (1e9, 1e9))
+    follower.path.write_text("new\n")
+    assert follower.read() == "<new\n"
+
+
 def test_a_file_that_changed_while_no_run_followed_it_is_refused(follower):
     follower.path.write_text("One\ntwo\n")
     with pytest.raises(StateError, match="differs from the input"):

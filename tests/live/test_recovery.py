@@ -40,6 +40,7 @@ def test_a_payment_logged_in_time_gives_no_timeout_hours_later(tmp_path, clock, 
     with live(tmp_path, env=hours_later(tmp_path, 5)) as run:
         run.expect("unpaid open")
         run.finish()
+        assert f"took the input log again events={1 if snapshot_first else 3}" in run.log()
     assert notes(tmp_path) == ["order paid", "order open", "payment paid", "unpaid open"]
     output = rows(tmp_path / "out.jsonl")
     assert output[-1]["time"] == output[1]["time"] + 3600

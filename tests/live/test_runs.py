@@ -121,6 +121,19 @@ def test_a_silent_source_does_not_hold_up_the_others(tmp_path):
         run.expect("order a")
 
 
+def test_a_source_in_its_grace_holds_up_timers_but_not_the_events_of_others(tmp_path):
+    more = f'[sources.away]\n{FOLLOWED}\nclock = "wall"\ngrace = "1h"'
+    shop(tmp_path, 'path = "-"\nclock = "wall"', deadline="1ms", more=more)
+    with live(tmp_path) as run:
+        run.send(line("Payment", "a"))
+        run.expect("payment a")
+        run.send(line("Order", "b"))
+        run.expect("order b")
+        assert "unpaid b" not in notes(tmp_path)
+        (tmp_path / "in.jsonl").touch()
+        run.expect("unpaid b")
+
+
 def test_a_stop_delivers_the_rows_that_were_held_for_lateness(tmp_path):
     shop(tmp_path, 'path = "-"\nlateness = "1h"')
     with live(tmp_path) as run:
