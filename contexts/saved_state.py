@@ -10,7 +10,7 @@ from ..persistence.lmdb_snapshots import LmdbSnapshots
 from ..persistence.snapshots import Snapshots, Update
 from ..persistence.stored_log import StoredLog, has_records
 from ..runtime.codec import Codec
-from ..runtime.describing import as_data
+from ..runtime.describing import Describer
 from ..runtime.errors import ConfigError, StateError, suggest
 from ..runtime.records import Head, InstanceRow, NodeRow
 from ..runtime.row_keys import FIRST_INSTANCE, parse_row, parse_wake_row
@@ -87,7 +87,7 @@ def instances(
             if monitor in (None, owner):
                 saved = InstanceRow(*Codec.unpack(value))
                 place = (
-                    {"key": as_data(saved.key)}
+                    {"key": Describer().data(saved.key)}
                     if number is None
                     else {"partition": partition, "id": number}
                 )
@@ -95,7 +95,7 @@ def instances(
                     "context": name,
                     "monitor": owner,
                     **place,
-                    "state": dict(zip(saved.names, map(as_data, saved.values), strict=True)),
+                    "state": dict(zip(saved.names, Describer().many(saved.values), strict=True)),
                     "listeners": _listeners(nodes),
                 }
 
@@ -144,15 +144,31 @@ def _heads(packed: bytes) -> tuple[HostHead, Head]:
 
 
 def _listeners(nodes: list[tuple[bytes, bytes]]) -> list[dict[str, Any]]:
+    """Several nodes of one partial match may hold the same events, which are shown once."""
     listeners: list[dict[str, Any]] = []
-    matches: dict[int, list[Any]] = {}
+    homes: dict[int, tuple[list[Any], list[Any] | None]] = {}
+    """By node: what is shown of its listener, and of its partial match if it is in one."""
     for key, value in nodes:
         node = NodeRow(*Codec.unpack(value))
-        own: list[Any] = matches[node.parent] if node.listener is None else []
+        matches, shown = homes[node.parent] if node.listener is None else ([], None)
         if node.listener is not None:
             action = node.listener if isinstance(node.listener, str) else node.listener[2]
-            listeners.append({"action": action, "partial_matches": own})
-        matches[int.from_bytes(key[-8:])] = own
-        if node.bound:
-            own.append([as_data(event) for event in node.bound if event is not None])
+            listeners.append({"action": action, "partial_matches": matches})
+        shown = [] if shown is None and node.has_matched else shown
+        homes[int.from_bytes(key[-8:])] = matches, shown
+        for events in _events_held(node):
+            if events and shown is not None and events not in shown:
+                shown.append(events)
+                matches.append(events)
     return listeners
+
+
+def _events_held(node: NodeRow) -> list[list[Any]]:
+    describer = Describer()
+    bounds = [describer.many(node.bound or [])]
+    tag = node.state[0] if node.has_matched and type(node.state) is list else None
+    if tag == "dict":  # what the operands of & have matched
+        bounds += [bound for _, found in describer.data(node.state) for bound in found]
+    elif tag == "tuple" and len(node.state[1]) == 2 and type(node.state[1][0]) is list:  # repeat()
+        bounds[0] += describer.data(node.state)[0]
+    return [[event for event in bound if event is not None] for bound in bounds]

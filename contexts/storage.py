@@ -1,5 +1,6 @@
 """Opens the store that `[persistence]` names: a directory, a database, or Redis."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -60,7 +61,8 @@ def last_snapshot(settings: PersistenceSettings) -> Iterator[LmdbSnapshots | Non
             copy.catch_up(remote.look().head)
             yield None if copy.head is None else copy.snapshots
     elif Path(settings.path, FILE_NAME).exists():
-        with closing(LmdbSnapshots(Path(settings.path), writable=False)) as snapshots:
+        snapshots = LmdbSnapshots(Path(settings.path), writable=False, verify_up_to=math.inf)
+        with closing(snapshots):
             yield snapshots
     else:
         yield None

@@ -25,7 +25,10 @@ _MAP_SIZE = 1 << 40  # Address space only: the file is as long as what it holds.
 class LmdbSnapshots:
     """One process may write, and others read. Raises StateError for a file it cannot use."""
 
-    def __init__(self, folder: Path, writable: bool, sync: bool = True) -> None:
+    def __init__(
+        self, folder: Path, writable: bool, sync: bool = True, verify_up_to: float = 0
+    ) -> None:
+        """A file of up to `verify_up_to` bytes has every page looked at first."""
         self.folder, self._path = folder, folder / FILE_NAME
         with self._naming_the_file("open"):
             if writable and not self._path.exists():
@@ -34,6 +37,8 @@ class LmdbSnapshots:
                 raise self._damaged("it is empty")
             self._environment = _open(self._path, readonly=not writable, sync=sync)
             try:
+                if verify_up_to:
+                    self._verify(verify_up_to)
                 self._check_format()
                 self._environment.reader_check()  # a killed reader would stop the reuse of pages
             except BaseException:
@@ -48,16 +53,20 @@ class LmdbSnapshots:
         except lmdb.Error:
             with self._naming_the_file("read"):
                 raise
-        return None if value is None else self._checked(space, key, value)
+        return None if value is None else self._checked(key, value)
 
     def rows(self, space: str, start: bytes = b"") -> Iterator[Row]:
         prefix = _prefix(space)
         with self._naming_the_file("read"), self._environment.begin() as transaction:
             cursor = transaction.cursor()
+            # The rows on either side are checked too: they may be ours, with a damaged key.
+            if not start and (cursor.prev() if cursor.set_range(prefix) else cursor.last()):
+                self._checked(*cursor.item())
             for key, value in cursor if cursor.set_range(prefix + start) else ():
+                row = self._checked(key, value)
                 if not key.startswith(prefix):
                     break
-                yield key[len(prefix) :], self._checked(space, key, value)
+                yield key[len(prefix) :], row
 
     def commit(self, updates: Mapping[str, Update]) -> None:
         self.apply(_stored_update(space, update) for space, update in updates.items())
@@ -91,11 +100,28 @@ class LmdbSnapshots:
     def close(self) -> None:
         self._environment.close()
 
-    def _checked(self, space: str, key: bytes, value: bytes) -> bytes:
+    def _checked(self, key: bytes, value: bytes) -> bytes:
         row = value[4:]
-        if crc32(row, crc32(key)).to_bytes(4) != value[:4]:
-            raise self._damaged(f"a row of {space} fails its checksum")
+        if crc32(row, crc32(key)).to_bytes(4) != value[:4] and key != _FORMAT_KEY:
+            raise self._damaged(f"the row {key[:60]!r} fails its checksum")
         return row
+
+    def _verify(self, up_to: float) -> None:
+        """LMDB trusts its pages, so one that is missing or wiped would end the process."""
+        from lmdb.verify import VerifyError, verify
+
+        environment = self._environment
+        with environment.begin():  # so that a run which is writing reuses no page meanwhile
+            before, size = environment.info(), self._path.stat().st_size
+            is_short = size < (before["last_pgno"] + 1) * environment.stat()["psize"]
+            try:
+                problems = (
+                    verify(str(self._path), subdir=False) if is_short or size <= up_to else []
+                )
+            except VerifyError as error:
+                problems = [str(error)]
+        if problems and environment.info()["last_txnid"] == before["last_txnid"]:
+            raise self._damaged("its end is missing" if is_short else problems[0])
 
     def _check_format(self) -> None:
         with self._environment.begin() as transaction:

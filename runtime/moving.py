@@ -124,12 +124,13 @@ class Mover:
             keys is None
             and len(alike) == len(self._heads)
             and (is_keyed or from_load or (len(alike) > 1 and not timed))
-            and (declared or all(self._has_fixed_args(*each) for each in alike))
         )
         if not is_copied:
             if self._rules is None:
                 return trees
             raise _Keyless(f"its listener {action} has no key to take it to a new partition")
+        if not all(self._has_fixed_args(*each) for each in alike):
+            raise _Keyless(f"its listener {action} has an argument that changes, and has no key")
         if not was_keyed:
             trees = trees[:1]  # they all had the same events
         if len(trees) == 1 and not is_keyed:

@@ -155,7 +155,7 @@ class Rebuilder:
         state = dict(zip(saved.names, reader.many(saved.values), strict=True))
         for serial, tree in saved.shared_args:
             args = reader.value(tree)
-            if serial in handles:
+            if serial in handles and not handles[serial].args:
                 handles[serial].args = args
                 handles[serial].share_args()
         for name, value in self.now.params.items():

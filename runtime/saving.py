@@ -1,6 +1,6 @@
 """Writes what has changed in a context since its last snapshot."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -76,7 +76,9 @@ class Saver:
     def note_loaded(self, groups: Iterable[Group]) -> None:
         for group in groups:
             if group.original is not None and group.cls.persistent:
-                with suppress(StateError):  # it may be mended before a snapshot
+                with suppress(StateError, TypeError, RecursionError):  # a snapshot will say so
+                    for listener in group.original._engine_listeners or ():
+                        self._args(listener, {})
                     row = self.context.codec.unpack(self._instance(group.original, None)[1])
                     parts = InstanceRow(*row).parts().items()
                     digests = {name: digest(self._pack(tree)) for name, tree in parts}
@@ -261,13 +263,7 @@ class Saver:
     def _listener(self, listener: Listener, instances: dict[Monitor, None]) -> tuple[Any, ...]:
         """The fields of a ListenerPart."""
         owner, plan = listener.owner, listener.plan
-        args, constants = listener.args, listener.constants
-        if not SCALARS.issuperset(map(type, args)):
-            writer = Writer(self._names, owner)
-            args = tuple(writer.many(args))
-            if writer.mutable:
-                instances[owner], args = None, ()
-                listener.share_args()
+        args, constants = self._args(listener, instances), listener.constants
         if not SCALARS.issuperset(map(type, constants)):
             constants = Writer(self._names).many(constants)
         if plan not in self.forms:
@@ -275,6 +271,18 @@ class Saver:
             self.forms[plan] = owner._engine_group, digest(packed)[:8], packed
         action = self._names.action(listener.function, type(owner) if listener.is_method else None)
         return self.forms[plan][1], constants, action, listener.is_method, args
+
+    def _args(self, listener: Listener, instances: dict[Monitor, None]) -> Sequence[Any]:
+        """Nothing if they could change: then they are saved with the owner."""
+        if SCALARS.issuperset(map(type, listener.args)):
+            return listener.args
+        writer = Writer(self._names, listener.owner)
+        args = writer.many(listener.args)
+        if not writer.mutable:
+            return args
+        instances[listener.owner] = None
+        listener.share_args()
+        return ()
 
     def _tree(self, writer: Writer, value: Any, instance: Monitor, what: str) -> Any:
         try:

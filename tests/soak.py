@@ -9,9 +9,12 @@ import random
 import shutil
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import count, product
 from pathlib import Path
 
 from correlator.contexts.ledger import read_ledger
@@ -29,6 +32,11 @@ from support.running import (
 )
 
 VICTIMS = ("one context", "the coordinator", "all")
+MOMENTS = _FIRST, _RECOVERING, _RUNNING = (
+    "before the first snapshot",
+    "during recovery",
+    "running",
+)
 
 _ENV = {"PYTHONPATH": str(Path(__file__).parent)}
 _KILLS_IN_A_ROUND = 40
@@ -78,7 +86,7 @@ class Round:
 
     def _start_and_kill(self):
         """True if the run finished."""
-        self._configure(calm=self.kills.total() < self._wanted // 10)
+        self._configure(calm=self.kills.total() < self._wanted / 10)
         former, log = [], self._folder / "log.txt"
         recoveries = _recoveries(log)
         with started(self._folder, *self._arguments, env=_ENV) as process:
@@ -117,10 +125,10 @@ class Round:
         if not self._had_snapshot and (self._folder / "state" / FILE_NAME).exists():
             with closing(LmdbSnapshots(self._folder / "state", writable=False)) as snapshots:
                 self._had_snapshot = read_ledger(snapshots) is not None
-            return "running" if self._had_snapshot else "before the first snapshot"
+            return _RUNNING if self._had_snapshot else _FIRST
         if not self._had_snapshot:
-            return "before the first snapshot"
-        return "running" if recovered else "during recovery"
+            return _FIRST
+        return _RUNNING if recovered else _RECOVERING
 
     def _results(self):
         with closing(LmdbSnapshots(self._folder / "state", writable=False)) as snapshots:
@@ -131,18 +139,32 @@ def _recoveries(log):
     return log.read_bytes().count(b"recovered from")
 
 
-def soak(folder, kills, seed, say=print):
+def soak(folder, kills, seed, jobs=1):
     """The kills that were made, by victim and moment."""
-    made = Counter()
-    while made.total() < kills:
-        each = Round(folder, seed, min(_KILLS_IN_A_ROUND, max(kills - made.total(), 4)))
-        try:
-            each.run()
-        except AssertionError as error:
-            raise AssertionError(f"seed {seed}, files in {folder}: {error}") from error
-        made += each.kills
-        say(f"seed {seed}: same output and store; {made.total()} kills so far")
-        seed += 1
+    made, seeds, lock = (
+        Counter(dict.fromkeys(product(VICTIMS, MOMENTS), 0)),
+        count(seed),
+        threading.Lock(),
+    )
+
+    def play():
+        while made.total() < kills:
+            number = next(seeds)
+            (own := folder / f"seed-{number}").mkdir()
+            each = Round(own, number, min(_KILLS_IN_A_ROUND, max(kills - made.total(), 4)))
+            try:
+                each.run()
+            except AssertionError:
+                print(f"seed {number} FAILED; its files are in {own}")
+                raise
+            shutil.rmtree(own)
+            with lock:
+                made.update(each.kills)
+                print(f"seed {number}: same output and store; {made.total()} kills so far")
+
+    with ThreadPoolExecutor(jobs) as pool:
+        for job in [pool.submit(play) for _ in range(jobs)]:
+            job.result()
     return made
 
 
@@ -150,10 +172,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--jobs", type=int, default=1, help="rounds at a time")
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     folder = Path(tempfile.mkdtemp(prefix="soak-"))
-    made = soak(folder, arguments.kills, arguments.seed)
+    made = soak(folder, arguments.kills, arguments.seed, arguments.jobs)
     shutil.rmtree(folder)
     for (victim, moment), number in sorted(made.items()):
         print(f"{number:>6}  {victim}, {moment}")

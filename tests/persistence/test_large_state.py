@@ -1,0 +1,141 @@
+"""Sessions leave memory and come back, and nothing shows but the memory that is used."""
+
+import random
+from contextlib import closing
+
+import pytest
+
+from correlator import StateError
+from correlator.contexts.host import context_space
+from correlator.persistence.lmdb_snapshots import LmdbSnapshots
+from correlator.runtime import ending, restoring, shelf
+from support.resuming import Installation
+
+CASES = """
+class Case(Session):
+    correlate_by = "n"
+    timeout = 5000
+    seen: list = []
+
+    @on(A)
+    def see(self, a):
+        self.seen.append(a.time)
+
+    @on(every(match(B)) >> (wait(7000) & ~match(C)))
+    def absent(self, b):
+        self.emit(Note(["absent", self.key, self.now]))
+
+    @on(D)
+    def close(self, d):
+        self.emit(Note(["closed", self.key, self.seen]))
+        self.invalidate()
+
+    def on_timeout(self):
+        self.emit(Note(["timed out", self.key, self.now, self.seen]))
+
+    def on_end(self):
+        self.emit(Note(["open", self.key, self.seen]))
+"""
+KEYS, BUDGET = 1500, 40
+FEW = KEYS // 4  # the budget, what the epochs in flight add, and what waits for a commit
+
+
+@pytest.fixture(autouse=True)
+def small_scale(monkeypatch):
+    monkeypatch.setattr(ending, "PART", 30)
+    monkeypatch.setattr(restoring, "_FEW", 10)
+    monkeypatch.setattr(shelf, "_RUN", 400)
+
+
+def traffic(start, count):
+    chance = random.Random(start)
+    kinds = chance.choices("ABCD", [10, 3, 1, 1], k=count)
+    return " ".join(f"{k}{chance.randrange(KEYS)}@{start + n}" for n, k in enumerate(kinds))
+
+
+@pytest.mark.parametrize("drain", [False, True], ids=["on_end", "drain"])
+def test_the_output_is_the_same_and_few_sessions_are_in_memory(tmp_path, drain):
+    roomy, tight = (Installation(tmp_path / name, CASES, "Case") for name in ("roomy", "tight"))
+    expected = roomy.run(traffic(1, 3000), drain=drain)
+    assert tight.run(traffic(1, 3000), drain=drain, sessions_in_memory=BUDGET) == expected
+    assert tight.summary == roomy.summary
+    assert {note[0] for note in expected} >= ({"timed out", "absent"} if drain else {"open"})
+    assert tight.most_in_memory < FEW < roomy.most_in_memory / 2
+
+
+def test_a_restart_fetches_only_the_sessions_that_are_needed(tmp_path):
+    code = CASES.replace("def on_end", "def unused")
+    app = Installation(tmp_path, code, "Case")
+    app.run(" ".join(f"A{n}@{n}" for n in range(KEYS)))
+    app.edit(code.replace("seen: list = []", "seen: list = []\n    added: int = 0"))
+    assert app.run("D700@5000.5") == [["timed out", 0, 5000, [0]], ["closed", 700, [700]]]
+    assert app.most_in_memory < 3
+    assert app.summary.sessions == KEYS - 2
+    assert f"instances={KEYS}" in app.log
+
+
+def test_a_broadcast_reaches_every_session(tmp_path):
+    listener = "broadcast = [G]\n\n    @on(G)\n    def all(self, g):\n        self.emit(Note(0))"
+    app = Installation(tmp_path, CASES.replace("timeout = 5000", listener), "Case")
+    assert (
+        app.run(" ".join(f"A{n}" for n in range(300)) + " G", sessions_in_memory=5).count(0) == 300
+    )
+
+
+INTERRUPTED = """
+import os
+
+class Case(Session):
+    correlate_by = "n"
+
+    @on(A)
+    def see(self, a): ...
+
+    def on_end(self):
+        self.emit(Note(self.key))
+        self.request_snapshot()
+        if self.key == 70 and "CRASH" in os.environ:
+            raise KeyboardInterrupt
+"""
+
+
+def test_on_end_goes_on_where_it_was_stopped(tmp_path, monkeypatch):
+    app = Installation(tmp_path, INTERRUPTED, "Case")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setenv("CRASH", "1")
+        app.run(" ".join(f"A{n}" for n in range(100, 0, -1)))
+    with pytest.raises(StateError, match="part of the way through on_end"):
+        app.run(partitions=2)
+    assert app.run() == list(range(100, 0, -1))
+
+
+ENDING_KEYS = """
+class Case(Session):
+    correlate_by = "n"
+    timeout = 30
+
+    @on(A)
+    def see(self, a):
+        self.listen(wait(5) & ~match(B), self.invalidate)
+        self.request_snapshot()
+
+class Pairs(Monitor):
+    a = match(A)
+
+    @on(every(a) >> within(20, match(B, n=a.n)))
+    def pair(self, a, b): ...
+
+    @on(stream(A).by("n").within(10).aggregate(count()))
+    def window(self, a, number): ...
+"""
+
+
+def test_with_ever_new_keys_the_state_levels_off(tmp_path):
+    app, sizes = Installation(tmp_path, ENDING_KEYS, "Case", "Pairs"), []
+    for keys in (range(500), range(500, 2500)):
+        app.run(" ".join(f"A{n}@{n} B{n - n % 2}" for n in keys), sessions_in_memory=5)
+        with closing(LmdbSnapshots(tmp_path / "state", writable=False)) as snapshots:
+            rows = sum(1 for _ in snapshots.rows(context_space("main")))
+        sizes.append((rows, len(app.snapshot)))
+    assert sizes[1][0] <= sizes[0][0] + 20 < 150
+    assert sizes[1][1] <= sizes[0][1] * 1.5
