@@ -114,10 +114,10 @@ class LmdbSnapshots:
         with environment.begin():  # so that a run which is writing reuses no page meanwhile
             before, size = environment.info(), self._path.stat().st_size
             is_short = size < (before["last_pgno"] + 1) * environment.stat()["psize"]
+            if size > up_to and not is_short:
+                return
             try:
-                problems = (
-                    verify(str(self._path), subdir=False) if is_short or size <= up_to else []
-                )
+                problems = verify(str(self._path), subdir=False)  # type: ignore[no-untyped-call]
             except VerifyError as error:
                 problems = [str(error)]
         if problems and environment.info()["last_txnid"] == before["last_txnid"]:

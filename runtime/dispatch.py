@@ -294,9 +294,13 @@ class _Writer:
             fetch = f"{own} = {self.name(group.fetch)}(key)"
             lines.append(f"if {own} is None and {self.name(group)}.shelved: {fetch}")
         if group.timeout is not None:
-            admits = group.declarations.admits
+            tests = [f"{own} is not None"]
+            if admits := group.declarations.admits:
+                tests.append(f"{self.name(admits)}(event)")
+            if not group.declares(self.kind):  # what other keys listen for must not count
+                tests.append(f"{self.name(group.awaits)}({own}, {self.name(self.kind)})")
             lines += [
-                f"if {own} is not None{f' and {self.name(admits)}(event)' if admits else ''}:",
+                f"if {' and '.join(tests)}:",
                 f"    idle = {own}._engine_idle",
                 f"    idle.due = context.now + {group.timeout!r}",
                 "    idle.serial = next(context.serials)",

@@ -1,6 +1,6 @@
 """The instances of a Session class: one for each key, with its timeout."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from .events import Event
 from .groups import Group, MonitorSpec
 from .keys import refuse_key
 from .monitors import Session, end
+from .plans import Plan
 from .source import indent
 
 if TYPE_CHECKING:
@@ -132,5 +133,15 @@ class SessionGroup(Group):
 
     def listens_for(self, kind: type[Event]) -> bool:
         """Whether a listener, declared or made since, has a template for `kind`."""
-        plans = [*(each.plan for each in self.declarations.listeners), *self._plans.values()]
-        return any(issubclass(kind, s.template.kind) for plan in plans for s in plan.templates())
+        return self.declares(kind) or _takes(self._plans.values(), kind)
+
+    def declares(self, kind: type[Event]) -> bool:
+        return _takes((each.plan for each in self.declarations.listeners), kind)
+
+    @staticmethod
+    def awaits(session: Session, kind: type[Event]) -> bool:
+        return _takes((each.plan for each in session._engine_listeners or ()), kind)
+
+
+def _takes(plans: Iterable[Plan], kind: type[Event]) -> bool:
+    return any(issubclass(kind, step.template.kind) for plan in plans for step in plan.templates())
