@@ -7,7 +7,7 @@ from typing import Any
 
 from ..adapters.settings import SinkSettings
 from ..adapters.sinks import encoder_for
-from ..runtime.events import Event, wire_name
+from ..runtime.events import Event, Record, wire_name
 from ..runtime.outbox import Stamp
 from .messages import Done, Output, Parcel
 from .parcels import Packer
@@ -51,7 +51,11 @@ class Departures:
             events, stamps = _only(kept, events, stamps)
         if sink.events is not None:
             kinds = {kind: _is_named(kind, sink.events) for kind in set(map(type, events))}
-            events, stamps = _only([kinds[type(event)] for event in events], events, stamps)
+            kept = [kinds[type(event)] for event in events]
+            if kinds.get(Record) is False:
+                named = (type(event) is Record and event.type in sink.events for event in events)
+                kept = list(map(max, kept, named))
+            events, stamps = _only(kept, events, stamps)
         encode = self.encoders[name]
         try:
             return Output(name, encode(events), len(events), stamps)

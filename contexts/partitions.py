@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 
 from ..adapters.splitting import Split
-from ..runtime.declarations import key_fields
 from ..runtime.errors import DefinitionError, caller
 from ..runtime.events import Event, wire_name
 from ..runtime.groups import Group, MonitorSpec
 from ..runtime.hashing import stable_hash
+from ..runtime.keys import key_fields
 from ..runtime.plans import Plan, Step
 from ..runtime.records import stable_text
 from ..runtime.scenario_events import COMMANDS, ScenarioStatus

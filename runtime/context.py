@@ -8,7 +8,7 @@ import msgspec
 from .codec import Codec
 from .dispatch import Dispatchers
 from .errors import DefinitionError, entry_point, user_traceback
-from .events import Event, EventTypes, Failure
+from .events import Event, EventTypes, Failure, as_written
 from .groups import Group, MonitorSpec
 from .journal import Journal
 from .matcher import Matcher
@@ -269,6 +269,6 @@ class Context:
 def plain(event: Event) -> Any:
     """The event as JSON would hold it, or failing that as text."""
     try:
-        return msgspec.json.decode(msgspec.json.encode(event))
+        return msgspec.json.decode(msgspec.json.encode(as_written(event)))
     except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
         return repr(event).encode(errors="backslashreplace").decode()

@@ -14,7 +14,7 @@ from .errors import DefinitionError, caller, place
 from .events import Event, type_name
 from .expressions import Form, Parameter
 from .fields import ATOMS, NUMBERS
-from .keys import key_fields as key_fields
+from .keys import key_fields
 from .patterns import Pattern, Template, every, flattened
 from .plans import Plan
 
