@@ -57,7 +57,7 @@ class PersistenceSettings(Settings):
     name: str = "default"
     lease: float | str = 3.0
     interval: float | str = 1.0
-    sessions_in_memory: Count = 500_000
+    sessions_in_memory: Count = 250_000
 
 
 class EngineSettings(Settings):

@@ -75,7 +75,7 @@ class Shelf:
         """Whether a snapshot should be taken now, so that sessions can leave."""
         journal = self._context.journal
         held = self._in_memory() + (len(journal.gone) // 2 if journal and self._rebuilders else 0)
-        return held > self._budget * 3 // 2 and self._context.started
+        return held > self._budget * 5 // 4 and self._context.started
 
     def adopt(self, rebuilder: Rebuilder, head: GroupHead) -> None:
         """All of a group's sessions start out here."""
