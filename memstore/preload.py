@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ Numbered = Iterator[tuple[int, dict[str, Any]]]
 
 _JSON_LINES = (".jsonl", ".ndjson")
 _DELIMITED = (".csv", ".tsv")
+_HEADER_WITHIN = 20
 
 
 def preload(database: Database, tables: dict[str, str | Preload], folder: Path) -> None:
@@ -54,7 +56,7 @@ def json_objects(lines: Iterable[bytes], file: object) -> Numbered:
 
 def _pairs(file: Path, source: Preload) -> Iterator[tuple[str, Any]]:
     lines: dict[str, int] = {}
-    for number, row in _rows(file):
+    for number, row in _rows(file, source):
         place = f"{file}:{number}"
         value = source.value or ("value" if row.keys() == {source.key, "value"} else None)
         for setting, name in (("key", source.key), ("value", value)):
@@ -71,30 +73,51 @@ def _pairs(file: Path, source: Preload) -> Iterator[tuple[str, Any]]:
         yield key, row if value is None else row[value]
 
 
-def _rows(file: Path) -> Numbered:
+def _rows(file: Path, source: Preload) -> Numbered:
     suffix = file.suffix.lower()
     if suffix not in _JSON_LINES + _DELIMITED:
         raise ConfigError(f"{file}: a file to preload ends in .jsonl, .ndjson, .csv or .tsv")
     try:
         with file.open("rb") as lines:
-            yield from (json_objects if suffix in _JSON_LINES else _csv_rows)(lines, file)
+            is_json = suffix in _JSON_LINES
+            yield from json_objects(lines, file) if is_json else _csv_rows(lines, file, source)
     except OSError as error:
         raise ConfigError(f"cannot preload {file}: {error.strerror}") from None
 
 
-def _csv_rows(lines: Iterable[bytes], file: Path) -> Numbered:
-    delimiter = "\t" if file.suffix.lower() == ".tsv" else ","
-    reader = csv.reader(_decoded(lines, file), delimiter=delimiter, strict=True)
+def _csv_rows(lines: Iterable[bytes], file: Path, source: Preload) -> Numbered:
+    """The header is the first line that names the key. Spaces around a cell are dropped."""
+    text = _decoded((part for line in lines for part in line.splitlines(keepends=True)), file)
+    top = list(islice(text, _HEADER_WITHIN))
+    above, delimiter = _find_header(top, source.key)
+    reader = csv.reader(
+        chain(top[above:], text), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
+    rows = filter(any, ([cell.strip() for cell in cells] for cells in reader))
+    spellings = {name.casefold(): name for name in ("value", source.value, source.key) if name}
     try:
-        header = [name.strip() for name in next(filter(None, reader), [])]
-        if len(set(header)) < len(header):
+        header = [spellings.get(name.casefold(), name) for name in next(rows, [])]
+        named = list(filter(None, header))
+        if len(set(named)) < len(named):
             raise csv.Error("two columns have the same name")
-        for cells in filter(None, reader):
-            if len(cells) != len(header):
+        for cells in rows:
+            if len(cells) < len(named) or any(cells[len(header) :]):
                 raise csv.Error(f"{len(cells)} cell(s), but the header has {len(header)}")
-            yield reader.line_num, dict(zip(header, cells, strict=True))
+            row = {name: cell for name, cell in zip_longest(header, cells, fillvalue="") if name}
+            if row.get(source.key) == "":
+                raise csv.Error("the key is empty")
+            yield above + reader.line_num, row
     except csv.Error as error:
-        raise ConfigError(f"{file}:{reader.line_num}: {error}") from None
+        raise ConfigError(f"{file}:{above + reader.line_num}: {error}") from None
+
+
+def _find_header(lines: list[str], key: str) -> tuple[int, str]:
+    """How many lines are above it, and its delimiter."""
+    for number, line in enumerate(lines):
+        for delimiter in ",;\t|":
+            if key.casefold() in (n.strip().strip('"').casefold() for n in line.split(delimiter)):
+                return number, delimiter
+    return 0, ","
 
 
 def _decoded(lines: Iterable[bytes], file: object) -> Iterator[str]:

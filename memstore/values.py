@@ -92,6 +92,8 @@ def as_json(body: Any) -> Any:
 
 def converted(value: Any, kind: Any) -> Any:
     """A value from a file or from other code as a `kind`. Raises msgspec.ValidationError."""
+    if isinstance(value, dict) and (names := _spellings(kind)):
+        value = {names.get(str(name).casefold(), name): cell for name, cell in value.items()}
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError:
@@ -99,6 +101,16 @@ def converted(value: Any, kind: Any) -> Any:
             raise
     # An empty cell of a CSV file leaves its field at the default.
     return converted({name: cell for name, cell in value.items() if cell != ""}, kind)
+
+
+@cache
+def _spellings(kind: Any) -> dict[str, str]:
+    """The fields of a class by their lower case, unless two of them differ only in that."""
+    from msgspec.inspect import type_info
+
+    names = [field.encode_name for field in getattr(type_info(kind), "fields", ())]
+    spellings = {name.casefold(): name for name in names}
+    return spellings if len(spellings) == len(names) else {}
 
 
 def _tree(body: list[Any]) -> list[Any]:

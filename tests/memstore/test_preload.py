@@ -27,6 +27,7 @@ def preloaded(tmp_path):
         ("a.CSV", b'\xef\xbb\xbfkey,value\r\n007,"a,\nb"\r\n\r\n', {}, {"007": "a,\nb"}),
         ("a.tsv", b"id\tn\tm\na\t1\t2\n", {"key": "id", "value": "m"}, {"a": "2"}),
         ("a.csv", b"", {}, {}),
+        ("a.csv", b"Cards;;\n;;\nKEY; Value;\n a ; 1,5;\n;;\n", {}, {"a": "1,5"}),
     ],
 )
 def test_a_file_fills_a_table(preloaded, name, content, options, expected):
@@ -41,7 +42,7 @@ def test_a_typed_table_converts_cells(preloaded):
         daily: float
         cards: int = 1
 
-    harness = preloaded("a.csv", b"key,daily,cards\na,1.5,2\nb,3,\n")
+    harness = preloaded("a.csv", b"key,daily,Cards\na,1.5,2\nb,3,\n")
     assert harness.store.table("t", Limit) == {"a": Limit(1.5, 2), "b": Limit(3.0)}
 
 
@@ -56,6 +57,7 @@ def test_a_typed_table_converts_cells(preloaded):
         ("a.csv", b"keys,n\na,1", "a.csv:2: the row has no 'key'.*did you mean 'keys'"),
         ("a.csv", b"key\na\nb\na", "a.csv:4: the key 'a' is also on line 2"),
         ("a.csv", b"key,n\na", "a.csv:2: 1 cell"),
+        ("a.csv", b"title\nkey,n\n,1", "a.csv:3: the key is empty"),
         ("a.csv", b"key,key\n", "a.csv:1: two columns"),
         ("a.csv", b'key\n"a', "a.csv:2: unexpected end"),
         ("a.csv", b"key\na\n\xe9", "a.csv:3: not UTF-8"),
