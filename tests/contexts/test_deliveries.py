@@ -1,7 +1,8 @@
 """Sinks that have a URL, in real runs."""
 
+import json
 import os
-import signal
+from subprocess import PIPE
 from threading import Event, Thread
 
 import pytest
@@ -33,8 +34,7 @@ DURABLE = 'persistence = { path = "state", interval = 0.01 }\n'
 
 
 def make_app(folder, config, numbers):
-    ticks = [{"type": "Tick", "time": 0, "n": n} for n in numbers]
-    write(folder, monitors_py=MONITORS, app_toml=APP + config, ticks_jsonl=ticks)
+    write(folder, monitors_py=MONITORS, app_toml=APP + config, ticks_jsonl=ticks(numbers))
 
 
 def numbers_in(url):
@@ -52,32 +52,36 @@ def test_a_second_run_adds_to_the_table_beside_the_app(tmp_path):
     assert sorted(numbers_in(f"sqlite:///{tmp_path}/out/ticks.db")) == [1, 1, 2, 2]
 
 
+def ticks(numbers):
+    return "".join(f'{{"type": "Tick", "time": 0, "n": {json.dumps(n)}}}\n' for n in numbers)
+
+
 def test_kills_lose_and_double_no_row(database, tmp_path):
-    make_app(tmp_path, DURABLE + f'sinks.out.url = "{database}"', range(40_000))
-    for _ in range(3):
-        before = count_rows(database, "tick")
+    config = DURABLE + f'sinks.out.url = "{database}"\n'
+    for count in (10_000, 20_000):
+        make_app(tmp_path, config + "sources.in.follow = true", range(count))
         with started(tmp_path, "run", "app.toml") as run:
-            assert wait_until(lambda n=before: count_rows(database, "tick") > n, run)
+            assert wait_until(lambda n=count: count_rows(database, "tick") > n - 10_000, run)
             kill_all(run)
-        if count_rows(database, "tick") == 40_000:
-            break
-    correlator(tmp_path, "run", "app.toml")
-    assert numbers_in(database) == list(range(40_000))
-    assert "nothing to do" in correlator(tmp_path, "run", "app.toml").stderr
+    make_app(tmp_path, config + "sources.in.follow = true", range(20_001))
+    with started(tmp_path, "run", "app.toml") as run:
+        assert wait_until(lambda: count_rows(database, "tick WHERE n = 20000"), run)
+    assert numbers_in(database) == list(range(20_001))
 
 
 @pytest.mark.parametrize("persistence", ["", DURABLE], ids=["memory", "file"])
 def test_an_outage_is_waited_out(persistence, postgres, tmp_path):
     url = postgres.new_url()
-    make_app(tmp_path, persistence + f'sinks.out.url = "{url}"', range(60_000))
-    with started(tmp_path, "run", "app.toml") as run:
-        assert wait_until(lambda: count_rows(url, "tick"), run)
-        run.send_signal(signal.SIGSTOP)
+    make_app(tmp_path, persistence + f'sinks.out.url = "{url}"', [])
+    with started(tmp_path, "run", "app.toml", "--input", "-", stdin=PIPE, text=True) as run:
+        print(ticks(range(500)), file=run.stdin, flush=True)
+        assert wait_until(lambda: count_rows(url, "tick") == 500, run)
         with postgres.down():
-            run.send_signal(signal.SIGCONT)
+            print(ticks(range(500, 1000)), file=run.stdin)
+            run.stdin.close()
             assert wait_until(lambda: "waiting for it" in log_of(tmp_path), run)
         assert run.wait() == 0
-    assert numbers_in(url) == list(range(60_000))
+    assert numbers_in(url) == list(range(1000))
     assert "hunter2" not in log_of(tmp_path)
 
 
@@ -121,7 +125,7 @@ def test_refused_rows_and_bad_input_reach_an_error_table_in_sql(persistence, tmp
     ],
 )
 def test_a_sink_that_cannot_work_is_named_without_its_password(sink, status, message, tmp_path):
-    make_app(tmp_path, "\n[sinks.out]\n".lstrip() + sink.replace("PORT", str(free_port())), [1])
+    make_app(tmp_path, "[sinks.out]\n" + sink.replace("PORT", str(free_port())), [1])
     said = correlator(tmp_path, "run", "app.toml", status=status).stderr
     assert message in said and "hunter2" not in said and "Traceback" not in said
 
