@@ -2,7 +2,10 @@
 
 import json
 import random
+import resource
+import subprocess
 import time
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -212,3 +215,26 @@ def test_check_knows_a_rotated_file_from_a_changed_one(tmp_path):
         assert (
             "differs from the input" in correlator(tmp_path, command, "app.toml", status=1).stderr
         )
+
+
+def test_a_full_disk_under_the_log_ends_the_run_and_loses_nothing(tmp_path):
+    shop(tmp_path, 'path = "in.jsonl"', interval="10h")
+    filler = [line("Other", "x" * 1000, 2)] * 1000
+    append(tmp_path / "in.jsonl", line("Order", "a", 1), *filler, line("Payment", "a", 3))
+    small_disk = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (500_000, 500_000))
+    full = correlator(tmp_path, "run", "app.toml", "--follow", status=1, preexec_fn=small_disk)
+    assert "cannot write state/input-log" in full.stderr
+    assert "events=1002" in correlator(tmp_path, "run", "app.toml").stderr
+    assert notes(tmp_path) == ["order a", "payment a"]
+
+
+def test_output_that_a_kill_repeats_has_the_same_id(tmp_path):
+    shop(tmp_path, PIPE, interval="10h")
+    seen = {}
+    for id in "abc":
+        with live(tmp_path, "--output", "-", stdout=subprocess.PIPE) as run:
+            run.send(line("Order", id, 1))
+            while id not in seen.values():
+                row = json.loads(run.process.stdout.readline())
+                assert seen.setdefault(row["_id"], row["id"]) == row["id"]
+    assert seen == {1: "a", 2: "b", 3: "c"}

@@ -1,9 +1,12 @@
 """`run --record` and `replay`."""
 
+import os
+import random
+
 import pytest
 
 from support.live import Live, append, line, live, notes, shop
-from support.running import correlator, size_of, write
+from support.running import correlator, hosts_of, kill, size_of, write
 
 RALLY = """
 from correlator import Event, Monitor, Session, every, on, wait
@@ -130,3 +133,22 @@ def test_a_recording_is_never_overwritten_or_mixed_with_another(tmp_path):
     ]:
         assert problem in correlator(tmp_path, *arguments, input="", status=2).stderr
     assert replayed(tmp_path) == (tmp_path / "out.jsonl").read_text() != ""
+
+
+def test_after_kills_at_any_moment_the_output_is_that_of_an_unbroken_replay(tmp_path):
+    """For a long form, set LIVE_KILLS."""
+    app = RALLY_APP.replace('path = "-"', 'path = "in.jsonl"\ngrace = 0.05')
+    write(tmp_path, monitors_py=RALLY, app_toml=app + '[persistence]\npath="s"\ninterval="40ms"')
+    chance, orders = random.Random(3), 0
+    for _ in range(int(os.environ.get("LIVE_KILLS", 2))):
+        with live(tmp_path, "--follow", "--record", "tape") as run:
+            for kills_a_host in (chance.random() < 0.5, False):
+                for _ in range(chance.randint(1, 8)):
+                    orders += 1
+                    append(tmp_path / "in.jsonl", line("Order", str(orders)))
+                    run.expect(f"hit {chance.randint(0, 3)} {orders}")
+                if kills_a_host:
+                    kill(chance.choice(hosts_of(run.process)))
+    correlator(tmp_path, "run", "app.toml", "--record", "tape")
+    assert replayed(tmp_path) == (tmp_path / "out.jsonl").read_text()
+    assert sum(note.startswith("hit") for note in notes(tmp_path)) == 4 * orders
