@@ -7,14 +7,14 @@ import re
 import stat
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 from ..runtime.errors import ConfigError, CorrelatorError
-from .settings import SourceSettings, descriptor_of, format_of, source_name
+from .settings import SourceSettings, descriptor_of, format_of, has_mapping, source_name
 
 LINE_LIMIT = 16 << 20
 PIECE = 1 << 16
@@ -50,6 +50,8 @@ class Content:
     """The time of a row that has none."""
     on_wall_clock = False
     """Whether rows with and without a time may be mixed, as their times do not move the clock."""
+    given: Mapping[str, Any] | None = None
+    """Fields that came beside a message, such as the levels of its topic."""
 
     def __init__(self, settings: SourceSettings, scratch: Path | None = None) -> None:
         self.settings = settings
@@ -64,6 +66,10 @@ class Content:
             with open(settings.path, "rb") as file:
                 self.encoding = marked_encoding(file.read(2))
         self.in_place = is_file and not self.format.gzip and self.encoding is None
+
+    @property
+    def is_mapped(self) -> bool:
+        return has_mapping(self.settings) or self.given is not None
 
     @cached_property
     def size(self) -> int:

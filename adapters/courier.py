@@ -19,7 +19,7 @@ _CLOSING_SECONDS = 5
 
 
 class Packet(msgspec.Struct, array_like=True):
-    """What one epoch gave one sink, as the outbox holds it."""
+    """Output for one sink: that of an epoch, or of a snapshot as the outbox holds it."""
 
     sink: str
     run: str
@@ -32,9 +32,18 @@ class Refusal(NamedTuple):
     record: bytes
 
 
+class Response(NamedTuple):
+    sink: str
+    number: int
+    fields: bytes
+    """As JSON."""
+
+
 class Courier:
-    def __init__(self, sink: Sink, warn: Callable[[str], None]) -> None:
-        self.sink, self._warn = sink, warn
+    """With `keeps_apart`, each packet is a delivery of its own."""
+
+    def __init__(self, sink: Sink, warn: Callable[[str], None], keeps_apart: bool = False) -> None:
+        self.sink, self._warn, self._keeps_apart = sink, warn, keeps_apart
         self.name = shown(sink.settings.url or "")
         self._changed = threading.Condition()
         self._waiting: deque[Packet] = deque()
@@ -44,6 +53,11 @@ class Courier:
         self._error: BaseException | None = None
         self._is_connected = self._is_down = self._is_closed = False
         self._thread = threading.Thread(target=self._work, daemon=True)
+
+    @property
+    def is_occupied(self) -> bool:
+        """Whether more output had better gather into one packet first."""
+        return self._keeps_apart and bool(self._waiting)
 
     def start(self, must_connect: bool) -> None:
         """With `must_connect`, a server that cannot be reached now is an error."""
@@ -76,6 +90,7 @@ class Courier:
         return found
 
     def close(self) -> None:
+        self.sink.closing.set()
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
@@ -108,7 +123,9 @@ class Courier:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._is_closed)
             for packet in () if self._is_closed else self._waiting:
-                if packets and (size > _DELIVERY_BYTES or packet.run != packets[0].run):
+                if packets and (
+                    self._keeps_apart or size > _DELIVERY_BYTES or packet.run != packets[0].run
+                ):
                     break
                 packets.append(packet)
                 size += len(packet.data)

@@ -47,9 +47,9 @@ def make_csv_encoder(delimiter: str) -> Callable[[list[Event]], bytes]:
     return lambda events: encode_lines(map(encode_one, events))
 
 
-def add_column(record: bytes, delimiter: str, name: str, number: int) -> bytes:
+def add_column(record: bytes, delimiter: str, name: str, cell: str) -> bytes:
     [(header, line)] = _decode_rows(record)
-    row = f"{header[:-1]}{delimiter}{name}\n", f"{line[:-1]}{delimiter}{number}\n"
+    row = f"{header[:-1]}{delimiter}{name}\n", f"{line[:-1]}{delimiter}{cell}\n"
     return msgspec.json.encode(row) + b"\n"
 
 

@@ -156,6 +156,8 @@ class Inlet:
             return False
         if self.receiver.transport.is_stream:
             return not (item.begins or last.ends)
+        if item.fields or last.fields:
+            return False
         return self._is_json and _is_one_object(last.data) and _is_one_object(item.data)
 
     def _decode(
@@ -177,10 +179,14 @@ class Inlet:
             piece = decoder.stream(data, last.ends, first.at, plain_from)
         elif last.data:
             data = b"\n".join([each.data.rstrip() for each in deliveries])
-            piece = decoder.message(data, first.at, plain_from)
+            piece = decoder.message(data, first.at, plain_from, last.fields)
         else:
             piece = Piece()
         place.position, partition.heard_at = last.position, first.at
+        if last.ends and not self.receiver.transport.is_stream:
+            partition.heard_at = -math.inf
+        if receipts := b"".join([each.receipt for each in deliveries]):
+            turn.receipts[self.name] = turn.receipts.get(self.name, b"") + receipts
         if not first.is_backlog:
             self._current_at = first.at
         acknowledgements = [each.acknowledge for each in deliveries if each.acknowledge]

@@ -2,9 +2,9 @@
 
 import codecs
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -152,7 +152,9 @@ class LiveDecoder:
             self._drop_long_row(piece)
         return piece
 
-    def message(self, data: bytes, now: float, plain_from: float) -> Piece:
+    def message(
+        self, data: bytes, now: float, plain_from: float, fields: Mapping[str, Any] | None = None
+    ) -> Piece:
         """It stands alone, and goes to the error table if it cannot be read at all."""
         piece, window, line = Piece(), self._window, self.progress.line
         data = data.removeprefix(codecs.BOM_UTF8)
@@ -161,6 +163,9 @@ class LiveDecoder:
         window.find_layout(data)
         if not self._is_json:  # each has its own header
             self._reader, self.progress.line = None, 1
+        if (fields is None) != (window.given is None):  # a reader is made for the one or the other
+            self._reader = None
+        window.given, plain_from = fields, math.inf if fields else plain_from
         try:
             if len(data) > LINE_LIMIT:
                 raise ConfigError(f"the message is longer than the limit of {LINE_LIMIT >> 20} MiB")

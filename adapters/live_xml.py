@@ -4,7 +4,8 @@ import codecs
 import math
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from ..runtime.errors import ConfigError
 from ..runtime.events import Failure
@@ -64,8 +65,11 @@ class XmlDecoder(LiveDecoder):
         progress.rest, progress.line, progress.opening = cutter.waiting, cutter.line, cutter.opening
         return piece
 
-    def message(self, data: bytes, now: float, plain_from: float) -> Piece:
+    def message(
+        self, data: bytes, now: float, plain_from: float, fields: Mapping[str, Any] | None = None
+    ) -> Piece:
         piece, window = Piece(), self._window
+        window.given = fields
         try:
             if len(data) > LINE_LIMIT:
                 raise ConfigError(f"the message is longer than the limit of {LINE_LIMIT >> 20} MiB")

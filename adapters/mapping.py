@@ -15,7 +15,6 @@ from .content import Content
 from .lookup import Lookup, Row
 from .numbers import Numbers
 from .problems import AmbiguousRow, RowError, cause_of, quote
-from .settings import SourceSettings, has_mapping
 
 Converter = Callable[[Any], Any]
 
@@ -27,8 +26,9 @@ _TRUTHS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(
 class RowMapping:
     """Settings that cannot be used raise ValueError."""
 
-    def __init__(self, settings: SourceSettings, lookup: Lookup, numbers: Numbers) -> None:
-        self._settings, self._lookup = settings, lookup
+    def __init__(self, content: Content, lookup: Lookup, numbers: Numbers) -> None:
+        settings = content.settings
+        self._content, self._settings, self._lookup = content, settings, lookup
         self._converters = [
             (name, _converter(step, numbers))
             for name, steps in settings.convert.items()
@@ -44,6 +44,9 @@ class RowMapping:
     def apply(self, rows: list[Row]) -> list[Row]:
         """Changes the rows in place."""
         lookup, settings = self._lookup, self._settings
+        for name, value in (self._content.given or {}).items():
+            for row in rows:
+                row[lookup.key(name, row)] = value
         # All are read before any is written, so that two names can change places.
         moved = [(new, lookup.column(old, rows)) for old, new in settings.rename.items()]
         for old in settings.rename:
@@ -70,8 +73,7 @@ class RowMapping:
 
 def mapping_of(content: Content, lookup: Lookup, numbers: Numbers) -> RowMapping | None:
     try:
-        settings = content.settings
-        return RowMapping(settings, lookup, numbers) if has_mapping(settings) else None
+        return RowMapping(content, lookup, numbers) if content.is_mapped else None
     except ValueError as error:
         raise ConfigError(f"{content.name}: {error}") from None
 

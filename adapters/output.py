@@ -24,7 +24,7 @@ def make_encoder(settings: SinkSettings) -> Callable[[list[Event]], bytes]:
     """The function that gives what `FileSink.write` takes. It raises if an event has no form."""
     form = format_of(settings)
     if form.name == "jsonl":
-        return _encode_json
+        return encode_json
     if form.name == "xml":
         from .xml_writer import encode_xml
 
@@ -34,7 +34,7 @@ def make_encoder(settings: SinkSettings) -> Callable[[list[Event]], bytes]:
     return make_csv_encoder(form.delimiter)
 
 
-def _encode_json(events: list[Event]) -> bytes:
+def encode_json(events: list[Event]) -> bytes:
     return _encode_lines(map(as_written, events) if Record in map(type, events) else events)
 
 
@@ -52,18 +52,28 @@ def message_of(settings: SinkSettings, record: bytes) -> bytes:
     return csv_text("", None, record)[1]
 
 
-def with_ids(settings: SinkSettings, records: list[bytes], first: int) -> list[bytes]:
-    """The records of `split_records`, each with its number under the name "_id"."""
+def with_ids(
+    settings: SinkSettings, records: list[bytes], first: int, run: str = ""
+) -> list[bytes]:
+    """The records of `split_records`, each with its number under the name "_id".
+
+    With a `run` the id is text, "RUN-NUMBER", which no other run gives.
+    """
     form = format_of(settings)
+    prefix = f"{run}-" if run else ""
     if form.name == "jsonl":
-        return [b'%b,"_id":%d}\n' % (line[:-2], n) for n, line in enumerate(records, first)]
+        layout = b'%%b,"_id":"%b%%d"}\n' % prefix.encode() if run else b'%b,"_id":%d}\n'
+        return [layout % (line[:-2], n) for n, line in enumerate(records, first)]
     if form.name == "xml":
         from .xml_writer import add_id
 
-        return [add_id(line, n) for n, line in enumerate(records, first)]
+        return [add_id(line, f"{prefix}{n}") for n, line in enumerate(records, first)]
     from .csv_writer import add_column
 
-    return [add_column(line, form.delimiter, "_id", n) for n, line in enumerate(records, first)]
+    return [
+        add_column(line, form.delimiter, "_id", f"{prefix}{n}")
+        for n, line in enumerate(records, first)
+    ]
 
 
 class _Committed(msgspec.Struct):

@@ -5,7 +5,7 @@ from .content import Content
 from .kinds import Chooser
 from .problems import RowError
 from .rows import Reader
-from .settings import has_mapping, is_table
+from .settings import is_table
 
 
 def open_reader(content: Content, end: int, chooser: Chooser) -> Reader:
@@ -29,7 +29,7 @@ def open_reader(content: Content, end: int, chooser: Chooser) -> Reader:
             return XesReader(content, end, chooser)
         from .csv_reader import CsvReader, MappedCsvReader
 
-        reader = MappedCsvReader if has_mapping(content.settings) else CsvReader
+        reader = MappedCsvReader if content.is_mapped else CsvReader
         return reader(content, end, chooser)
     except RowError as error:
         raise ConfigError(f"{content.name}: {error}") from None

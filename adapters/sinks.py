@@ -1,5 +1,6 @@
 """What a sink that is named by a URL does. Retries, order and back pressure are done for it."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
@@ -14,7 +15,11 @@ from .settings import SinkSettings
 
 ENTRY_POINTS = "correlator.sinks"
 
-_BUILT_IN = dict.fromkeys(SQL_SCHEMES, "sql_sink:SqlSink")
+_BUILT_IN = dict.fromkeys(SQL_SCHEMES, "sql_sink:SqlSink") | {
+    **dict.fromkeys(("http", "https"), "http_sink:HttpSink"),
+    **dict.fromkeys(("kafka", "kafkas"), "kafka_sink:KafkaSink"),
+    **dict.fromkeys(("mqtt", "mqtts"), "mqtt_sink:MqttSink"),
+}
 
 
 class Delivery(NamedTuple):
@@ -35,11 +40,17 @@ class Sink(ABC):
 
     exactly_once: ClassVar[bool] = False
     """Whether an event that is sent again has no effect."""
+    keeps_batches = False
+    """Whether a delivery that a crash makes it get again must have just the same events."""
+    respond: Callable[[int, dict[str, Any]], None]
+    """For a sink with a `response` option: takes an event's number and its response's fields."""
 
     def __init__(self, settings: SinkSettings) -> None:
         """Raises ConfigError for settings that cannot work."""
         self.settings = settings
         self.options: Any = msgspec.convert(settings.options, self.Options, strict=False)
+        self.closing = threading.Event()
+        """Set as the run ends."""
 
     def encoder(self) -> Callable[[list[Event]], bytes]:
         """Gives one line for each event, in the process of the context that emitted it."""

@@ -11,8 +11,15 @@ from ..persistence.urls import SQL_SCHEMES
 from .schemes import find
 from .settings import SourceSettings, kind_of
 
-_BUILT_IN = dict.fromkeys(SQL_SCHEMES, "sql_source:SqlSource")
+_BUILT_IN = dict.fromkeys(SQL_SCHEMES, "sql_source:SqlSource") | {
+    **dict.fromkeys(("http", "https"), "http_source:HttpSource"),
+    **dict.fromkeys(("kafka", "kafkas"), "kafka_source:KafkaSource"),
+    **dict.fromkeys(("mqtt", "mqtts"), "mqtt_source:MqttSource"),
+}
 _ENTRY_POINTS = "correlator.sources"
+
+RECEIPT_BYTES = 16
+RECEIPTS_KEPT = 50_000
 
 
 class Received(NamedTuple):
@@ -29,7 +36,12 @@ class Received(NamedTuple):
     begins: bool = False
     """The stream starts afresh, with its own header. Half a row from before is an error."""
     ends: bool = False
-    """The stream is whole, so its last line needs no line end."""
+    """The stream is whole, so its last line needs no line end. Or a partition of messages has
+    caught up, and the clock need not wait for it until it is next heard from."""
+    fields: Mapping[str, Any] | None = None
+    """For every row of the message, in place of any that it has under these names."""
+    receipt: bytes = b""
+    """RECEIPT_BYTES by which to know the message again. They are logged with it."""
 
 
 class Transport:
@@ -47,6 +59,13 @@ class Transport:
     """Whether deliveries are cut anywhere, and not between messages."""
     can_resend = True
     """Whether what was read, but not logged, comes again after a restart."""
+
+    is_logged = False
+    """Whether the run has persistence. This and the next two are set before the first `open`."""
+    receipts = b""
+    """The last RECEIPTS_KEPT that earlier runs logged, end to end."""
+    log: Any = None
+    """A structlog logger that names the source."""
 
     def __init__(self, source: SourceSettings, options: Any) -> None:
         """Does no I/O. May raise ConfigError."""

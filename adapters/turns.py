@@ -57,6 +57,10 @@ class Turn(msgspec.Struct):
     """Source, partition, place, and whether the head, which is then left out, is as before."""
     files: bytes | None = None
     """The position of the finite sources, if it moved."""
+    receipts: dict[str, bytes] = {}
+    """By source, end to end."""
+    answered: dict[str, int] = {}
+    """By sink, the number of the last event whose response is among `runs`."""
 
     @property
     def rows(self) -> int:

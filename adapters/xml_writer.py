@@ -15,10 +15,10 @@ def encode_xml(events: list[Event]) -> bytes:
     return b"".join(map(_line, events))
 
 
-def add_id(record: bytes, number: int) -> bytes:
+def add_id(record: bytes, id: str) -> bytes:
     """Every record has a `time` child, and so an end tag."""
     at = record.rindex(b"</")
-    return b"%b<_id>%d</_id>%b" % (record[:at], number, record[at:])
+    return b"%b<_id>%b</_id>%b" % (record[:at], id.encode(), record[at:])
 
 
 def _line(event: Event) -> bytes:

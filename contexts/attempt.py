@@ -63,7 +63,7 @@ class Attempt:
                 ledger.totals = Totals()
         if self._recovering and unread:
             ledger.stage = "input"
-        self._outputs = Outputs(app, ledger, snapshots, lambda: launch.stopping)
+        self._outputs = Outputs(app, ledger, snapshots, lambda: launch.stopping, launch.bell.ring)
         self._resources.callback(self._outputs.close)
         self._committer = Committer(snapshots, self._outputs, self._feed.committed)
         self._resources.callback(self._committer.wait)
@@ -126,9 +126,23 @@ class Attempt:
             self._snapshot_if_due()
             if len(conductor.flights) == WINDOW:
                 logs.logger()  # imported while the hosts are busy, and not at the end
-            if not self._feed.step(conductor):
+            if self._feed.live:  # no epoch may come to bring word of a sink
+                self._outputs.collect()
+            if not (self._feed.step(conductor) or self._await_responses()):
                 break
         return True
+
+    def _await_responses(self) -> bool:
+        """At the end of the input. Whether calls to services have brought more."""
+        if not self._app.response_channels:
+            return False
+        before = len(self._ledger.responses)
+        self._settle()
+        self.conductor.wait()
+        self._snapshot()
+        self._committer.wait()
+        self._outputs.deliver_all()
+        return len(self._ledger.responses) > before or self._launch.stopping
 
     def _end(self) -> bool:
         """Each stage is saved with the epoch that begins it, so that none happens twice."""

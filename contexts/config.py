@@ -85,5 +85,11 @@ class App(Settings):
         return any(sink.path in (STANDARD_STREAM, "/dev/stdout") for sink in sinks)
 
     @property
+    def response_channels(self) -> dict[str, str]:
+        """By the name of each sink whose responses come back as input."""
+        responding = {n: s.options for n, s in self.sinks.items() if s.options.get("response")}
+        return {n: each.get("response_channel", DEFAULT_CHANNEL) for n, each in responding.items()}
+
+    @property
     def folder(self) -> Path:
         return Path(self.file).absolute().parent if self.file else Path.cwd()

@@ -61,6 +61,11 @@ def read_app(file: str) -> App:
             each.url = resolved(each.url, path.parent)
         if each is not None and each.path not in ("", STANDARD_STREAM):
             each.path = str(path.parent / Path(each.path).expanduser())
+    ends: list[Any] = [*app.sources.values(), *app.sinks.values(), app.errors]
+    for end in filter(None, ends):
+        for key in ("ca_file", "certificate", "private_key"):
+            if isinstance(end.options.get(key), str):
+                end.options[key] = str(path.parent / Path(end.options[key]).expanduser())
     if any(type(each) is not str for context in app.contexts.values() for each in context.monitors):
         from .descriptors import apply_descriptors
 

@@ -1,11 +1,14 @@
 """The sinks that have a URL. With persistence, they get output once a snapshot holds it."""
 
 import os
+from collections import deque
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import msgspec
 
-from ..adapters.courier import Courier, Packet, Refusal
+from ..adapters.courier import Courier, Packet, Refusal, Response
 from ..adapters.settings import SinkSettings
 from ..adapters.sinks import make_sink
 from ..persistence.snapshots import Snapshots, Update
@@ -26,19 +29,31 @@ class Deliveries:
         ids: dict[str, int],
         snapshots: Snapshots | None,
         stopping: Callable[[], bool],
+        ring: Callable[[], None],
     ) -> None:
         self._ids, self._snapshots, self._stopping = ids, snapshots, stopping
-        self.couriers = {
-            name: Courier(make_sink(settings), logs.warn) for name, settings in sinks.items()
-        }
+        self._ring, self._responses = ring, deque[Response]()
+        self.couriers: dict[str, Courier] = {}
+        for name, settings in sinks.items():
+            sink = make_sink(settings)
+            sink.respond = partial(self._respond, name)
+            keeps_apart = sink.keeps_batches and snapshots is not None
+            self.couriers[name] = Courier(sink, logs.warn, keeps_apart)
         self._runs = {name: new_run() for name in sinks}
-        self._held: list[Packet] = []
+        self._held: dict[str, Packet] = {}
+        self._held_data: dict[str, bytearray] = {}
         self._committing: list[Packet] = []
         self._delivered: list[bytes] = []
 
     @property
     def has_changes(self) -> bool:
         return bool(self._held or self._delivered)
+
+    @property
+    def waiting_bytes(self) -> int:
+        """Of the output that a snapshot would set going."""
+        sizes = ((self.couriers[name], len(data)) for name, data in self._held_data.items())
+        return sum(size for each, size in sizes if not each.is_occupied or size > BACKLOG_LIMIT)
 
     def open(self, recovering: bool) -> None:
         """A first run fails if a sink is out of reach, since its URL may be wrong."""
@@ -57,7 +72,8 @@ class Deliveries:
         if self._snapshots is None:
             self.couriers[name].add(packet)
         else:
-            self._held.append(packet)
+            self._held.setdefault(name, packet)
+            self._held_data.setdefault(name, bytearray()).extend(data)
 
     def refused(self) -> dict[str, list[Refusal]]:
         """By sink. Report them before the next `cut`, which forgets the events themselves."""
@@ -69,9 +85,17 @@ class Deliveries:
                 failures[name] = refused
         return failures
 
+    def responses(self) -> list[Response]:
+        """Take them after `refused`, so that none is missed whose event is being forgotten."""
+        return [self._responses.popleft() for _ in range(len(self._responses))]
+
     def cut(self) -> dict[str, Update]:
-        update = Update(self._delivered, list(map(row_of, self._held)))
-        self._committing, self._held, self._delivered = self._held, [], []
+        self._committing = [
+            msgspec.structs.replace(packet, data=bytes(self._held_data.pop(name)))
+            for name, packet in self._held.items()
+        ]
+        update = Update(self._delivered, list(map(row_of, self._committing)))
+        self._held, self._delivered = {}, []
         return {SPACE: update} if update.delete or update.put else {}
 
     def committed(self) -> None:
@@ -86,6 +110,10 @@ class Deliveries:
     def close(self) -> None:
         for courier in self.couriers.values():
             courier.close()
+
+    def _respond(self, name: str, number: int, fields: dict[str, Any]) -> None:
+        self._responses.append(Response(name, number, msgspec.json.encode(fields)))
+        self._ring()
 
     def _may_leave(self) -> bool:
         return self._snapshots is not None and self._stopping()

@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from ..adapters.courier import Response
 from ..persistence.snapshots import Snapshots, Update
 from .config import ContextSettings
 from .messages import Parcel
@@ -55,6 +56,8 @@ class Ledger(msgspec.Struct):
     ids: dict[str, int] = {}
     """For each sink that numbers its events, the last number."""
     totals: Totals = msgspec.field(default_factory=Totals)
+    responses: list[Response] = []
+    """Those that have not been taken as input yet."""
 
     def update(self) -> dict[str, Update]:
         return {_SPACE: Update([], [(_KEY, msgspec.msgpack.encode(self))])}

@@ -16,6 +16,7 @@ from .live_input import LiveInput
 from .live_state import decode_turn, encode, open_epoch, open_log, read_state
 from .messages import Status
 from .recording import Recorder
+from .responses import Responses
 
 _LONGEST_WAIT = 0.05
 _SYNC_EVERY = 0.1
@@ -52,6 +53,7 @@ class LiveFeed:
     def prepare(self, catalog: Catalog, conductor: Conductor) -> dict[Address, Status]:
         logs.logger()  # imported now, and not when an event is waiting
         statuses, self._ledger = loaded(conductor), conductor.ledger
+        self._responses = Responses(catalog)
         if not self._input.is_prepared:
             for path in self._input.prepare(*input_types(catalog, conductor, statuses)):
                 refuse_untimed(path, statuses)
@@ -143,6 +145,11 @@ class LiveFeed:
         hold, ledger, source = self._state.hold, conductor.ledger, self._input
         turn, due = Turn(ledger.epoch), min(conductor.next_due.values(), default=math.inf)
         ceiling = _ceiling(conductor, due)
+        if ledger.responses:
+            present = source.horizon(ceiling) if source.has_wall_clock else math.inf
+            self._responses.take(
+                ledger.responses, self._state.answered, turn, ledger.clock, present
+            )
         if not (hold.heap and hold.has_ready(source.horizon(ceiling))):
             source.take(turn, ledger.clock, ceiling, len(hold.heap))
         batch = turn.plain

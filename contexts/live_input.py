@@ -41,6 +41,8 @@ class LiveInput:
         for name, transport in self._transports.items():
             if name not in self._places and (place := take_over(name, transport, state.files)):
                 self._places[name] = {"": place}
+            transport.is_logged = launch.snapshots is not None
+            transport.receipts = bytes(state.receipts.get(name, b""))
             transport.check(self._positions(name))
         self._finite = {n: s for n, s in app.sources.items() if n not in self._transports}
         durable = launch.snapshots is not None
@@ -79,7 +81,8 @@ class LiveInput:
         for name, transport in self._transports.items():
             receiver = Receiver(name, transport, self._launch.bell.ring)
             self._launch.lasting.callback(receiver.stop)
-            warn = lru_cache(maxsize=1)(logs.logger(source=name).warning)  # not twice running
+            transport.log = logs.logger(source=name)
+            warn = lru_cache(maxsize=1)(transport.log.warning)  # not twice running
             self._live.append(Inlet(name, receiver, types, inputs[name], declared.get(name), warn))
         self._inlets += self._live
         files = self._files

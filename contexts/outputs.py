@@ -41,6 +41,7 @@ class Outputs:
         ledger: Ledger,
         snapshots: Snapshots | None,
         stopping: Callable[[], bool] = lambda: False,
+        ring: Callable[[], None] = lambda: None,
     ) -> None:
         self._ledger, self._snapshots = ledger, snapshots
         self._settings = dict(app.sinks)
@@ -56,14 +57,18 @@ class Outputs:
         for name, settings in self._paths.items():
             FileSink.check(settings, ledger.sinks.get(name))
         urls = {name: each for name, each in self._settings.items() if each.url is not None}
-        self._deliveries = Deliveries(urls, ledger.ids, snapshots, stopping)
+        self._deliveries = Deliveries(urls, ledger.ids, snapshots, stopping, ring)
         self._sinks: dict[str, FileSink] = {}
         self._early: list[Finished] | None = []
         self._outbox: list[tuple[str, bytes]] = []
         self._entries: list[Row] = []
-        self.waiting_bytes = 0
+        self._waiting_bytes = 0
         self._files = ExitStack()
         self.close = self._files.close
+
+    @property
+    def waiting_bytes(self) -> int:
+        return self._waiting_bytes + self._deliveries.waiting_bytes
 
     @property
     def streams(self) -> list[str]:
@@ -99,7 +104,7 @@ class Outputs:
                 split = partial(split_records, self._settings[name])
                 self._write(name, b"".join(interleaved(outputs, split)))
         self._report(list(map(Entry, failures_of(finished))), finished.closing or 0.0)
-        self._report_refusals()
+        self.collect()
         totals.events += finished.batch.count if finished.batch else 0
         totals.emitted += sum(done.emitted for done in finished.replies)
         late = finished.batch.late if finished.batch else 0
@@ -107,15 +112,26 @@ class Outputs:
         for name, count in ignored_in(finished).items():
             totals.ignored[name] = totals.ignored.get(name, 0) + count
 
+    def collect(self) -> bool:
+        """Take the sinks' refusals and responses. True if there were refusals."""
+        refused = self._deliveries.refused()
+        self._ledger.responses += self._deliveries.responses()
+        for failure, _ in refused.pop(_ERRORS, ()):  # to send it there would be refused in its turn
+            logs.logger(entry=failure.event).error(failure.cause)
+        for name, refusals in refused.items():
+            entries = [Entry(failure, name, record) for failure, record in refusals]
+            self._report(entries, self._ledger.clock or 0.0)
+        return bool(refused)
+
     def cut(self) -> dict[str, Update]:
         """Note each sink's place in the ledger. Call `sync` before the commit, `release` after."""
-        self._report_refusals()
+        self.collect()
         self._ledger.sinks = {name: sink.position() for name, sink in self._sinks.items()}
         rows = [
             (n.to_bytes(8), msgspec.msgpack.encode(each)) for n, each in enumerate(self._outbox)
         ]
         new = {_OUTBOX: rows, error_table.SPACE: self._entries}
-        self._outbox, self._entries, self.waiting_bytes = [], [], 0
+        self._outbox, self._entries, self._waiting_bytes = [], [], 0
         return self._deliveries.cut() | {s: Update([], put) for s, put in new.items() if put}
 
     def sync(self) -> None:
@@ -129,7 +145,7 @@ class Outputs:
     def deliver_all(self) -> bool:
         """Wait for the sinks, as a run ends. True if a snapshot and another call must follow."""
         left = self._deliveries.wait()
-        if self._report_refusals() or self._deliveries.has_changes:
+        if self.collect() or self._deliveries.has_changes:
             return True
         for name in left:
             logs.warn(f"{name} is still down; its output is saved, and the next run delivers it")
@@ -149,7 +165,6 @@ class Outputs:
     def _write(self, name: str, data: bytes) -> None:
         if name not in self._sinks:
             self._deliveries.write(name, data)
-            self.waiting_bytes += len(data) if self._snapshots else 0
             return
         settings, held = self._settings[name], self._snapshots and not self._sinks[name].durable
         if held if settings.ids is None else settings.ids:
@@ -160,16 +175,7 @@ class Outputs:
             self._sinks[name].write(data)
         else:
             self._outbox.append((name, data))
-            self.waiting_bytes += len(data)
-
-    def _report_refusals(self) -> bool:
-        refused = self._deliveries.refused()
-        for failure, _ in refused.pop(_ERRORS, ()):  # to send it there would be refused in its turn
-            logs.logger(entry=failure.event).error(failure.cause)
-        for name, refusals in refused.items():
-            entries = [Entry(failure, name, record) for failure, record in refusals]
-            self._report(entries, self._ledger.clock or 0.0)
-        return bool(refused)
+            self._waiting_bytes += len(data)
 
     def _report(self, entries: list[Entry], now: float) -> None:
         self._ledger.totals.errors += len(entries)
@@ -179,7 +185,7 @@ class Outputs:
             if self._snapshots is not None:
                 number = self._ledger.ids[_ENTRIES] = self._ledger.ids.get(_ENTRIES, 0) + 1
                 self._entries.append(error_table.row_of(number, entry))
-                self.waiting_bytes += len(self._entries[-1][1])
+                self._waiting_bytes += len(self._entries[-1][1])
         failures = [entry.failure for entry in entries]
         if failures and _ERRORS in self._settings:
             self._write(_ERRORS, encoder_for(self._settings[_ERRORS])(list(failures)))

@@ -35,11 +35,10 @@ def validate(app: App) -> None:
             raise
         except ConfigError as error:
             raise Misfit(("sources", name), str(error)) from None
-        read = {channel for context in app.contexts.values() for channel in context.channels}
-        if source.channel not in read:
-            problem = f"no context reads {describe_channel(source.channel)}"
-            raise Misfit(("sources", name, "channel"), problem + suggest(source.channel, read))
+        _check_is_read(app, source.channel, ("sources", name, "channel"))
     _check_sinks(app)
+    for name, channel in app.response_channels.items():
+        _check_is_read(app, channel, ("sinks", name, "response_channel"))
     _check_duration(("engine", "stuck_after"), app.engine.stuck_after)
     if app.persistence:
         _check_persistence(app.persistence)
@@ -49,6 +48,7 @@ def unfed_inputs(app: App, implicit: Iterable[str]) -> list[str]:
     """Warnings about channels that are read but never written, and the reverse."""
     contexts = app.contexts
     written = {*implicit, *(source.channel for source in app.sources.values())}
+    written.update(app.response_channels.values())
     written.update(channel for each in contexts.values() for channel in each.outputs)
     read = {channel for each in contexts.values() for channel in each.channels}
     warnings = []
@@ -65,6 +65,12 @@ def unfed_inputs(app: App, implicit: Iterable[str]) -> list[str]:
 
 def describe_channel(channel: str) -> str:
     return f"the channel {channel!r}" if channel else "the default channel"
+
+
+def _check_is_read(app: App, channel: str, keys: Keys) -> None:
+    read = {channel for context in app.contexts.values() for channel in context.channels}
+    if channel not in read:
+        raise Misfit(keys, f"no context reads {describe_channel(channel)}{suggest(channel, read)}")
 
 
 def _check_contexts(app: App) -> None:

@@ -25,7 +25,10 @@ def shown(url: str) -> str:
     place, _, query = rest.partition("?")
     if "@" in query:  # either side of it may be the password
         return f"{scheme}://..."
-    return f"{scheme}://{place.rpartition('@')[2]}"
+    place = place.rpartition("@")[2]
+    if scheme.lower() in ("http", "https"):  # a webhook's path is its secret
+        place = place.partition("/")[0]
+    return f"{scheme}://{place}"
 
 
 def resolved(url: str, folder: Path) -> str:

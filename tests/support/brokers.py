@@ -1,0 +1,254 @@
+"""Mosquitto, a Kafka cluster and a web service on loopback, and a live run that talks to them."""
+
+import ctypes
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import threading
+import uuid
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
+
+import confluent_kafka as kafka
+import trustme
+from paho.mqtt import client as mqtt
+
+from .running import wait_until
+from .servers import Server, program
+
+PASSWORD = "hunter2"
+
+
+def certificates(folder):
+    """Writes ca.pem, and server.pem and client.pem with their keys."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    for name, subject in ("server", "127.0.0.1"), ("client", "tester"):
+        issued = authority.issue_cert(subject)
+        issued.private_key_and_cert_chain_pem.write_to_path(folder / f"{name}.pem")
+
+
+def post(port, body, path="/", method="POST", **headers):
+    """The status and the JSON of the answer."""
+    with closing(HTTPConnection("127.0.0.1", port)) as connection:
+        named = {name.replace("_", "-"): value for name, value in headers.items()}
+        connection.request(method, path, body, named)
+        answer = connection.getresponse()
+        return answer.status, json.loads(answer.read())
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def wait_for_log(run, pattern, times=1):
+    """The last match, once there are that many."""
+    run.until(lambda: len(re.findall(pattern, run.log())) >= times)
+    return re.findall(pattern, run.log())[-1]
+
+
+class Mosquitto(Server):
+    """It saves its sessions as it goes down. With `tls`, a folder of `certificates`, it wants a
+    client certificate and a password."""
+
+    crash_signal = signal.SIGTERM
+
+    def __init__(self, *settings, tls=None):
+        super().__init__()
+        self._program = program("mosquitto", "mosquitto", folders=["/usr/sbin"])
+        self._settings, self._tls = settings, tls
+        self.url = f"mqtt{'s' if tls else ''}://127.0.0.1:{self.port}"
+
+    def prepare(self):
+        lines = [f"listener {self.port} 127.0.0.1", "user root" * (os.getuid() == 0)]
+        lines += ["persistence true", "max_queued_messages 0", "set_tcp_nodelay true"]
+        if self._tls:
+            tool = program("mosquitto", "mosquitto_passwd")
+            subprocess.run([tool, "-c", "-b", "users", "tester", PASSWORD], cwd=self.folder)
+            lines += [f"{key}file {self._tls}/server.pem" for key in ("cert", "key")]
+            lines += [f"cafile {self._tls}/ca.pem", "require_certificate true"]
+        lines.append("password_file users" if self._tls else "allow_anonymous true")
+        (self.folder / "mosquitto.conf").write_text("\n".join([*lines, *self._settings, ""]))
+
+    def command(self):
+        return [self._program, "-c", "mosquitto.conf"]
+
+    def is_ready(self):
+        return is_listening(self.port)
+
+    @contextmanager
+    def client(self, name=""):
+        """One with a name keeps its session."""
+        client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, name, clean_session=not name)
+        client.reconnect_delay_set(0.05, 0.05)
+        client.connect("127.0.0.1", self.port)
+        client.loop_start()
+        try:
+            yield client
+        finally:
+            client.disconnect()
+            client.loop_stop()
+
+    def publish(self, *messages, retain=False):
+        """Each is a topic and a payload."""
+        with self.client() as client:
+            for sent in [client.publish(*each, qos=1, retain=retain) for each in messages]:
+                sent.wait_for_publish()
+
+    @contextmanager
+    def subscribed(self, topic):
+        """A list that fills with topics and payloads."""
+        got, granted = [], threading.Event()
+        with self.client(uuid.uuid4().hex) as client:
+            client.on_message = lambda _, __, message: got.append((message.topic, message.payload))
+            client.on_subscribe = lambda *_: granted.set()
+            client.subscribe(topic, 1)
+            wait_until(granted.is_set)
+            yield got
+
+
+class Kafka:
+    """The brokers named in CORRELATOR_TEST_KAFKA if `may_be_real`, or librdkafka's mock cluster.
+
+    The mock keeps about 5 MB in a partition.
+    """
+
+    def __init__(self, may_be_real=True):
+        self.address = os.environ.get("CORRELATOR_TEST_KAFKA") if may_be_real else None
+        self._cluster = None
+
+    def __enter__(self):
+        if not self.address:
+            self._start_mock()
+        self.url = f"kafka://{self.address}"
+        self._config = {"bootstrap.servers": self.address, "log_level": 0}
+        self.producer = kafka.Producer(self._config | {"enable.idempotence": True})
+        return self
+
+    def __exit__(self, *_):
+        del self.producer
+        if self._cluster:
+            self._mock("cluster_destroy")
+            self._library.rd_kafka_destroy(self._handle)
+
+    def new_topic(self, partitions=1):
+        name = f"test-{uuid.uuid4().hex}"
+        if self._cluster:
+            assert self._mock("topic_create", name.encode(), partitions, 1) == 0
+        else:
+            from confluent_kafka.admin import AdminClient, NewTopic
+
+            admin = AdminClient(self._config)
+            admin.create_topics([NewTopic(name, partitions)])[name].result()
+        wait_until(lambda: self.producer.list_topics(name, 10).topics[name].error is None)
+        return name
+
+    def publish(self, topic, *values, **details):
+        for value in values:
+            self.producer.produce(topic, value, **details)
+        assert self.producer.flush(60) == 0
+
+    @contextmanager
+    def consumer(self, group="tests", **settings):
+        own = {"group.id": group, "enable.partition.eof": True, "enable.auto.commit": False}
+        own |= {"fetch.wait.max.ms": 10}
+        with closing(kafka.Consumer(self._config | own | settings)) as consumer:
+            yield consumer
+
+    def messages(self, topic):
+        """All that it holds now."""
+        with self.consumer() as consumer:
+            found, left = [], set(consumer.list_topics(topic, 10).topics[topic].partitions)
+            consumer.assign([kafka.TopicPartition(topic, n, kafka.OFFSET_BEGINNING) for n in left])
+            while left:
+                for message in consumer.consume(10_000, 0.01):
+                    if message.error():
+                        left.discard(message.partition())
+                    else:
+                        found.append(message)
+        return found
+
+    @contextmanager
+    def down(self):
+        self._mock("broker_set_down", 1)
+        try:
+            yield
+        finally:
+            self._mock("broker_set_up", 1)
+
+    def delay_answers(self, milliseconds):
+        self._mock("broker_set_rtt", 1, milliseconds)
+
+    def delete_before(self, topic, partition, offset):
+        assert (
+            self._mock(
+                "partition_delete_records", topic.encode(), partition, ctypes.c_int64(offset)
+            )
+            == 0
+        )
+
+    def _mock(self, name, *arguments):
+        return getattr(self._library, f"rd_kafka_mock_{name}")(self._cluster, *arguments)
+
+    def _start_mock(self):
+        """The Python client has no way to stop a mock broker, so its library is called directly."""
+        library = self._library = ctypes.CDLL(kafka.cimpl.__file__)
+        for name in ("conf_new", "new", "mock_cluster_new"):
+            getattr(library, f"rd_kafka_{name}").restype = ctypes.c_void_p
+        library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
+        config = ctypes.c_void_p(library.rd_kafka_conf_new())
+        library.rd_kafka_conf_set(config, b"log_level", b"0", None, ctypes.c_size_t(0))
+        self._handle = ctypes.c_void_p(library.rd_kafka_new(0, config, None, ctypes.c_size_t(0)))
+        self._cluster = ctypes.c_void_p(library.rd_kafka_mock_cluster_new(self._handle, 1))
+        self.address = self._mock("cluster_bootstraps").decode()
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    headers: object
+    body: bytes
+
+
+@contextmanager
+def service(answer=lambda request: (200, {}), port=0, tls=None):
+    """A web server with `url` and `requests`. `answer` gives a status, a body and any headers."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+        def serve(self):
+            size = int(self.headers.get("content-length", 0))
+            request = Request(self.command, self.path, self.headers, self.rfile.read(size))
+            if len(request.body) < size:
+                return
+            server.requests.append(request)
+            status, body, *headers = answer(request)
+            body = body if isinstance(body, bytes) else json.dumps(body).encode()
+            self.send_response(status)
+            for header in [("content-length", len(body)), *headers]:
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_POST = do_PUT = serve
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
+        if tls is not None:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.requests, server.handle_error = [], lambda *_: None
+        server.url = f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
