@@ -13,12 +13,11 @@ from .content import LINE_LIMIT, marked_encoding
 from .kinds import Chooser
 from .live_decoder import LiveDecoder, Piece, Progress
 from .problems import RowError, row_failure
-from .rows import Rows
 from .settings import SourceSettings
 from .xml_cutting import Cutter
-from .xml_files import encoding_of
+from .xml_files import encoding_of, gathered
 from .xml_layout import SAMPLE_BYTES, Layout
-from .xml_reader import XmlReader, layout_of, rows_of
+from .xml_reader import XmlReader, layout_of
 
 _ROOT = re.compile(rb"<[^!?\s/>][^\s/>]*")
 _DECLARATION = re.compile(rb"(<\?xml\s.*?\?>)?", re.DOTALL)
@@ -99,14 +98,11 @@ class XmlDecoder(LiveDecoder):
     ) -> None:
         self._window.untimed_at = now
         latest = math.inf if self.on_wall_clock else now + self._max_ahead
-        rows = Rows([], lines := list[int](), 0)
-        for found in cutter.feed(data, final=ends):
+        for found in gathered(cutter.feed(data, final=ends)):
             if isinstance(found, Failure):
                 piece.failures.append(found)
             else:
-                rows.raw.extend(found.elements)
-                lines += rows_of(found).lines
-        self._add(reader, rows, latest, piece)
+                self._add(reader, found, latest, piece)
 
     def _first_reader(self, data: bytes, is_all: bool) -> XmlReader | None:
         """None if more must come first."""

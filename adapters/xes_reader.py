@@ -15,7 +15,7 @@ from .numbers import Numbers
 from .problems import RowError, quote
 from .rows import Rows
 from .xml_cutting import Role
-from .xml_files import cut_elements
+from .xml_files import cut_elements, gathered
 
 Raw = tuple[Any, Row | RowError]
 """An event's element, and the attributes of its trace."""
@@ -50,13 +50,8 @@ class XesReader(NamedRowReader):
             return _ROLES.get(name, "skipped")
 
         for found, reached in cut_elements(self.content, start, self.end, role, _TRACE_LIMIT):
-            if isinstance(found, Failure):
-                yield found
-                continue
-            raw: list[Raw] = []
-            for element in found.elements:
-                raw += self._events_in(element)
-            yield Rows(raw, [event.sourceline + found.line_shift for event, _ in raw], reached)
+            for rows in gathered(found, reached):
+                yield rows if isinstance(rows, Failure) else self._events_of(rows)
 
     def decode(self, raw: list[Raw]) -> list[Row]:
         rows = []
@@ -68,6 +63,15 @@ class XesReader(NamedRowReader):
 
     def text(self, raw: Raw) -> str:
         return str(etree.tostring(raw[0], encoding="unicode", with_tail=False))
+
+    def _events_of(self, traces: Rows) -> Rows:
+        raw: list[Raw] = []
+        lines: list[int] = []
+        for trace, line in zip(traces.raw, traces.lines, strict=True):
+            events, shift = self._events_in(trace), line - trace.sourceline
+            raw += events
+            lines += [event.sourceline + shift for event, _ in events]
+        return Rows(raw, lines, traces.reached)
 
     def _events_in(self, trace: Any) -> list[Raw]:
         if local_name(trace.tag) == "event":

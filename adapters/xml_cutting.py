@@ -27,6 +27,8 @@ _DECLARATION = re.compile(rb"<\?xml\s")
 _ENCODING = re.compile(rb"""encoding\s*=\s*["']([^"']*)""")
 _NOTHING = b" \t\r\n" + codecs.BOM_UTF8
 _DEPTH_LIMIT = 200
+_MOST_NAMES = 1000
+_MOST_SEARCHES = 50
 _has_own_text = etree.XPath("boolean(text()[normalize-space()])")
 
 
@@ -58,6 +60,9 @@ class Cutter:
         self._stated, self._is_live = encoding, is_live
         self._encoding = encoding or "utf-8"
         self._may_nest = True
+        self._seen: set[str] = set()  # the names of events, to find the next after a broken one
+        self._searches = 0
+        self._margin = b"\n"  # what came before the present element on its line
 
     @property
     def opening(self) -> bytes:
@@ -76,7 +81,7 @@ class Cutter:
             if not final and _is_unfinished(markup):
                 break
             name = markup[2]
-            role = self._role_of(name) if name and not markup[1] else None
+            role = self._role(self._name(name)) if name and not markup[1] else None
             if role == "event" and at >= singly_until:
                 singly_until = _last_start(data, name, at)
                 if found := self._parse_many(data[at:singly_until]):
@@ -87,7 +92,7 @@ class Cutter:
             if role in ("event", "skipped"):
                 if (end := self._end_of(markup, final, was_final)) < 0:
                     break
-                yield from self._parse_one(data[at:end], role)
+                yield from self._parse_one(data[at:end])
             else:
                 yield from self._outer_markup(markup)
             self.line += data.count(b"\n", at, end)
@@ -109,8 +114,17 @@ class Cutter:
             name = self._open_tags[-1][0].decode(errors="replace")
             yield Failure(f"the input ends before </{name}>", file=self._file, line=self.line)
 
-    def _role_of(self, name: bytes) -> Role:
-        return self._role(name.decode(self._encoding, "replace").rpartition(":")[2])
+    def _name(self, tag: bytes) -> str:
+        return tag.decode(self._encoding, "replace").rpartition(":")[2]
+
+    def _events(self, elements: list[Any]) -> Elements | None:
+        """None if any of them is no event."""
+        names = set(map(local_name, {each.tag for each in elements}))
+        if any(self._role(name) != "event" for name in names):
+            return None
+        if len(self._seen) < _MOST_NAMES:
+            self._seen |= names
+        return Elements(elements, self.line - 1)
 
     def _refusal(self, problem: str, text: bytes) -> Failure:
         if not self._is_live:
@@ -122,7 +136,9 @@ class Cutter:
         if (stray := text.lstrip(_NOTHING)) and not (self._open_tags and self._skips_text()):
             line = self.line + text.count(b"\n", 0, len(text) - len(stray))
             yield row_failure(self._file, line, "there is text outside any event", stray)
-        self.line += text.count(b"\n")
+        if b"\n" in text:
+            self.line += text.count(b"\n")
+            self._margin = text[text.rindex(b"\n") :]
 
     def _skips_text(self) -> bool:
         return self._role("") == "container"
@@ -181,21 +197,18 @@ class Cutter:
                 return None
             data = data.replace(self._declaration, b"\n" * self._declaration.count(b"\n"))
         try:
-            elements = self._parse(data)
+            return self._events(self._parse(data))
         except (etree.XMLSyntaxError, ValueError):
             return None
-        if any(self._role(local_name(tag)) != "event" for tag in {each.tag for each in elements}):
-            return None
-        return Elements(elements, self.line - 1)
 
-    def _parse_one(self, data: bytes, role: Role | None) -> Iterator[Elements | Failure]:
+    def _parse_one(self, data: bytes) -> Iterator[Elements | Failure]:
         try:
             elements = self._parse(data)
         except (etree.XMLSyntaxError, ValueError) as error:
             yield self._failure(data, error)
         else:
-            if role == "event":
-                yield Elements(elements, self.line - 1)
+            if found := self._events(elements):
+                yield found
 
     def _failure(self, data: bytes, error: Exception) -> Failure:
         line = getattr(error, "lineno", 1)
@@ -218,7 +231,7 @@ class Cutter:
         if start_tag[0].endswith(b"/>"):
             return start_tag.end()
         outer = self._open_tags[-1][0] if self._open_tags else name
-        depth, restart = 1, -1
+        depth, restart = 1, len(data)
         for found in _tags_named(name, outer).finditer(data, start_tag.end()):
             if found[2] == name and found[1]:
                 depth -= 1
@@ -226,14 +239,26 @@ class Cutter:
                     return found.end()
             elif found[2] == name or (found[1] and found[2]) or _DECLARATION.match(found[0]):
                 if not self._may_nest:
-                    return found.start()
+                    return self._next_event(start_tag, found.start())
                 depth += found[2] == name and not found[0].endswith(b"/>")
-                restart = found.start() if restart < 0 else restart
+                restart = min(restart, found.start())
         is_overdue = final or was_final or len(data) - start_tag.start() > self._limit
-        if restart >= 0 and (is_overdue or (self._is_live and _starts_line(data, restart))):
-            self._may_nest = False  # Or a stream of such elements would take quadratic time.
-            return restart
+        if is_overdue or self._is_live:
+            self._searches += not self._is_live
+            if self._searches > _MOST_SEARCHES:
+                raise ConfigError(f"{self._file}:{self.line}: event after event is not closed")
+            restart = self._next_event(start_tag, restart)
+            # A stream cannot wait to be sure, so there the layout of its lines decides.
+            if restart < len(data) and (is_overdue or data.endswith(self._margin, 0, restart)):
+                self._may_nest = False  # Or many such elements would take quadratic time.
+                return restart
         return len(data) if final else -1
+
+    def _next_event(self, start_tag: re.Match[bytes], end: int) -> int:
+        """Where the first element starts whose name an earlier event had; else `end`."""
+        tags = _MARKUP.finditer(start_tag.string, start_tag.end(), end)
+        starts = (tag for tag in tags if tag[2] and not tag[1])
+        return next((tag.start() for tag in starts if self._name(tag[2]) in self._seen), end)
 
 
 @cache
@@ -287,7 +312,3 @@ def _last_start(data: bytes, name: bytes, first: int) -> int:
         if data[at + len(name) + 1 : at + len(name) + 2] in (b">", b" ", b"/", b"\n", b"\r", b"\t"):
             break
     return at
-
-
-def _starts_line(data: bytes, at: int) -> bool:
-    return data[at - 1 : at] == b"\n"

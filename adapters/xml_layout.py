@@ -14,6 +14,7 @@ from .xml_cutting import DOCTYPE, Role, as_utf8, declared_encoding
 
 SAMPLE_BYTES = 256 << 10
 
+_OF_A_SCHEMA = {"schemalocation", "nonamespaceschemalocation"}
 _PROLOG = re.compile(rb"(?:[^<]++|<\?.*?\?>|<!--.*?-->|%b)*+" % DOCTYPE, re.DOTALL)
 
 
@@ -32,9 +33,11 @@ class Layout(NamedTuple):
 
 
 class Clues(NamedTuple):
-    """Names that the app uses. All but the classes are folded."""
+    """Names that the app uses. The times and fields are folded."""
 
-    classes: Collection[str]
+    events: Collection[str]
+    parts: Collection[str]
+    """The children of an event that paths lead through."""
     times: Collection[str]
     fields: Collection[str]
 
@@ -72,11 +75,11 @@ class _Survey:
         containers: set[str] = set()
         skipped: set[str] = set()
         element = self._root
+        if self._is_empty(element):
+            return Layout((), set(map(_name, element.iter("*")))) if self._is_all else None
         while self._is_container(element):
             containers.add(_name(element))
             holders = self._holders(element)
-            if not holders:
-                return Layout((), containers) if self._is_all else None
             element = holders[0]
             # What comes before the first event is a heading, unless events have that name too.
             before = set(map(_name, element.itersiblings("*", preceding=True)))
@@ -86,8 +89,15 @@ class _Survey:
         is_sure = self._is_all or self._is_named(element) or self._root in self._closed
         return Layout((), containers, skipped) if is_sure or containers else None
 
+    def _is_empty(self, root: Any) -> bool:
+        """Whether it is an export that found no event."""
+        return not "".join(root.itertext()).strip() and not any(
+            self._is_named(each) or {fold(local_name(key)) for key in each.attrib} - _OF_A_SCHEMA
+            for each in root.iter("*")
+        )
+
     def _is_named(self, element: Any) -> bool:
-        return _name(element) in self._clues.classes or fold(_name(element)) == "event"
+        return _name(element) in self._clues.events or fold(_name(element)) == "event"
 
     def _holders(self, element: Any) -> list[Any]:
         """The children that are events, or hold some."""
@@ -106,19 +116,23 @@ class _Survey:
         if self._is_named(element):
             return False
         holders, names = self._holders(element), _own_names(element)
-        if not holders:  # An empty root holds no event.
-            is_empty = not (len(element) or (element.text or "").strip() or names & self._marks)
-            return is_empty and names.isdisjoint(self._clues.fields)
+        if not holders:
+            return False
         has_own = not names.isdisjoint(self._marks) if self._marks else len(holders) < len(element)
         if any(fold(_name(child)) == "event" for child in holders):
             return True
+        if any(_name(child) in self._clues.parts for child in element):
+            return False
         if len(holders) > 1:
-            if has_own and self._marks and not all(map(self._is_named, holders)):
+            repeats = self._marks or len(set(map(_name, holders))) < len(holders)
+            if has_own and repeats and not all(map(self._is_named, holders)):
                 raise self._ambiguity(element, holders[0])
-            return bool(self._marks) or not has_own
+            return bool(repeats) or not has_own
         if has_own:
             return False
         is_wrapper = len(element) == 1 and names.isdisjoint(self._clues.fields)
+        if names - _OF_A_SCHEMA and _own_names(holders[0]).isdisjoint(self._clues.fields):
+            is_wrapper = False  # Its attributes may be the event's data.
         if element not in self._closed and not self._is_all:
             is_wrapper = False  # Its other children may be yet to come.
         return is_wrapper or self._is_named(holders[0]) or self._is_container(holders[0])

@@ -16,8 +16,7 @@ from .named_rows import NamedRowReader
 from .numbers import Numbers
 from .rows import Rows
 from .times import USUAL_NAMES
-from .xml_cutting import Elements
-from .xml_files import cut_elements, encoding_of
+from .xml_files import cut_elements, encoding_of, gathered
 from .xml_layout import SAMPLE_BYTES, Clues, Layout, find_layout
 from .xml_shapes import alike_fields
 
@@ -40,7 +39,7 @@ class XmlReader(NamedRowReader):
     def cut(self, start: int) -> Iterator[Rows | Failure]:
         role = self.layout.role
         for found, reached in cut_elements(self.content, start, self.end, role, LINE_LIMIT):
-            yield found if isinstance(found, Failure) else rows_of(found, reached)
+            yield from gathered(found, reached)
 
     def decode(self, raw: list[Any]) -> list[Row]:
         rows: list[Any]
@@ -79,16 +78,12 @@ class XmlReader(NamedRowReader):
         return str(etree.tostring(raw, encoding="unicode", with_tail=False))
 
     def _check_element(self) -> None:
-        if next(self.cut(self.content.text_start), None) is None:
+        found = self.cut(self.content.text_start)
+        if not any(isinstance(rows, Failure) or rows.raw for rows in found):
             head = self.content.read(0, min(SAMPLE_BYTES, self.end))
             if len(re.findall(rb"<[^/!?]", head)) > 1:
                 names = " or ".join(f"<{name}>" for name in self.layout.named)
                 raise ConfigError(f"{self.content.name} has no {names}; check the source's element")
-
-
-def rows_of(found: Elements, reached: int = 0) -> Rows:
-    lines = [element.sourceline + found.line_shift for element in found.elements]
-    return Rows(found.elements, lines, reached)
 
 
 def layout_of(content: Content, end: int, chooser: Chooser, is_all: bool = True) -> Layout | None:
@@ -102,7 +97,10 @@ def layout_of(content: Content, end: int, chooser: Chooser, is_all: bool = True)
     bound = [field.encode_name for kind in chooser.candidates for field in data_fields(kind)]
     times += [old for old, new in settings.rename.items() if new in times]
     fields = [*bound, *settings.rename, *_TYPES, settings.type_field or ""]
-    clues = Clues(chooser.types.listened, _last_steps(times), _last_steps(fields))
+    starts = [re.match(r"(/|\./)?(?:[\w.-]+:)?([\w.-]+)/", path) for path in (*times, *fields)]
+    roots = {start[2] for start in starts if start and start[1] == "/"}
+    parts = {start[2] for start in starts if start and start[1] != "/"}
+    clues = Clues({*chooser.types.listened, *roots}, parts, _last_steps(times), _last_steps(fields))
     head = content.read(start, min(start + SAMPLE_BYTES, end))
     return find_layout(head, encoding_of(content), clues, is_all)
 

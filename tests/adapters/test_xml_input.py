@@ -74,7 +74,9 @@ def test_spellings_of_one_event(run, source, name, content, settings):
     assert (result.events, result.failures) == ([Reading("é", time=1)], [])
 
 
-@pytest.mark.parametrize("content", ["", "\n", "<all/>", DECLARATION + "<all>\n</all>"])
+@pytest.mark.parametrize(
+    "content", ["", "\n", "<all/>", "<a><b/></a>", DECLARATION + "<all>\n</all>"]
+)
 def test_no_events(run, source, content):
     result = run(source("in.xml", content), Reading)
     assert (result.events, result.failures) == ([], [])
@@ -148,6 +150,12 @@ def test_a_bad_event_costs_no_other_and_is_named_by_line(run, source):
     assert "matches 2 nodes" in causes[4]
 
 
+def test_an_unclosed_event_ends_where_one_of_another_name_starts(run, source):
+    text = reading(1, tag="a") + "<b><time>2</ti\n" + reading(3, tag="a") + reading(4, tag="b")
+    result = run(source("in.xml", text), Reading)
+    assert ([event.time for event in result.events], result.failed_lines) == ([1, 3, 4], [6])
+
+
 def test_an_event_may_hold_elements_of_its_own_name(run, source):
     item = "<event><time>1</time><sensor>a</sensor><cause><event>x</event></cause></event>\n"
     result = run(source("in.xml", item * 3000), Reading)
@@ -177,6 +185,26 @@ def test_an_unclear_layout_is_refused_until_the_element_is_named(run, source):
     assert ([event.time for event in result.events], result.failures) == ([1, 2], [])
     with pytest.raises(ConfigError, match="has no <redaing>"):
         run(source("in.xml", text, element="redaing"), Reading)
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "types"),
+    [
+        ("<order id='1'><head><time>1</time></head></order>" * 2, {}, ["order"] * 2),
+        ("<order><head><at>1</at></head></order>", {"time": "head/at"}, ["order"]),
+        ("<order><head><at>1</at></head></order>", {"time": "/order/head/at"}, ["order"]),
+        ("<Envelope><Header/><Body><order time='1'/></Body></Envelope>", {}, ["order"]),
+        ("<all><a id='1'/><b><id>2</id></b></all>", {}, ["a", "b"]),
+        ("<order><id>1</id><to city='x'/><from city='y'/></order>", {}, ["order"]),
+        ("<all><by>me</by><a id='1'/><a id='2'/></all>", {}, None),
+    ],
+)
+def test_the_layout_of_records(run, source, text, settings, types):
+    if types is None:
+        with pytest.raises(ConfigError, match="could be the event"):
+            run(source("in.xml", text, **settings), Record)
+    else:
+        assert [r.type for r in run(source("in.xml", text, **settings), Record).events] == types
 
 
 @pytest.mark.parametrize(
