@@ -20,6 +20,8 @@ _PATHS = {
     "onward": "node.windows[{}].stage.onward",
     "tallies": "node.windows[{}].tallies",
     "items": "node.windows[{}].items",
+    "newest": "node.windows[{}].items.newest",
+    "oldest": "node.windows[{}].items.oldest",
 }
 """What stays the same for as long as a stream runs."""
 

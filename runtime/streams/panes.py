@@ -1,7 +1,7 @@
 """The nodes that hold a window's state, cut up so that a snapshot writes only what has changed."""
 
 from collections import deque
-from itertools import islice, takewhile
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from ..nodes import Branch, Node
@@ -96,6 +96,7 @@ class Pane(Branch):
             chunk.items = newest[at : at + CHUNK]
             self.children[chunk] = None
             chunk.touch()
+        window.note_unchunked(len(newest) % CHUNK)
 
     def state(self) -> Any:
         newest, gone = self._survey()
@@ -140,5 +141,5 @@ class Pane(Branch):
         if not self.children:
             return list(items), 0
         last = cast(Chunk, next(reversed(self.children))).items[-1]
-        newest = list(takewhile(lambda item: item is not last, reversed(items)))
-        return newest[::-1], len(self.children) * CHUNK - (len(items) - len(newest))
+        newest = self.window.unchunked(self, last)
+        return newest, len(self.children) * CHUNK - (len(items) - len(newest))

@@ -5,7 +5,6 @@ function. An item is its time, its key's tally and its values. A tally is one of
 aggregates, and holds the others.
 """
 
-from collections import deque
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from .aggregate import Aggregate
 from .fragments import Fragment, touch_source
 from .panes import Pane, PaneState
 from .parts import Part, names
+from .queues import Queue
 from .stages import Item, Stage
 from .sums import COUNTING, Count
 from .windows import Sliding, check_key
@@ -40,22 +40,28 @@ def write_trail(stage: Stage, width: int) -> list[str]:
     for n, part in enumerate(parts):
         add += part.add_source(f"a{n}", f"v{n}", "c0", f"a{n}.missing += 1" * (n == lead))
         remove += part.remove_source(f"b{n}", f"w{n}", f"b{n}.missing -= 1" * (n == lead))
-    expired = f"{items}[0][0] + span <= now"
-    evict = [
-        f"_, b{lead}, {', '.join(names('w', parts))} = {items}.popleft()",
+    newest, oldest = f"$newest{index}", f"$oldest{index}"
+    take = [
+        *[
+            f"{name} = {oldest}.pop()"
+            for name in (f"b{lead}", *names("w", parts), f"{items}.front")
+        ],
         *remove,
         f"if not b{lead}.count and not b{lead}.missing: del {tallies}[b{lead}.key]",
     ]
-    stage.evict = Fragment("now, span", [f"while {items} and {expired}:", *indent(evict)]).function
+    evict = [
+        f"while {items}.front + span <= now:",
+        *indent([f"if {oldest}:", *indent(take), f"elif not {items}.refill(): break"]),
+    ]
+    stage.evict = Fragment("now, span", evict).function
     return [
         *[f"v{n} = {part.reading()}" for n, part in enumerate(parts)],
         f"a{lead} = {tallies}.get(key)",
         f"if a{lead} is None: a{lead} = {window}.open_tally(key)",
         *add,
         f"now, span = $context.now, {window}.span",
-        f"{items}.append((now, a{lead}, {', '.join(names('v', parts))}))",
-        f"while {expired}:",
-        *indent(evict),
+        *[f"{newest}.append({name})" for name in ("now", f"a{lead}", *names("v", parts))],
+        *evict,
         touch_source(f"{window}.pane"),
         *[x for n in range(shown) for x in parts[n].result_source(f"a{n}", f"c{width + n}", "c0")],
     ]
@@ -70,14 +76,15 @@ def _as_tally(cls: Any) -> type[Aggregate]:
 class Trail(Sliding):
     """It has one pane, which holds the queue, for as long as that has items."""
 
-    __slots__ = ("items", "pane", "tallies")
+    __slots__ = ("_chunked", "items", "pane", "tallies")
     pane: Pane
 
     def __init__(self, node: "Flow", stage: Stage, settings: dict[str, Any]) -> None:
         super().__init__(node, stage, settings)
         # Generated source holds on to these two, so they are never replaced.
         self.tallies: dict[Any, Any] = {}
-        self.items: deque[Item] = deque()
+        self.items = Queue(item_width(stage))
+        self._chunked = 0  # what `items.entered` was with the last item that is in a chunk
 
     def open_tally(self, key: Any) -> Any:
         check_key(key)
@@ -96,6 +103,12 @@ class Trail(Sliding):
             self.tallies.clear()  # an emptied dict keeps its size
         return []
 
+    def unchunked(self, pane: Pane, last: Item) -> list[Item]:
+        return self.items.tail(self.items.entered - self._chunked)
+
+    def note_unchunked(self, count: int) -> None:
+        self._chunked = self.items.entered - count
+
     def flatten(self, items: list[Item]) -> list[Any]:
         flat = super().flatten(items)
         width = item_width(self.stage)
@@ -110,6 +123,7 @@ class Trail(Sliding):
     def load(self, pane: Pane, saved: PaneState) -> None:
         self.items += pane.items
         self.pane, pane.items = pane, self.items
+        self.note_unchunked(len(saved.newest) // item_width(self.stage))
         super().load(pane, saved)
 
     def rebuild(self, pane: Pane, states: list[Any]) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from itertools import chain
+from itertools import chain, takewhile
 from typing import TYPE_CHECKING, Any
 
 from .alarms import Alarm
@@ -200,6 +200,13 @@ class Keeper:
         if self.sweeper is not None:
             self.sweeper.cancel()
             self.sweeper = None
+
+    def unchunked(self, pane: Pane, last: Item) -> list[Item]:
+        """The pane's items after `last`, which is the newest in its chunks and may have left."""
+        return list(takewhile(lambda item: item is not last, reversed(pane.items)))[::-1]
+
+    def note_unchunked(self, count: int) -> None:
+        """Called once all of a pane's items but `count` are in chunks."""
 
     def flatten(self, items: list[Item]) -> list[Any]:
         return list(chain.from_iterable(items))

@@ -104,6 +104,18 @@ def test_ranks_of_text_and_of_decimals(window):
     assert result(window, c.percentile("value", 10), *prices) == Decimal("38.75")
 
 
+@pytest.mark.parametrize("odd", [None, 2**70, -0.0, True, Decimal("0.5")])
+def test_a_window_of_thousands_keeps_its_values_as_they_are(odd):
+    events = readings(*[odd if n % 700 == 0 else n % 9 + 1 for n in range(6000)])
+    harness = watching(ALL.within(2000).aggregate(c.total("value"), c.first("value")))
+    for at, save in enumerate([harness.snapshot, harness.snapshot, harness.restart] * 2):
+        harness.send(*events[at * 1000 : at * 1000 + 1000])
+        save()
+    for time, _, total, first in seen(harness)[1999::50]:
+        values = [e.value for e in events[int(time) - 1999 : int(time) + 1] if e.value is not None]
+        assert (total, repr(first)) == (sum(values), repr(values[0]))
+
+
 def test_infinities():
     assert result(ALL, c.total("value"), 1, inf) == result(ALL, c.mean("value"), 1, inf) == inf
     assert math.isnan(result(ALL, c.total("value"), -inf, inf))

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import correlator as c
-from correlator.runtime.streams import panes, ranks, windows
+from correlator.runtime.streams import panes, queues, ranks, windows
 from correlator.testing import Harness
 from support.naive_windows import AGGREGATES, ROUNDED, Item, contents, expected_rows, windowed
 
@@ -47,6 +47,7 @@ def tiny_chunks():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(panes, "CHUNK", 2)
         patch.setattr(windows, "_SPARE", 0)
+        patch.setattr(queues, "BLOCK", 3)
         patch.setattr(ranks, "_SLACK", 0)
         yield
 
