@@ -33,14 +33,19 @@ class Bundler:
         if name := self._payload_field:
             pairs = zip(payloads, fields or [{}] * len(payloads), strict=True)
             payloads, fields = [_value_row(name, *pair) for pair in pairs], None
+        return self._join(payloads, fields)
+
+    def _join(
+        self, payloads: Sequence[bytes], fields: Sequence[Fields] | None
+    ) -> list[tuple[Received, int]]:
         if self._is_json and (joined := _as_lines(payloads)) is not None:
             if fields is not None:
                 joined = b"\n".join(map(_with_fields, joined.split(b"\n"), fields))
             return [(Received(joined), len(payloads))]
         if self._is_json and len(payloads) > 1:
             half = len(payloads) // 2
-            first = self.bundle(payloads[:half], fields and fields[:half])
-            second = self.bundle(payloads[half:], fields and fields[half:])
+            first = self._join(payloads[:half], fields and fields[:half])
+            second = self._join(payloads[half:], fields and fields[half:])
             return first + [(each, half + count) for each, count in second]
         return [
             (Received(payload, fields=fields[at] if fields else None), at + 1)

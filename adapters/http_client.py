@@ -69,7 +69,7 @@ class Client:
         given = " ".join([*secrets, *self._headers.values(), endpoint.password or ""]).split()
         parts = endpoint.rest.translate(str.maketrans("/?&=", "    ")).split()
         hidden = {*(each for each in given if len(each) > 3), *(p for p in parts if len(p) > 11)}
-        self._secrets = sorted(hidden - {"correlator"}, key=len, reverse=True)
+        self._secrets = sorted(hidden - {"correlator", "Bearer", "Basic"}, key=len, reverse=True)
         self._down_since: float | None = None
         self._not_before = 0.0
         self._outage = ""

@@ -68,7 +68,7 @@ def _segment(text: Text, row: Row) -> str:
 
 def _body_filler(body: Any, media_type: str) -> Callable[[Row], bytes]:
     if isinstance(body, str):
-        if "json" in media_type:
+        if "json" in media_type or re.match(r'\s*\[?\s*\{\s*"', body):
             raise ConfigError('write a JSON body as a table: body = { text = "{field}" }')
         is_markup = "xml" in media_type or "html" in media_type
         text, escaping = Text(body), _percent if _FORM in media_type else str

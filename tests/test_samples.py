@@ -7,6 +7,7 @@ import pytest
 from support.running import ROOT, correlator
 
 SAMPLES = sorted(path.parent for path in ROOT.glob("samples/*/expected.jsonl"))
+NEED_A_SERVER = {"silent_sensor"}  # run by tests/network
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
@@ -18,4 +19,5 @@ def test_a_sample_gives_its_expected_output(sample, tmp_path):
 
 
 def test_every_sample_has_an_expected_output():
-    assert sorted(path.parent for path in ROOT.glob("samples/*/app.toml")) == SAMPLES
+    folders = sorted(path.parent for path in ROOT.glob("samples/*/app.toml"))
+    assert [each for each in folders if each.name not in NEED_A_SERVER] == SAMPLES

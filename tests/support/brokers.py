@@ -12,11 +12,16 @@ import uuid
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import confluent_kafka as kafka
 import trustme
 from paho.mqtt import client as mqtt
+
+from correlator.adapters.settings import SinkSettings, SourceSettings
+from correlator.adapters.sinks import Delivery, make_sink
+from correlator.adapters.transport import make_transport
 
 from .running import wait_until
 from .servers import Server, program
@@ -252,3 +257,45 @@ def service(answer=lambda request: (200, {}), port=0, tls=None):
             yield server
         finally:
             server.shutdown()
+
+
+@contextmanager
+def connected(url, format=None, **options):
+    """A sink, used as a run would."""
+    sink = make_sink(SinkSettings(url=url, format=format, options=options))
+    with closing(sink):
+        sink.connect()
+        yield sink
+
+
+def delivery(sink, *events, first=1, run="r"):
+    return Delivery(run, first, sink.encoder()(list(events)).splitlines(keepends=True))
+
+
+@contextmanager
+def opened(url, positions=None, settings=None, **options):
+    """A transport, with what it logs in `transport.lines`."""
+    transport = make_transport(SourceSettings(url=url, options=options, **settings or {}))
+    lines = transport.lines = []
+    transport.log = SimpleNamespace(
+        **dict.fromkeys(["info", "warning", "error"], lambda text, **_: lines.append(text))
+    )
+    with closing(transport):
+        transport.open(positions or {})
+        yield transport
+
+
+def read_rows(transport, count):
+    """Acknowledges what it reads, until it has that many JSON rows. Also gives the positions."""
+    found, positions = [], {}
+
+    def read():
+        if received := transport.read(0.01):
+            found.extend(json.loads(each) for each in received.data.splitlines())
+            positions[received.partition] = received.position
+            if received.acknowledge:
+                received.acknowledge()
+        return received is None and len(found) >= count
+
+    wait_until(read)
+    return found, positions

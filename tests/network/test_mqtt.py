@@ -1,0 +1,154 @@
+import json
+import shutil
+from threading import Timer
+
+import pytest
+
+from correlator import Event
+from correlator.adapters.mqtt_topics import Topics
+from correlator.persistence.outages import Unavailable
+from correlator.runtime.errors import ConfigError
+from support.brokers import (
+    PASSWORD,
+    Mosquitto,
+    connected,
+    delivery,
+    opened,
+    read_rows,
+    wait_for_log,
+)
+from support.live import live, notes, shop
+from support.running import ROOT, rows, wait_until
+
+
+class Alert(Event):
+    sensor: str
+    text: str = ""
+
+
+@pytest.mark.parametrize(
+    ("wanted", "topic", "fields"),
+    [
+        ("a/{b}/+/{c}", "a/1/2/", {"b": "1", "c": ""}),
+        ("a/{b}", "a/1/2", None),
+        ("a.b/{rest...}", "a.b/1/2", {"rest": "1/2"}),
+        ("a.b/{rest...}", "a.b", {"rest": ""}),
+        ("a.b/#", "axb/1", None),
+        ("$share/group/{a}/x", "1/x", {"a": "1"}),
+    ],
+)
+def test_topic_levels(wanted, topic, fields):
+    assert Topics([wanted]).fields_of(topic) == fields
+
+
+@pytest.mark.parametrize("version", ["5", "3.1.1"])
+def test_what_is_not_acknowledged_comes_again(mosquitto, version):
+    options = {"topic": "plant/{sensor}", "version": version, "client_id": "engine"}
+    mosquitto.publish(("plant/kept", '{"n": 0}'), retain=True)
+    with opened(mosquitto.url, **options) as source:
+        found, positions = read_rows(source, 1)
+        mosquitto.publish(("plant/a", '{"n": 1, "sensor": "forged"}'))
+        wait_until(lambda: source.read(0.01))
+    mosquitto.publish(("plant/b", '{\n"n": 2}'), ("other/c", '{"n": 3}'))
+    with opened(mosquitto.url, positions, **options, payload_field="text") as source:
+        again, _ = read_rows(source, 2)
+    assert found == [{"n": 0, "sensor": "kept"}]
+    assert [(each["sensor"], json.loads(each["text"])["n"]) for each in again] == [
+        ("a", 1),
+        ("b", 2),
+    ]
+
+
+def test_a_full_window_is_not_taken_for_silence(mosquitto):
+    with opened(mosquitto.url, topic="a", version="3.1.1", payload_field="n") as source:
+        read_rows(source, 0)
+        mosquitto.publish(*[("a", str(n)) for n in range(30)])
+        held = []
+        while sum(each.data.count(b"{") for each in held) < 20:
+            held += filter(None, [source.read(0.01)])
+        Timer(0.1, lambda: [each.acknowledge() for each in held]).start()
+        assert source.read(0).data.startswith(b'{"n":20}')
+
+
+def test_a_changed_topic_and_a_lost_session(mosquitto):
+    with opened(mosquitto.url, topic="old") as source:
+        _, positions = read_rows(source, 0)
+    mosquitto.publish(("old", '{"n": 0}'))
+    with opened(mosquitto.url, positions, topic="new") as source:
+        assert read_rows(source, 0)[0] == []
+        mosquitto.publish(("old", '{"n": 1}'), ("new", '{"n": 2}'))
+        assert read_rows(source, 1)[0] == [{"n": 2}]
+        assert source.lines == ["subscribed to new"]
+    with opened(mosquitto.url, {"": ["forgotten", []]}, topic="new") as source:
+        assert "no longer has the session" in source.lines[0]
+
+
+@pytest.mark.parametrize(
+    ("format", "payloads"),
+    [
+        ("jsonl", ['{"type": "Order", "id": "x"}', '[{"type": "Order"}]', '{"type": "Order"}']),
+        ("csv", ["type,id\nOrder,x", "type,size\nOrder,1", "type,size\nOrder,1"]),
+        ("xml", ["<Order><id>x</id></Order>", *["<Order><size>1</size></Order>"] * 2]),
+    ],
+    ids=["jsonl", "csv", "xml"],
+)
+def test_a_level_is_a_field_in_any_format(tmp_path, mosquitto, format, payloads):
+    shop(tmp_path, f'url = "{mosquitto.url}"\ntopic = "shop/{{id}}"\nformat = "{format}"')
+    with live(tmp_path) as run:
+        wait_for_log(run, "subscribed")
+        mosquitto.publish(*[(f"shop/{n}", each) for n, each in enumerate(payloads)])
+        run.until(lambda: len(notes(tmp_path)) == 3 or "error" in run.log())
+    assert notes(tmp_path) == ["order 0", "order 1", "order 2"], run.log()
+
+
+def test_the_sink_fills_its_topic_and_refuses_what_the_broker_would():
+    events = [Alert(each, time=1) for each in ("a", "b/c", "#", "$SYS", "\x01")]
+    events += [Alert("big", "x" * 2000, time=1), Alert("z", time=1)]
+    with (
+        Mosquitto("max_packet_size 1000") as broker,
+        broker.subscribed("#") as got,
+        connected(broker.url, topic="{sensor}/alert") as sink,
+    ):
+        assert sorted(sink.send(delivery(sink, *events))) == [2, 3, 4, 5, 6]
+        wait_until(lambda: len(got) == 2)
+        with broker.down():
+            pass
+        assert sink.send(delivery(sink, Alert("later", time=1), first=8)) == {}
+    sent = [(topic, json.loads(payload)["_id"]) for topic, payload in got[:2]]
+    assert sent == [("a/alert", "r-1"), ("z/alert", "r-7")]
+
+
+def test_tls_and_a_password(tls):
+    files = {"ca_file": str(tls / "ca.pem"), "certificate": str(tls / "client.pem")}
+    with Mosquitto(tls=tls) as broker:
+        url = broker.url.replace("//", f"//tester:{PASSWORD}@")
+        with opened(url, topic="a", **files) as source, connected(url, topic="a", **files) as sink:
+            read_rows(source, 0)
+            sink.send(delivery(sink, *[Alert("a", "x" * 5000, time=1)] * 50))
+            assert len(read_rows(source, 50)[0]) == 50
+        with pytest.raises(ConfigError, match="certificate is not trusted"), opened(url, topic="a"):
+            pass
+        refusal = (
+            f"^cannot send to {broker.url}: the broker refused the connection: Not authorized$"
+        )
+        with (
+            pytest.raises(Unavailable, match=refusal),
+            connected(url, topic="a", password="wrong", **files),
+        ):
+            pass
+
+
+def test_the_sample_reports_the_sensor_that_goes_silent(tmp_path, mosquitto):
+    folder = shutil.copytree(ROOT / "samples/silent_sensor", tmp_path / "copy")
+    text = (folder / "app.toml").read_text().replace('"10s"', '"0.5s"')
+    (folder / "app.toml").write_text(text.replace("mqtt://127.0.0.1:1883", mosquitto.url))
+    with mosquitto.subscribed("alerts/#") as got, live(folder) as run:
+        wait_for_log(run, "subscribed")
+        mosquitto.publish(("plant/boiler/temperature", "71.5"))
+        run.until(lambda: got)
+        mosquitto.publish(("plant/boiler/temperature", "70"))
+        run.until(lambda: got[1:])
+        run.stop()
+    assert {topic for topic, _ in got} == {"alerts/boiler"}
+    silent, back = rows(b"\n".join(payload for _, payload in got[:2]))
+    assert (silent["type"], silent["last_value"], back["type"]) == ("Silent", 71.5, "Back")
