@@ -96,7 +96,7 @@ class Uncommitted:
     def uncounted(self) -> int:
         """What to add to the number of sessions that the context knows of."""
         groups = [self._context.groups[name] for name in self.classes]
-        rows = 0 if self._services.partition else sum(len(self._table(g.name)) for g in groups)
+        rows = 0 if self._services.partition else sum(map(self._open, self.classes))
         return rows - sum(len(group.sessions) + group.shelved for group in groups)
 
     def check_saved(self, before: list[str], stored: StoredRows) -> None:
@@ -104,9 +104,7 @@ class Uncommitted:
         for name in sorted(self.classes.keys() ^ set(before)):
             prefix = name.encode() + b"\0"
             row, _ = next(iter(stored.rows(prefix)), (b"", b""))
-            if row.startswith(prefix) or (
-                "memstore" in self._context.plugins and self._table(name)
-            ):
+            if row.startswith(prefix) or self._open(name):
                 raise StateError(
                     f"the saved state has open sessions of {name} in context {self._services.name}"
                     f' with isolation "{LEVELS[name in before]}"; keep that until they have ended,'
@@ -153,6 +151,12 @@ class Uncommitted:
 
         defined = (vars(base).get(action) for base in cls.__mro__)
         vars(act).update(next(vars(f) for f in defined if hasattr(f, "_engine_triggers")))
+        # `explain` and the resubmission of errors know an action by its code's name and place.
+        real = getattr(cls, action)
+        act.__name__, code = real.__name__, real.__code__
+        act.__code__ = act.__code__.replace(
+            co_name=code.co_name, co_filename=code.co_filename, co_firstlineno=code.co_firstlineno
+        )
         return act
 
     def _has_turn(self, position: int) -> bool:
@@ -167,6 +171,11 @@ class Uncommitted:
 
     def _table_name(self, name: str) -> str:
         return f"sessions/{self._services.name}/{name}"
+
+    def _open(self, name: str) -> int:
+        """The number of rows; none in a dry run, which has no real store."""
+        has_store = hasattr(self._context.plugins.get("memstore"), "table")
+        return len(self._table(name)) if has_store else 0
 
     def _table(self, name: str) -> Any:
         return self._context.plugins["memstore"].table(self._table_name(name))

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 
 from ..adapters.turns import Turn
+from ..runtime.durations import seconds
 from . import logs
 from .catalog import Catalog
 from .conductor import Conductor
@@ -95,6 +96,8 @@ class LiveFeed:
             self._turn(conductor, None)
         while horizon is not None and self._state.hold.heap:
             self._turn(conductor, horizon)
+        if self._log is None:
+            self._settle(conductor)
         if self._recorder is not None:
             self._recorder.end("stopped", conductor.ledger.epoch)
 
@@ -118,6 +121,14 @@ class LiveFeed:
             if self._again is None and self._committed == self._log.last:
                 self._log.clear()
             self._log.close()
+
+    def _settle(self, conductor: Conductor) -> None:
+        """Likewise for feedback and slow work, but a cycle may never end."""
+        deadline = time.monotonic() + seconds(self._launch.app.engine.stuck_after)
+        while conductor.settle_step():
+            if time.monotonic() > deadline:
+                logs.warn("stopping with feedback or slow work still on its way; it is dropped")
+                return
 
     def _logged(self) -> Iterator[bytes]:
         records = self._log.read(self._state.turns) if self._log else ()

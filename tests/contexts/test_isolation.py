@@ -223,6 +223,7 @@ contexts.main.monitors = [{ class = "monitors:Counter", isolation = "read uncomm
 def test_one_key_runs_on_all_partitions_and_loses_nothing_across_a_kill(tmp_path):
     adds = [{"type": "Add", "time": n, "id": f"k{n // 100}", "n": n} for n in range(2500)]
     write(tmp_path, app_toml=APP, monitors_py=MONITORS, in_jsonl=adds)
+    assert "add: repeats, on Add" in correlator(tmp_path, "check", "app.toml").stdout
     said = correlator(tmp_path, "run", "app.toml").stderr
     assert "going back to the last snapshot" in said
     assert "open_sessions=1 " in said

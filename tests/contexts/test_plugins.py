@@ -211,3 +211,14 @@ def test_work_that_cannot_be_saved_is_waited_for(tmp_path):
     write(tmp_path, extras_py=extras, in_jsonl=asks(*"abcdefghij"))
     correlator(tmp_path, *RUN, "--state", "state")
     assert told(tmp_path) == list("ABCDEFGHIJ")
+
+
+def test_a_stop_with_no_snapshot_lets_feedback_settle(tmp_path):
+    prepare(tmp_path, ORACLE)
+    with started(tmp_path, "run", "app.toml", "--input", "-", stdin=subprocess.PIPE) as process:
+        feed(process, "slow")
+        assert wait_until((tmp_path / "asked slow").exists, process)
+        process.terminate()
+        (tmp_path / "go on").touch()
+        assert process.wait() == 0
+    assert told(tmp_path) == ["SLOW"]
