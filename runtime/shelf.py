@@ -25,6 +25,7 @@ from .saving import Saver
 
 _RUN = 100_000
 _BLOCK = 200
+_AHEAD = 200
 
 Stored = tuple[bytes, bytes, list[Row]]
 """The key and value of an instance's row, and the rows of its nodes."""
@@ -82,7 +83,8 @@ class Shelf:
         group = rebuilder.group
         self._serve(rebuilder)
         group.shelved, group.saved_timers = head.sessions, head.timers
-        self._arm_from(-math.inf)
+        for due, _ in islice(self._wake_rows(-math.inf), 1):
+            self._arm(due)
 
     def make_room(self) -> None:
         """Call it as a snapshot begins, when the one before is committed."""
@@ -134,12 +136,19 @@ class Shelf:
         return next((due for due, _ in islice(waking, self._budget // 4, None)), math.inf)
 
     def wake(self, time: float) -> None:
+        """Fetch the sessions that are due, and a few of the next to save on look-ups."""
         self._alarm = None
-        for _, row in list(takewhile(lambda each: each[0] <= time, self._wake_rows(time))):
+        waking: list[tuple[float, bytes]] = []
+        for due, row in self._wake_rows(time) if self._holds_any() else ():
+            if due > time and len(waking) >= min(self._budget // 8, _AHEAD):
+                self._arm(due)
+                break
+            waking.append((due, row))
+        for due, row in waking:
             rebuilder = self._rebuilders.get(parse_row(row)[0])
-            if rebuilder is not None and (session := self._fetch_row(rebuilder, row)) is not None:
+            session = rebuilder and self._fetch_row(rebuilder, row)
+            if session is not None and due <= time:
                 self._context.touch(session)  # so that it gets a later wake-up row
-        self._arm_from(math.nextafter(time, math.inf))
 
     def _holds_any(self) -> bool:
         return any(each.group.shelved for each in self._rebuilders.values())
@@ -234,11 +243,6 @@ class Shelf:
             if key >= FIRST_INSTANCE or (parsed := parse_wake_row(key))[0] != self._saver.partition:
                 return
             yield parsed[1:]
-
-    def _arm_from(self, start: float) -> None:
-        if self._holds_any():
-            for due, _ in islice(self._wake_rows(start), 1):
-                self._arm(due)
 
     def _arm(self, due: float) -> None:
         if self._alarm is not None:

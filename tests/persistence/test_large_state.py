@@ -69,7 +69,7 @@ def test_a_restart_fetches_only_the_sessions_that_are_needed(tmp_path):
     app.run(" ".join(f"A{n}@{n}" for n in range(KEYS)))
     app.edit(code.replace("seen: list = []", "seen: list = []\n    added: int = 0"))
     assert app.run("D700@5000.5") == [["timed out", 0, 5000, [0]], ["closed", 700, [700]]]
-    assert app.most_in_memory < 3
+    assert app.most_in_memory < FEW
     assert app.summary.sessions == KEYS - 2
     assert f"instances={KEYS}" in app.log
 
