@@ -39,8 +39,8 @@ class Intake:
         mark: Callable[[Mark], None],
     ) -> None:
         self.decode: Callable[[Block], Decoded] = BlockDecoder(services.context.types).decode
-        self.spread: Callable[[Iterable[Arrival]], Iterable[Arrival]] | None = None
-        """Picks this partition's arrivals, if their keys alone do not decide that."""
+        self.spread: Callable[[int, Event], bool] | None = None
+        """By position and event, what this partition takes, if keys alone do not decide that."""
         self._services, self._context = services, services.context
         self._packer, self._partitioning, self._mark = packer, partitioning, mark
 
@@ -157,8 +157,8 @@ class Intake:
     def _ours(self, run: _Run) -> Iterable[Arrival]:
         if self._partitioning is None:
             return _zipped(run)
-        if self.spread is not None:
-            return self.spread(_zipped(run))
+        if (spread := self.spread) is not None:
+            return (each for each in _zipped(run) if spread(each[1], each[3]))
         return compress(_zipped(run), self._partitioning.sieve.sift(run.events))
 
     def _guarded(

@@ -96,7 +96,7 @@ class Host:
         self.intake = Intake(services, packer, self._partitioning, tell)
         if self._uncommitted.classes and self._partitioning is not None:
             is_home = self._partitioning.sieve.owns
-            self.intake.spread = partial(self._uncommitted.keep, is_home=is_home)
+            self.intake.spread = partial(self._uncommitted.needs, is_home)
         self.departures = Departures(services, packer, app.sinks)
         self._saver = Saver(context, start.partition)
         self._unloaded = list(context.groups.values())
@@ -188,6 +188,8 @@ class Host:
         return done
 
     def _owns(self, event: Event) -> bool:
+        if self.intake.spread is not None:
+            return self.intake.spread(self.context.position, event)
         return self._partitioning is None or self._partitioning.sieve.owns(event)
 
     def _load(self) -> None:

@@ -5,7 +5,7 @@ visit the row in the store. The partition that the key hashes to, its home, sees
 events too and keeps the stand-in, for the sake of its timeout.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -17,6 +17,7 @@ from ..runtime.groups import MonitorSpec
 from ..runtime.monitors import Session, end
 from ..runtime.shelf import StoredRows
 from .plugins import how_to_opt_in
+from .redelivery import Resubmitted
 from .services import Services
 from .stored_sessions import Visit, stored_class
 
@@ -64,14 +65,11 @@ class Uncommitted:
     def _context(self) -> Context:
         return self._services.context
 
-    def keep(self, arrivals: Iterable[Any], is_home: Callable[[Event], bool]) -> Iterator[Any]:
-        """The arrivals that this partition needs."""
-        for arrival in arrivals:
-            _, position, _, event = arrival
-            if self._has_turn(position) or (
-                self._times_out and (type(event) is Expired or is_home(event))
-            ):
-                yield arrival
+    def needs(self, is_home: Callable[[Event], bool], position: int, event: Event) -> bool:
+        """Whether this partition is to take the event."""
+        if self._has_turn(position) or type(event) in (Expired, Resubmitted):
+            return True
+        return self._times_out and is_home(event)
 
     def receive_expired(self, expired: Expired) -> None:
         name, key = expired.monitor, expired.key

@@ -236,3 +236,13 @@ def test_its_partitioned_context_holds_nothing_else(tmp_path):
     app = APP.replace("}]", '}, "monitors:Other"]')
     write(tmp_path, app_toml=app, monitors_py=MONITORS, in_jsonl=[])
     assert "but Other is not" in correlator(tmp_path, "run", "app.toml", status=2).stderr
+
+
+def test_each_resubmitted_event_runs_once(tmp_path):
+    monitors = MONITORS.replace("event.n < 3", 'not os.environ["FIXED"]')
+    adds = [{"type": "Add", "time": 0, "id": f"k{n % 2}", "n": n} for n in range(12)]
+    write(tmp_path, app_toml=APP, monitors_py=monitors, in_jsonl=adds)
+    correlator(tmp_path, "run", "app.toml", status=3)
+    correlator(tmp_path, "errors", "resubmit", "app.toml", "--all")
+    correlator(tmp_path, "run", "app.toml", env={"FIXED": "1"})
+    assert sorted(row["total"] for row in rows(tmp_path / "out.jsonl")) == [0, 0, 30, 36]
