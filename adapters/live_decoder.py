@@ -210,10 +210,19 @@ class LiveDecoder:
                     piece.failures.append(rows)
                 else:
                     self._add(reader, rows, latest, piece)
+        if piece.plain or piece.times[-1:] not in ([], [now]):
+            self._warn_if_times_are_unused()
         kept = raw.splitlines(keepends=True)[-n:] if (n := window.lines_put_back) else []
         progress.line += lines - len(kept)
         piece.failures += [each for each in unreadable if (each.line or 0) < progress.line]
         return len(raw) - sum(map(len, kept))
+
+    def _warn_if_times_are_unused(self) -> None:
+        if self._settings.clock is None and not (self._settings.url or self.progress.has_times):
+            self._warn(
+                f"{self._window.name} is on the wall clock, as its first rows had no time, but"
+                ' later ones do; set the source\'s clock = "event" or clock = "wall"'
+            )
 
     def _open(self, data: bytes, ends: bool) -> Reader | None:
         """None if more must come first. One that has seen no row is not kept."""

@@ -49,11 +49,13 @@ def _exchange(path: Path, run: subprocess.Popen, seconds: float) -> list[float]:
     with path.open("ab", buffering=0) as file:
         file.write(READING % (time.time(), 0, 99, 0.0))
         run.stdout.readline()  # it has started
-        threading.Thread(target=write, daemon=True).start()
+        writer = threading.Thread(target=write, daemon=True)
+        writer.start()
         found = []
         for _ in range(sum(value > 97 for value in values)):
             sent = json.loads(run.stdout.readline())["sent"]
             found.append((time.monotonic() - sent) * 1000)
+        writer.join()
     return found
 
 

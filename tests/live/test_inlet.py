@@ -274,6 +274,14 @@ def test_on_the_wall_clock_a_backlog_stays_before_the_next_timer():
     assert bench.horizon() == NOW + 61
 
 
+def test_times_that_come_after_the_wall_clock_was_chosen_are_pointed_out():
+    bench = Bench()
+    bench.give('{"item": "a"}\n')
+    assert not bench.warnings
+    bench.give(sales(b=1))
+    assert bench.items == "ab" and "is on the wall clock" in bench.warnings[0]
+
+
 def test_event_time_needs_times():
     with pytest.raises(ConfigError, match='has clock = "event", but no column'):
         Bench(clock="event").give('{"item": "a"}\n', ends=True)
