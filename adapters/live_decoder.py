@@ -17,7 +17,7 @@ from .order import in_order, is_json_object, line_times
 from .problems import NOT_UTF8, row_failure
 from .readers import open_reader
 from .rows import SAMPLE_ROWS, Reader, Rows, encode_rows
-from .settings import STANDARD_STREAM, SourceSettings, format_of, source_name
+from .settings import STANDARD_STREAM, SourceSettings, format_of, is_table, source_name
 from .spool import FAILED
 
 _LATER = 1 << 40
@@ -172,7 +172,11 @@ class LiveDecoder:
             self._take_rows(data, True, now, plain_from, piece)
         except ConfigError as error:
             cause = str(error).removeprefix(window.name).lstrip(":0123456789 ")
-            piece = Piece(failures=[row_failure(window.name, line, cause, data)])
+            rows = data.splitlines() if is_table(self._settings) else [data]
+            if is_table(self._settings) and (line == 1 or len(rows) >= SAMPLE_ROWS):
+                raise  # its settings are wrong, and the cursor must not move past the whole table
+            failures = [row_failure(window.name, n, cause, row) for n, row in enumerate(rows, line)]
+            piece = Piece(failures=failures)
             self.progress.line = line + data.count(b"\n")
         self.progress.head = b""
         return piece

@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePath
 
-from ..adapters.settings import SinkSettings
+from ..adapters.settings import SinkSettings, SourceSettings
 from ..persistence.urls import scheme_of
 from ..runtime.monitors import METRICS
 from ..runtime.scenarios import Scenario
@@ -41,7 +41,7 @@ def app_diagram(app: App) -> str:
     ids = {name: f"c{number}" for number, name in enumerate(app.contexts)}
     nodes, edges = [], []
     for number, (name, source) in enumerate(app.sources.items()):
-        nodes.append(f"in{number}([{_label(name, _file(source.path, 'standard input'))}])")
+        nodes.append(f"in{number}([{_label(name, _place(source, 'standard input'))}])")
         edges += [
             _edge(f"in{number}", ids[reader], source.channel)
             for reader in graph.readers(source.channel)
@@ -56,11 +56,11 @@ def app_diagram(app: App) -> str:
     sinks = app.sinks or {"output": SinkSettings(path="-")}
     for number, (name, sink) in enumerate(sinks.items()):
         channels, events = sink.channels, sink.events
-        nodes.append(f"out{number}[({_label(name, _destination(sink))})]")
+        nodes.append(f"out{number}[({_label(name, _place(sink))})]")
         taken = ", ".join([*(channel or "default" for channel in channels or ()), *(events or ())])
         edges += [_edge(context, f"out{number}", taken) for context in ids.values()]
     if app.errors is not None:
-        nodes.append(f"errors[({_label('errors', _destination(app.errors))})]")
+        nodes.append(f"errors[({_label('errors', _place(app.errors))})]")
         edges += [_edge(context, "errors", "") for context in ids.values()]
     return _diagram("flowchart LR", nodes + edges)
 
@@ -80,8 +80,8 @@ def _edge(sender: str, receiver: str, words: str, forward: bool = True) -> str:
     return f"{sender} {'-->' if forward else '-.->'}{label} {receiver}"
 
 
-def _destination(sink: SinkSettings) -> str:
-    return scheme_of(sink.url) if sink.url else _file(sink.path, "standard output")
+def _place(end: SourceSettings | SinkSettings, stream: str = "standard output") -> str:
+    return scheme_of(end.url) if end.url else _file(end.path, stream)
 
 
 def _file(path: str, stream: str) -> str:

@@ -24,7 +24,7 @@ from ..adapters.settings import SourceSettings, format_of, source_name
 from ..adapters.sinks import encoder_for
 from ..adapters.spool import FAILED
 from ..persistence.snapshots import Update
-from ..runtime.events import Event, EventTypes, Failure, wire_name
+from ..runtime.events import Event, EventTypes, Failure, Record, wire_name
 from ..runtime.outbox import Sent
 from . import deliveries, error_table
 from .catalog import Catalog
@@ -107,9 +107,13 @@ class Resubmission:
     def _event(self, data: Any, failure: Failure | None) -> Event:
         if not isinstance(data, dict):
             raise Unfit("its event has no form in JSON; give one with --as")
-        if (kind := self._types.find(str(data.get("type")))) is None:
-            raise Unfit(f"the app has no event type {data.get('type')!r}")
-        when = failure.time if failure else self._ledger.clock or 0.0
+        name, when = str(data.get("type")), failure.time if failure else self._ledger.clock or 0.0
+        kind = self._types.find(name)
+        is_unheard = kind is None or (failure is not None and not self._types.is_heard(kind))
+        if is_unheard and self._types.is_heard(Record):
+            kind, data = Record, {"time": data.get("time", when), "kind": name, "fields": data}
+        if kind is None:
+            raise Unfit(f"the app has no event type {name!r}")
         try:
             return msgspec.json.decode(msgspec.json.encode({"time": when, **data}), type=kind)
         except Exception as error:  # An event's __post_init__ may raise anything.

@@ -45,6 +45,11 @@ class RedisRemote:
                 socket_timeout=30,
                 retry=Retry(NoBackoff(), 0),
             )
+            self._client.connection_pool.make_connection()  # which checks the query
+        except TypeError as error:
+            raise ConfigError(
+                f"{self.name} has an unknown option: {str(error).split()[-1]}"
+            ) from None
         except ValueError:  # whose message may quote a password
             raise ConfigError(
                 f"{scheme}://... is not a valid URL; in a password, write / as %2F and # as %23"

@@ -158,3 +158,12 @@ def test_polling_goes_on_through_a_kill_and_an_outage(postgres, tmp_path):
         assert wait_until(lambda: count_rows(out, '"order"') >= 4, run)
     assert query(out, 'SELECT id FROM "order" ORDER BY _id') == [(n,) for n in "1234"]
     assert "hunter2" not in (tmp_path / "log.txt").read_text()
+
+
+def test_a_table_that_fits_no_class_is_refused_with_its_cursor_unmoved(tmp_path):
+    make_app(tmp_path, url := f"sqlite:///{tmp_path}/erp.db", "follow = false")
+    add_orders(url, 1, 2)
+    query(url, "ALTER TABLE orders RENAME price TO cost")
+    assert "Order needs 'price'" in correlator(tmp_path, "run", "app.toml", status=2).stderr
+    query(url, "ALTER TABLE orders RENAME cost TO price")
+    assert len(rows(correlator(tmp_path, "run", "app.toml").stdout)) == 2

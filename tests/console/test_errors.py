@@ -122,3 +122,25 @@ def test_a_row_that_a_table_refused_goes_to_that_sink_alone(tmp_path):
     correlator(tmp_path, "run", "app.toml")
     assert sorted(query(url, "SELECT units, `by` FROM seen")) == seen(tmp_path)
     assert len(seen(tmp_path)) == 3
+
+
+def test_an_event_with_no_key_goes_to_its_session_once_the_expression_is_right(tmp_path):
+    monitors = """
+        from correlator import Record, Session, on
+
+        class Case(Session):
+            @on(Record)
+            def note(self, event):
+                self.publish(self.key, 1)
+    """
+    app = """
+        contexts.a.monitors = [{ class = "m:Case", expression = "//KEY" }]
+        sources.a.path = "-"
+        persistence.path = "state"
+    """
+    write(tmp_path, m_py=monitors, app_toml=app)
+    correlator(tmp_path, "run", "app.toml", input='{"type":"A","time":1,"id":"x"}\n', status=3)
+    write(tmp_path, app_toml=app.replace("KEY", "id"))
+    correlator(tmp_path, "errors", "resubmit", "app.toml", "--all")
+    [metric] = rows(correlator(tmp_path, "run", "app.toml", input="").stdout)
+    assert (metric["name"], listed(tmp_path)) == ("x", [])

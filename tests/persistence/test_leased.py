@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from correlator import StateError
+from correlator import CorrelatorError, StateError
 from correlator.persistence.leased import LeasedSnapshots, Manner
 from correlator.persistence.local_copy import LocalCopy
 from correlator.persistence.outages import Unavailable
@@ -127,3 +127,12 @@ def test_a_standby_outlasts_the_loss_of_both_the_primary_and_redis(redis, take, 
             primary.close()
         standby.result().close()
     assert held(take(url)) == {"a": "1"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [("hunter2", "wrong", "password"), ("hunter2", "a#b", "%23"), ("/0", "/0?x=1", "option: 'x'")],
+)
+def test_a_wrong_url_is_not_waited_out(old, new, message, redis, take):
+    with pytest.raises(CorrelatorError, match=message):
+        take(f"redis://:hunter2@127.0.0.1:{redis.port}/0".replace(old, new), standby=True)
