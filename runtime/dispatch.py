@@ -105,7 +105,9 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
         each = "event, position" if numbered else "event"
         body = [*start, f"for {each} in events:", *indent(step), "return True"]
         # Locals are read faster than globals.
-        local = dict.fromkeys(re.findall(r"\b(?:g\d+|context|type|len)\b", " ".join(body)))
+        local = dict.fromkeys(
+            re.findall(r"\b(?:g\d+|context|type|len|int|float)\b", " ".join(body))
+        )
         arguments = ", ".join(["events", *(f"{each}={each}" for each in local)])
         return define(arguments, body, self._names.values)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 from ..events import Event
 from ..nodes import Branch, Firings, Reports, Waiter
 from ..plans import Step
+from .aggregate import Aggregate
 from .fragments import Fragment
 from .stages import Keys, Row, Stage
 
@@ -104,6 +105,20 @@ class Flow(Branch):
         """`on_error` may quit the listener, so it waits until no change is half made."""
         event = cause if isinstance(cause, Event) else None
         self.context.routed.append(partial(self.context.fail, self.listener.owner, event, error))
+
+    def add_unusual(self, aggregate: Aggregate, value: Any, cause: Any) -> Any:
+        """Returns the value, or None if the aggregate has not taken it."""
+        try:
+            if value is not None and value == value:
+                aggregate.add(value)
+                return value
+        except Exception as error:
+            self.fail_later(cause, error)
+        return None
+
+    def remove_unusual(self, aggregate: Aggregate, value: Any) -> None:
+        if value is not None:
+            aggregate.remove(value)
 
     def last_due(self, window: "Keeper", time: float) -> float:
         """When the windows after `window` are done with a row that it gives at `time`."""

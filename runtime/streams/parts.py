@@ -10,7 +10,7 @@ from .aggregate import Aggregate, Inline
 class Part(NamedTuple):
     """In the methods, `a` names the aggregate and `v` what was read of an item for it.
 
-    `if_missing` is a statement to run for a value that the aggregate does not get.
+    `if_missing` is a statement to run for a value that an inline aggregate does not get.
     """
 
     cls: type[Aggregate]
@@ -29,10 +29,13 @@ class Part(NamedTuple):
 
     def add_source(self, a: str, v: str, cause: str, if_missing: str = "") -> list[str]:
         """A value that is missing, or that the aggregate refuses, becomes None."""
+        if self.inline:  # the rest is out of line, since long jumps slow the interpreter
+            other = f"{v} = $node.add_unusual({a}, {v}, {cause})"
+            return self._usually(self.inline.add, a, v, other, if_missing)
         each = [f"{v}[{n}]" for n in range(len(self.inputs))] if len(self.inputs) > 1 else [v]
         missing = " or ".join(f"{value} is None or {value} != {value}" for value in each)
         call = f"{a}.add({self.arguments(v)})"
-        general = [
+        return [
             "try:",
             f"    if {missing}: {v} = None",
             f"    elif not {call}: {v} = None" if self.sparse else f"    else: {call}",
@@ -40,16 +43,17 @@ class Part(NamedTuple):
             f"    {v} = None",
             f"    $node.fail_later({cause}, error)",
         ]
-        return self._unless_usual("add", a, v, general, if_missing)
 
     def remove_source(self, a: str, v: str, if_missing: str = "") -> list[str]:
-        general = [
+        if self.inline:
+            other = f"$node.remove_unusual({a}, {v})"
+            return self._usually(self.inline.remove, a, v, other, if_missing)
+        return [
             "try:",
             f"    if {v} is not None: {a}.remove({self.arguments(v)})",
             "except Exception as error:",
             "    $node.fail_later(None, error)",
         ]
-        return self._unless_usual("remove", a, v, general, if_missing)
 
     def result_source(self, a: str, target: str, cause: str) -> list[str]:
         result = self.inline.value if self.inline else "{a}.value()"
@@ -60,15 +64,10 @@ class Part(NamedTuple):
             f"    $node.fail_later({cause}, error)",
         ]
 
-    def _unless_usual(
-        self, method: str, a: str, v: str, general: list[str], if_missing: str
-    ) -> list[str]:
-        if if_missing:
-            general.append(f"if {v} is None: {if_missing}")
-        if (inline := self.inline) is None:
-            return general
-        usual = f"if {inline.usual}: {getattr(inline, method)}".format(a=a, v=v)
-        return [usual, "else:", *indent(general)]
+    def _usually(self, usual: str, a: str, v: str, other: str, if_missing: str) -> list[str]:
+        assert self.inline is not None
+        rest = [other, f"if {v} is None: {if_missing}"] if if_missing else [other]
+        return [f"if {self.inline.usual}: {usual}".format(a=a, v=v), "else:", *indent(rest)]
 
 
 def names(letter: str, parts: Sequence[Part]) -> list[str]:
