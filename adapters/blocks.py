@@ -15,6 +15,10 @@ from .problems import cause_of, row_failure
 _LEARNED_NAMES_LIMIT = 256
 
 
+TICK = "\0tick"
+"""The type of a row that only moves the clock."""
+
+
 class Block(msgspec.Struct, array_like=True):
     """Rows of one channel, in the order in which they are processed."""
 
@@ -223,5 +227,6 @@ class BlockDecoder:
             if envelope.json:
                 return msgspec.json.decode(envelope.json, type=kind)
             return msgspec.msgpack.decode(envelope.packed, type=kind)
-        ignored[envelope.name] += 1
+        if envelope.name != TICK:
+            ignored[envelope.name] += 1
         return None

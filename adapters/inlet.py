@@ -136,9 +136,11 @@ class Inlet:
             turn.places.append((self.name, name, place, same_head))
 
     def _partition_at(self, place: Place, now: float) -> _Partition:
-        kind = LiveDecoder
-        if format_of(self._source).name == "xml":
+        kind, form = self.receiver.transport.decoder or LiveDecoder, format_of(self._source)
+        if form.name == "xml":
             from .live_xml import XmlDecoder as kind
+        elif form.has_records:
+            from .live_records import RecordDecoder as kind
         decoder = kind(self._source, self._chooser, place.progress, self._warn)
         return _Partition(place, decoder, now)
 
@@ -156,7 +158,7 @@ class Inlet:
             return False
         if self.receiver.transport.is_stream:
             return not (item.begins or last.ends)
-        if item.fields or last.fields:
+        if item.fields or last.fields or self.receiver.transport.decoder:
             return False
         return self._is_json and _is_one_object(last.data) and _is_one_object(item.data)
 
@@ -178,7 +180,8 @@ class Inlet:
             data = b"".join([each.data for each in deliveries])
             piece = decoder.stream(data, last.ends, first.at, plain_from)
         elif last.data:
-            data = b"\n".join([each.data.rstrip() for each in deliveries])
+            parts = [each.data for each in deliveries]
+            data = b"\n".join(map(bytes.rstrip, parts)) if len(parts) > 1 else last.data
             piece = decoder.message(data, first.at, plain_from, last.fields)
         else:
             piece = Piece()

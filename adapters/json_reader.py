@@ -55,8 +55,11 @@ class JsonReader:
         return cut(self.content, start, self.end)
 
     def parse(self, raw: list[bytes]) -> list[Row]:
-        rows = list(map(_decode_row, raw))
+        rows = self.decode(raw)
         return self._mapping.apply(rows) if self._mapping else rows
+
+    def decode(self, raw: list[Any]) -> list[Row]:
+        return list(map(_decode_row, raw))
 
     def labels(self, rows: list[Row]) -> list[Label]:
         key, choose = self.chooser.type_column, self.chooser.choose
@@ -94,19 +97,11 @@ class JsonReader:
     def events(
         self, kind: type[Event], raw: list[bytes], rows: list[Row], times: list[float]
     ) -> list[Event]:
-        if is_exact := _has_decimals(kind) and not self._mapping:
-            rows = [msgspec.json.decode(text, type=dict[str, msgspec.Raw]) for text in raw]
-        config = kind.__struct_config__
-        tag_key, tag = str(config.tag_field), config.tag
-        time_key = kind.__struct_encode_fields__[kind.__struct_fields__.index("time")]
-        for row, time in zip(rows, times, strict=True):
-            row[tag_key] = tag
-            row[time_key] = time
-        if is_exact:
-            return [msgspec.json.decode(msgspec.json.encode(row), type=kind) for row in rows]
-        if len(rows) == 1:  # So that an error's path starts at the row.
-            return [msgspec.convert(rows[0], kind, str_keys=True)]
-        return msgspec.convert(rows, list[kind], str_keys=True)  # type: ignore[valid-type]
+        if self._mapping or not _has_decimals(kind):
+            return converted(kind, rows, times)
+        rows = [msgspec.json.decode(text, type=dict[str, msgspec.Raw]) for text in raw]
+        _add_headings(kind, rows, times)
+        return [msgspec.json.decode(msgspec.json.encode(row), type=kind) for row in rows]
 
     def fields(self, rows: list[Row]) -> list[Row]:
         return rows
@@ -132,6 +127,25 @@ class JsonReader:
                     if len(sample) == SAMPLE_ROWS or (sample and rows.reached > LINE_LIMIT):
                         return first, sample
         return first, sample
+
+
+def converted(
+    kind: type[Event], rows: list[Row], times: list[float], strict: bool = True
+) -> list[Event]:
+    """Changes the rows."""
+    _add_headings(kind, rows, times)
+    if len(rows) == 1:  # So that an error's path starts at the row.
+        return [msgspec.convert(rows[0], kind, strict=strict, str_keys=True)]
+    return msgspec.convert(rows, list[kind], strict=strict, str_keys=True)  # type: ignore[valid-type]
+
+
+def _add_headings(kind: type[Event], rows: list[Row], times: list[float]) -> None:
+    config = kind.__struct_config__
+    tag_key, tag = str(config.tag_field), config.tag
+    time_key = kind.__struct_encode_fields__[kind.__struct_fields__.index("time")]
+    for row, time in zip(rows, times, strict=True):
+        row[tag_key] = tag
+        row[time_key] = time
 
 
 @cache

@@ -54,7 +54,7 @@ class Chooser:
         self._declared = declared
         self._is_explicit = settings.type_field is not None
         # The keys of JSON are matched exactly, as they are when a file is sent as it stands.
-        self._fold = str if format_of(settings).name == "jsonl" else fold
+        self._fold = str if format_of(settings).name in ("jsonl", "msgpack") else fold
         self._type_owners = [
             kind
             for kind in self.candidates

@@ -37,6 +37,8 @@ class Progress(msgspec.Struct, array_like=True):
     has_times: bool = True
     opening: bytes = b""
     """Of XML: the declaration, and the start tags of the elements that are open around `rest`."""
+    state: bytes = msgspec.msgpack.encode(None)
+    """That of a `Format`."""
 
 
 class Lines(NamedTuple):

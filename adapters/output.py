@@ -3,6 +3,7 @@
 import os
 import sys
 import zlib
+from binascii import a2b_base64
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO
@@ -29,6 +30,10 @@ def make_encoder(settings: SinkSettings) -> Callable[[list[Event]], bytes]:
         from .xml_writer import encode_xml
 
         return encode_xml
+    if form.has_records:
+        from .formats import make_line_encoder
+
+        return make_line_encoder(settings)
     from .csv_writer import make_csv_encoder
 
     return make_csv_encoder(form.delimiter)
@@ -45,6 +50,8 @@ def split_records(settings: SinkSettings, data: bytes) -> list[bytes]:
 
 def message_of(settings: SinkSettings, record: bytes) -> bytes:
     """One record of `split_records` as a document that stands alone."""
+    if format_of(settings).has_records:
+        return a2b_base64(record)
     if not format_of(settings).has_header:
         return record[:-1]
     from .csv_writer import csv_text
@@ -68,6 +75,11 @@ def with_ids(
         from .xml_writer import add_id
 
         return [add_id(line, f"{prefix}{n}") for n, line in enumerate(records, first)]
+    if form.has_records:
+        from .formats import add_ids
+
+        numbers = range(first, first + len(records))
+        return add_ids(settings, records, [f"{prefix}{n}" for n in numbers] if run else numbers)
     from .csv_writer import add_column
 
     return [
@@ -111,6 +123,10 @@ class FileSink:
             from .csv_writer import csv_text
 
             self._header, data = csv_text(self._name, self._header, data)
+        elif self._format.has_records:
+            from .formats import from_lines
+
+            data = from_lines(data)
         self._put(data)
 
     def position(self) -> bytes:

@@ -86,7 +86,7 @@ def _start_of_new_rows(content: Content, old_end: int) -> int:
         return old_end
     if content.read(old_end, old_end + 1) in b"\r\n":
         return old_end
-    if content.format.is_xml:
+    if content.format.is_xml or content.format.name == "msgpack":
         return old_end
     if content.format.name != "jsonl":
         raise StateError(

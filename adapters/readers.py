@@ -27,6 +27,10 @@ def open_reader(content: Content, end: int, chooser: Chooser) -> Reader:
             from .xes_reader import XesReader
 
             return XesReader(content, end, chooser)
+        if content.format.has_records:
+            from .format_reader import open_format_reader
+
+            return open_format_reader(content, end, chooser)
         from .csv_reader import CsvReader, MappedCsvReader
 
         reader = MappedCsvReader if content.is_mapped else CsvReader

@@ -8,7 +8,7 @@ import msgspec
 
 from ..runtime.errors import ConfigError
 from ..runtime.events import Event, Failure, Record, wire_name
-from .blocks import pack_events, pack_ignored
+from .blocks import TICK, pack_events, pack_ignored
 from .content import Content
 from .kinds import Chooser, Label
 from .problems import AmbiguousRow, cause_of, row_failure
@@ -112,7 +112,7 @@ def _encode_as(
     reader: Reader, label: Label, raw: list[Any], rows: list[Any], times: list[float]
 ) -> list[bytes]:
     if isinstance(label, str):
-        if reader.chooser.takes_records:
+        if reader.chooser.takes_records and label != TICK:
             name, pairs = label or wire_name(Record), zip(reader.fields(rows), times, strict=True)
             return pack_events(Record, [Record(name, row, time=time) for row, time in pairs])
         return [pack_ignored(label)] * len(rows)

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from functools import cache
 from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
@@ -16,7 +17,16 @@ STANDARD_STREAM = "-"
 SourceKind = Literal["finite file", "followed file", "pipe", "url"]
 
 _FORMATS = {"jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "csv": "csv", "tsv": "tsv"}
-_FORMATS |= {"xml": "xml", "xes": "xes"}
+_FORMATS |= {"xml": "xml", "xes": "xes", "msgpack": "msgpack", "mpk": "msgpack", "evt": "evt"}
+_FORMATS |= {"log": "log", "syslog": "syslog"}
+
+RECORD_FORMATS = {
+    "msgpack": f"{__package__}.msgpack_format:MessagePack",
+    "evt": f"{__package__}.evt_format:Evt",
+    "log": f"{__package__}.log_format:Log",
+    "syslog": f"{__package__}.log_format:Syslog",
+}
+FORMAT_ENTRY_POINTS = "correlator.formats"
 
 
 class SourceSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
@@ -32,6 +42,11 @@ class SourceSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     encoding: str | None = None
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
+    pattern: str | None = None
+    types: dict[str, str] = {}
+    skip: str | None = None
+    year: int | None = None
+    format_options: dict[str, Any] = {}
     element: str | list[str] | None = None
     namespaces: dict[str, str] = {}
     rename: dict[str, str] = {}
@@ -55,17 +70,23 @@ class SinkSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     channels: list[str] | None = None
     events: list[str] | None = None
     ids: bool | None = None
+    format_options: dict[str, Any] = {}
     options: dict[str, Any] = {}
     """The other keys of a sink that has a url, which its `Sink.Options` declares."""
 
 
-class Format(NamedTuple):
+class Form(NamedTuple):
     name: str
     gzip: bool
 
     @property
     def has_header(self) -> bool:
         return self.name in ("csv", "tsv")
+
+    @property
+    def has_records(self) -> bool:
+        """Whether a subclass of `Format` reads and writes it."""
+        return self.name not in ("jsonl", "csv", "tsv", "xml", "xes")
 
     @property
     def is_xml(self) -> bool:
@@ -76,23 +97,49 @@ class Format(NamedTuple):
         return "\t" if self.name == "tsv" else ","
 
 
-def format_of(settings: SourceSettings | SinkSettings) -> Format:
+def format_of(settings: SourceSettings | SinkSettings) -> Form:
     """The format that is set, or that the suffix shows. No suffix at all means JSON Lines."""
-    file = PurePath(settings.path).name.lower()
-    stated = (settings.format or "").lower()
-    name = stated.removesuffix(".gz") or PurePath(file.removesuffix(".gz")).suffix[1:] or "jsonl"
-    if name in ("out", "txt", "log") and not stated and isinstance(settings, SinkSettings):
-        name = "jsonl"  # such a suffix promises no other format
-    if name not in _FORMATS:
+    stated, gzip = settings.format or "", settings.path.lower().endswith(".gz")
+    if stated.lower().endswith(".gz"):
+        stated, gzip = stated[:-3], True
+    name = stated.lower() or _suffix(settings.path) or "jsonl"
+    if isinstance(settings, SinkSettings):
+        if name in ("out", "txt", "log") and not stated:
+            name = "jsonl"  # such a suffix promises no other format
+        if name == "xes":
+            raise ConfigError(f"{settings.path}: XES can be read but not written; write XML or CSV")
+    elif not stated and (settings.pattern or settings.types):
+        name = "log"
+    elif not stated and name == "log":
         raise ConfigError(
-            f"{settings.path}: unknown format {name!r}{suggest(name, _FORMATS)}"
-            if stated
-            else f"{settings.path}: the suffix does not show the format;"
-            ' name the file .jsonl, .csv, .tsv, .xml or .xes, or set the format, such as "csv"'
+            f"{settings.path}: say what the log holds: set the source's"
+            ' format = "syslog" or "jsonl", or give it a pattern'
         )
-    if name == "xes" and isinstance(settings, SinkSettings):
-        raise ConfigError(f"{settings.path}: XES can be read but not written; write XML or CSV")
-    return Format(_FORMATS[name], gzip=file.endswith(".gz") or stated.endswith(".gz"))
+    if name in _FORMATS or ":" in stated:
+        return Form(_FORMATS.get(name, stated), gzip)
+    if name in _added_formats():
+        return Form(name, gzip)
+    raise ConfigError(
+        f"{settings.path}: unknown format {name!r}{suggest(name, [*_FORMATS, *_added_formats()])}"
+        if stated
+        else f"{settings.path}: the suffix does not show the format; name the file .jsonl, .csv,"
+        ' .tsv, .xml, .xes, .msgpack or .evt, or set the format, such as "csv"'
+    )
+
+
+def has_known_suffix(path: str) -> bool:
+    return _suffix(path) in {*_FORMATS, *_added_formats()}
+
+
+def _suffix(path: str) -> str:
+    return PurePath(PurePath(path).name.lower().removesuffix(".gz")).suffix[1:]
+
+
+@cache
+def _added_formats() -> set[str]:
+    from importlib.metadata import entry_points
+
+    return entry_points(group=FORMAT_ENTRY_POINTS).names
 
 
 def source_name(settings: SourceSettings) -> str:
@@ -191,7 +238,7 @@ def _live_problem(settings: SourceSettings) -> str | None:
         except ValueError as error:
             return f"{key}: {error}"
     if settings.follow and not _has_plain_lines(settings):
-        return "only JSON Lines, CSV and XML can be followed, and not in gzip, UTF-16 or UTF-32"
+        return "XES, gzip, UTF-16 and UTF-32 cannot be followed"
     if settings.clock == "event" and settings.time is False:
         return 'clock = "event" needs the times that time = false turns off'
     return None

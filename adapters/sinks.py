@@ -16,6 +16,7 @@ from .settings import SinkSettings
 ENTRY_POINTS = "correlator.sinks"
 
 _BUILT_IN = dict.fromkeys(SQL_SCHEMES, "sql_sink:SqlSink") | {
+    "embedded": "embedded:EmbeddedSink",
     **dict.fromkeys(("http", "https"), "http_sink:HttpSink"),
     **dict.fromkeys(("kafka", "kafkas"), "kafka_sink:KafkaSink"),
     **dict.fromkeys(("mqtt", "mqtts"), "mqtt_sink:MqttSink"),

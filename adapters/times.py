@@ -126,7 +126,7 @@ class TimeReader:
         text = "" if value is None else str(value).strip()
         if not text:
             raise RowError("the row has no time")
-        if type(value) not in (str, int, float):
+        if type(value) not in (str, int, float, datetime):
             raise RowError(f"the time {quote(value)} is neither a number nor text")
         if self._pattern is None and ":" not in text:
             number = (self._numbers or Numbers()).respell(text)

@@ -12,6 +12,7 @@ from .schemes import find
 from .settings import SourceSettings, kind_of
 
 _BUILT_IN = dict.fromkeys(SQL_SCHEMES, "sql_source:SqlSource") | {
+    "embedded": "embedded:EmbeddedSource",
     **dict.fromkeys(("http", "https"), "http_source:HttpSource"),
     **dict.fromkeys(("kafka", "kafkas"), "kafka_source:KafkaSource"),
     **dict.fromkeys(("mqtt", "mqtts"), "mqtt_source:MqttSource"),
@@ -57,6 +58,8 @@ class Transport:
     outages: tuple[type[Exception], ...] = (OSError, Unavailable)
     is_stream: ClassVar[bool] = False
     """Whether deliveries are cut anywhere, and not between messages."""
+    decoder: ClassVar[Any] = None
+    """A subclass of LiveDecoder, for deliveries that are in no format."""
     can_resend = True
     """Whether what was read, but not logged, comes again after a restart."""
 

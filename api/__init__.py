@@ -1,5 +1,6 @@
 """An event correlation engine: patterns across events and time, as Python classes."""
 
+import importlib
 import typing
 
 from msgspec import field
@@ -50,22 +51,28 @@ from .runtime.streams.functions import (
 )
 
 if typing.TYPE_CHECKING:
+    from .adapters.formats import Format
+    from .contexts.embedded import Correlator
     from .runtime.evaluators import Notification, Operation, Sla, Threshold
 else:
+    # Each context's process imports this package, and most have no use for these.
+    _ON_FIRST_USE = {
+        "Correlator": ".contexts.embedded",
+        "Format": ".adapters.formats",
+        **dict.fromkeys(("Notification", "Operation", "Sla", "Threshold"), ".runtime.evaluators"),
+    }
 
     def __getattr__(name: str) -> object:
-        """Defining the evaluators plans a stream, which an app without them need not wait for."""
-        if name not in ("Notification", "Operation", "Sla", "Threshold"):
+        if name not in _ON_FIRST_USE:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from .runtime import evaluators
-
-        return getattr(evaluators, name)
+        return getattr(importlib.import_module(_ON_FIRST_USE[name], __name__), name)
 
 
 __all__ = [
     "Aggregate",
     "CommitConflict",
     "ConfigError",
+    "Correlator",
     "CorrelatorError",
     "CreateScenario",
     "DefinitionError",
@@ -73,6 +80,7 @@ __all__ = [
     "EditScenario",
     "Event",
     "Failure",
+    "Format",
     "Handle",
     "Listener",
     "Metric",

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 from ..adapters.settings import STANDARD_STREAM, SinkSettings, SourceSettings
 from ..contexts.catalog import Catalog
-from ..contexts.config import DEFAULT_CHANNEL, App, PersistenceSettings
+from ..contexts.config import DEFAULT_CHANNEL, App, state_at
 from ..contexts.config_file import Misfit, read_app
+from ..contexts.globs import expand_sources
 from ..contexts.validation import validate
 from ..persistence.urls import scheme_of
 from ..runtime.errors import ConfigError
@@ -28,7 +27,7 @@ def add_app_arguments(parser: argparse.ArgumentParser, only_input: bool = False)
         action="append",
         default=[],
         metavar="FILE",
-        help="JSON Lines or CSV, plain or gzip; - is standard input. Repeat it for several files."
+        help="a file, a folder or a quoted pattern; - is standard input. Repeat it for several."
         " SOURCE=FILE says which source of the config it replaces",
     )
     add("--memstore", action="store_true", help="opt in to the MemoryStore")
@@ -59,16 +58,11 @@ def app_of(arguments: argparse.Namespace) -> Iterator[App]:
     try:
         app = read_app(arguments.app)
         _override(app, arguments)
+        expand_sources(app)
         validate(app)
         yield app
     except Misfit as misfit:
         raise misfit.located(arguments.app) from None
-
-
-def state_at(place: str, settings: PersistenceSettings | None = None) -> PersistenceSettings:
-    """`settings`, moved to a directory or URL."""
-    path, url = ("", place) if scheme_of(place) else (place, None)
-    return replace(settings or PersistenceSettings(), path=path, url=url)
 
 
 def _override(app: App, arguments: argparse.Namespace) -> None:

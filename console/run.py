@@ -1,6 +1,7 @@
 """`correlator run`."""
 
 import argparse
+import math
 import signal
 import sys
 import time
@@ -24,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="at the end of the input, move the clock on to the last deadline that is pending",
     )
     parser.add_argument(
+        "--speed", type=float, metavar="N", help="play the input files N times as fast as real time"
+    )
+    parser.add_argument(
         "--standby",
         action="store_true",
         help="wait while another run has the state, and take over when that run is gone",
@@ -40,6 +44,9 @@ def main(arguments: argparse.Namespace) -> int:
             raise ConfigError("there is no input: add --input FILE, or --input - for a pipe")
         launch = TerminalLaunch(app, arguments.drain)
         launch.standby, launch.record = arguments.standby, arguments.record
+        launch.speed = arguments.speed
+        if launch.speed is not None and not 0 < launch.speed < math.inf:
+            raise ConfigError("--speed takes a number above zero")
         if launch.standby and app.persistence is None:
             raise ConfigError("a standby needs state to take over: add --state or [persistence]")
         return run_to_end(launch, began)

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ..contexts import saved_state
-from ..contexts.config import PersistenceSettings
+from ..contexts.config import PersistenceSettings, state_at
 from ..contexts.config_file import read_app
 from ..contexts.ledger import Ledger, read_ledger
 from ..contexts.outputs import ERRORS_FILE
@@ -22,7 +22,6 @@ from ..persistence.lmdb_snapshots import FILE_NAME, LmdbSnapshots
 from ..persistence.snapshots import Snapshots
 from ..persistence.stored_log import copy_log
 from ..runtime.errors import ConfigError, StateError
-from .options import state_at
 
 STATE_HELP = "a state directory or URL, or a .toml app that names one"
 

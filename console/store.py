@@ -15,7 +15,7 @@ from typing import Any
 
 import msgspec
 
-from ..contexts.config import PersistenceSettings
+from ..contexts.config import PersistenceSettings, state_at
 from ..contexts.config_file import Misfit, convert, read_app
 from ..contexts.shared_parts import plugin_space
 from ..contexts.storage import holding, last_snapshot, name_of
@@ -33,7 +33,6 @@ from ..persistence.urls import scheme_of
 from ..runtime.codec import Codec
 from ..runtime.errors import ConfigError, CorrelatorError, suggest
 from ..runtime.records import Row
-from .options import state_at
 
 _SPACE = plugin_space("memstore")
 

@@ -50,7 +50,7 @@ class Attempt:
         self._resources.callback(self._feed.close)
         unread = self._feed.has_unread()
         with redirect_stdout(sys.stderr):
-            self._catalog = Catalog(app)
+            self._catalog = Catalog(app, launch.names)
             plugins = configured_plugins(self._catalog)
         self._shared = SharedParts(plugins, app.folder, launch.scratch, ledger, snapshots)
         self._resources.callback(self._shared.close)

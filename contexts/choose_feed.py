@@ -15,6 +15,7 @@ def open_feed(launch: Launch, saved: bytes | None) -> Feed:
         return ReplayFeed(launch, saved, launch.replay)
     if (
         launch.record is not None
+        or launch.speed is not None
         or launch.app.response_channels
         or any(kind_of(source) != "finite file" for source in launch.app.sources.values())
         or (saved is not None and is_live_position(saved))

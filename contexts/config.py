@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import msgspec
 
 from ..adapters.settings import STANDARD_STREAM, SinkSettings, SourceSettings
+from ..persistence.urls import scheme_of
 from ..runtime.context import Limits
 
 DEFAULT_CHANNEL = ""
@@ -58,6 +59,12 @@ class PersistenceSettings(Settings):
     lease: float | str = 3.0
     interval: float | str = 1.0
     sessions_in_memory: Count = 250_000
+
+
+def state_at(place: str, settings: PersistenceSettings | None = None) -> PersistenceSettings:
+    """`settings`, moved to a directory or URL."""
+    path, url = ("", place) if scheme_of(place) else (place, None)
+    return msgspec.structs.replace(settings or PersistenceSettings(), path=path, url=url)
 
 
 class EngineSettings(Settings):

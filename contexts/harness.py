@@ -164,20 +164,7 @@ class Harness:
         self._closing()
 
     def _entries(self) -> list[str | MonitorSettings]:
-        for cls in self._monitors:
-            if not (isinstance(cls, type) and issubclass(cls, Monitor)):
-                raise TypeError(f"Harness() takes subclasses of Monitor or Session, not {cls!r}")
-        declared = {cls: cls._engine_declarations.parameters for cls in self._monitors}
-        known = {name for parameters in declared.values() for name in parameters}
-        for name in self._params.keys() - known:
-            raise DefinitionError(f"no monitor has the parameter {name!r}{suggest(name, known)}")
-        return [
-            MonitorSettings(
-                self._names.name(cls),
-                params={key: value for key, value in self._params.items() if key in declared[cls]},
-            )
-            for cls in self._monitors
-        ]
+        return monitor_entries(self._monitors, self._params, self._names)
 
     def _begin_app(self, app: App, start: float | None, tracer: Tracer | None) -> None:
         self._names, self._monitors, self._tracer = Names(), (), tracer
@@ -243,6 +230,26 @@ class Harness:
                 + suggest(channel, read)
             )
         return channel
+
+
+def monitor_entries(
+    monitors: Sequence[type[Monitor]], params: dict[str, Any], names: Names
+) -> list[str | MonitorSettings]:
+    """Each value in `params` goes to every monitor that declares it."""
+    for cls in monitors:
+        if not (isinstance(cls, type) and issubclass(cls, Monitor)):
+            raise TypeError(f"the monitors must be subclasses of Monitor or Session, not {cls!r}")
+    declared = {cls: cls._engine_declarations.parameters for cls in monitors}
+    known = {name for parameters in declared.values() for name in parameters}
+    for name in params.keys() - known:
+        raise DefinitionError(f"no monitor has the parameter {name!r}{suggest(name, known)}")
+    return [
+        MonitorSettings(
+            names.name(cls),
+            params={key: value for key, value in params.items() if key in declared[cls]},
+        )
+        for cls in monitors
+    ]
 
 
 class _Closing:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ..persistence.input_log import FOLDER_NAME
 from ..persistence.snapshots import Snapshots
 from ..runtime.errors import CorrelatorError
+from ..runtime.names import Names
 from .bell import Bell
 from .config import App
 from .links import Address, RunLinks
@@ -30,6 +31,8 @@ class Launch:
         self.attempts = 0
         self.stopping = False
         self.standby = False
+        self.speed: float | None = None
+        self.names: Names | None = None
         self.record: Path | None = None
         self.replay: Path | None = None
         self.lasting = ExitStack()  # closed as the run ends

@@ -90,7 +90,9 @@ class LiveInput:
             pages = files.pages(types, inputs, declared)
             has_untimed = files.untimed or any(s.time is False for s in self._finite.values())
             channels = {name: source.channel for name, source in self._finite.items()}
-            self._inlets.insert(0, FileInlet(files, pages, channels, bool(has_untimed)))
+            self._inlets.insert(
+                0, FileInlet(files, pages, channels, bool(has_untimed), self._launch.speed)
+            )
         self.is_prepared = True
         return [self._finite[name].path for name in files.untimed]
 

@@ -60,7 +60,7 @@ class _Link:
 
 def _start(process: Any) -> None:
     """The child must not import from the working directory, nor die of a signal as it boots."""
-    from multiprocess import resource_tracker
+    from multiprocess import resource_tracker, spawn
 
     # Hosts share no semaphore or memory, so there is no need of a process to clean them up.
     tracker = resource_tracker._resource_tracker
@@ -69,9 +69,15 @@ def _start(process: Any) -> None:
     was_set = "PYTHONSAFEPATH" in os.environ
     os.environ.setdefault("PYTHONSAFEPATH", "1")
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*STOP_SIGNALS, PROBE))
+    # Nor must it run the script of a program that has a correlator inside it.
+    prepare = spawn.get_preparation_data
+    spawn.get_preparation_data = lambda name: {
+        key: value for key, value in prepare(name).items() if not key.startswith("init_main")
+    }
     try:
         process.start()
     finally:
+        spawn.get_preparation_data = prepare
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         if not was_set:
             del os.environ["PYTHONSAFEPATH"]

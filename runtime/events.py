@@ -116,10 +116,10 @@ def as_written(event: Event) -> Any:
     return {**heading, **event.fields, **heading}
 
 
-def _descendants(kind: type[Event]) -> Iterator[type[Event]]:
+def descendants(kind: type[Event]) -> Iterator[type[Event]]:
     for child in kind.__subclasses__():
         yield child
-        yield from _descendants(child)
+        yield from descendants(child)
 
 
 class EventTypes:
@@ -144,7 +144,7 @@ class EventTypes:
         """The class with that wire name; the newest, if none that is listened for has it."""
         if name in self.listened:
             return self.listened[name]
-        named = [kind for kind in _descendants(Event) if wire_name(kind) == name]
+        named = [kind for kind in descendants(Event) if wire_name(kind) == name]
         return named[-1] if named else None
 
     def is_heard(self, kind: type[Event]) -> bool:

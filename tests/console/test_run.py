@@ -7,6 +7,7 @@ import pty
 import struct
 import subprocess
 import termios
+import time
 from contextlib import suppress
 
 import pytest
@@ -194,3 +195,11 @@ def test_progress_is_shown_on_a_terminal(folder):
     os.close(ours)
     assert b"running:" in shown and b"%|" in shown
     assert "%|" not in correlator(folder, "run", "app.toml").stderr
+
+
+def test_speed_paces_the_files_and_changes_no_result(folder):
+    write(folder, in_jsonl=[*READINGS, {**READINGS[1], "time": 3601}])
+    began = time.monotonic()
+    paced = correlator(folder, "run", "app.toml", "--speed", 3600).stdout
+    assert time.monotonic() - began >= 1
+    assert paced == correlator(folder, "run", "app.toml").stdout
