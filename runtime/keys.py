@@ -13,9 +13,10 @@ from zlib import crc32
 import msgspec
 
 from .documents import text_of
-from .events import Event, Record
+from .events import Event, Record, wire_name
 from .fields import ATOMS, field_classes, hashable
 from .paths import XPath, compiled, is_path, own_text
+from .source import define
 from .templates import no_field
 
 Finder = Callable[[Any], list[Any]]
@@ -88,6 +89,11 @@ def _derive(kind: type[Event], part: XPath | str) -> str:
         return node.strip() or None
 
     derived = _Derived(key)
+    fields = _fields_at(kind, part) if isinstance(part, XPath) and kind is not Record else []
+    if len(fields) == 1:  # the usual case, several times faster
+        [field] = fields
+        body = [f"text = event.{field}", "return type(text) is str and text.strip() or key(event)"]
+        derived = _Derived(define("event", body, {"key": key}))
     derived.part, derived.find = part, find
     words = re.sub(r"[^A-Za-z0-9]+", "_", repr(part))
     name = f"_key_{words}{crc32(repr(part).encode()):x}"
@@ -98,27 +104,34 @@ def _derive(kind: type[Event], part: XPath | str) -> str:
 def _finder(kind: type[Event], part: XPath | str) -> Finder:
     if isinstance(part, str):
         return lambda record: record.all(part)
-    path, root = part, str(kind.__struct_config__.tag)
+    path, root = part, wire_name(kind)
     if kind is Record:
         return lambda record: path.find(record.fields, record.type)
-    bound = dict(zip(kind.__struct_fields__, kind.__struct_encode_fields__, strict=True))
-    fields = [field for field, name in bound.items() if name == path.expression]
-    classes = field_classes(kind).values()
-    if not fields and path.steps and all(issubclass(c, ATOMS) for each in classes for c in each):
-        fields = path.find(bound_document({name: field for field, name in bound.items()}), root)
-        if not fields or not all(isinstance(field, str) for field in fields):
-            raise LookupError(
-                f"{kind.__name__} has no field at {path.expression};"
-                f" bind one with field(name={path.expression!r})"
-            )
-    if not fields:
+    if not (fields := _fields_at(kind, path)):
         return lambda event: path.find(bound_document(msgspec.to_builtins(event)), root)
 
     def find(event: Event) -> list[Any]:
-        values = [getattr(event, field) for field in fields]
-        return [v if type(v) is str else msgspec.to_builtins(v) for v in values if v is not None]
+        values = (getattr(event, field) for field in fields)
+        return [msgspec.to_builtins(value) for value in values if value is not None]
 
     return find
+
+
+def _fields_at(kind: type[Event], path: XPath) -> list[str]:
+    """Nothing if that depends on the event. Raises LookupError if no event can have any."""
+    bound = dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
+    if path.expression in bound:
+        return [bound[path.expression]]
+    classes = field_classes(kind).values()
+    if not (path.steps and all(issubclass(cls, ATOMS) for each in classes for cls in each)):
+        return []
+    fields = path.find(bound_document(bound), wire_name(kind))
+    if not fields or not all(isinstance(field, str) for field in fields):
+        raise LookupError(
+            f"{kind.__name__} has no field at {path.expression};"
+            f" bind one with field(name={path.expression!r})"
+        )
+    return fields
 
 
 def bound_document(values: dict[str, Any]) -> dict[str, Any]:
