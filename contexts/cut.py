@@ -29,5 +29,5 @@ def check_contexts(conductor: Conductor, snapshots: Snapshots) -> None:
         if name in waiting or next(iter(snapshots.rows(context_space(name))), None):
             raise StateError(
                 f"the saved state has the context {name}, which the app no longer has;"
-                " put it back, or use a new state directory to start again"
+                " put it back, or remove each of its monitors with `correlator state drop`"
             )

@@ -4,6 +4,7 @@ import pytest
 
 from correlator import StateError
 from support.resuming import Installation
+from support.running import correlator
 
 ORDERS = """
 from dataclasses import dataclass
@@ -173,3 +174,12 @@ def test_a_run_time_listener_needs_its_method(tmp_path):
         app.run("B1")
     app.edit(code.replace("b.n", "-b.n"))
     assert app.run() == [-1]
+
+
+def test_a_context_that_has_state_cannot_just_go(tmp_path):
+    app = Installation(tmp_path, ORDERS, "Orders")
+    app.run("A1", more='[contexts.other]\nmonitors = ["resumed_monitors:Orders"]')
+    with pytest.raises(StateError, match="has the context other, which the app no longer has"):
+        app.run("F1")
+    correlator(tmp_path, "state", "drop", "state", "Orders", "--context", "other")
+    assert app.run() == ["1"]

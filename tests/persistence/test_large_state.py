@@ -9,7 +9,10 @@ from correlator import StateError
 from correlator.contexts.host import context_space
 from correlator.persistence.lmdb_snapshots import LmdbSnapshots
 from correlator.runtime import ending, restoring, shelf
-from support.resuming import Installation
+from correlator.testing import Harness
+from support.letters import notes, stream
+from support.resuming import HEADER, Installation
+from support.running import write
 
 CASES = """
 class Case(Session):
@@ -107,6 +110,45 @@ def test_on_end_goes_on_where_it_was_stopped(tmp_path, monkeypatch):
     with pytest.raises(StateError, match="part of the way through on_end"):
         app.run(partitions=2)
     assert app.run() == list(range(100, 0, -1))
+
+
+CHAIN = """
+class First(Session):
+    correlate_by = "n"
+
+    @on(A)
+    def see(self, a): ...
+
+    @on(C)
+    def answer(self, c):
+        self.emit(Note(f"answer {c.n}"))
+
+    def on_end(self):
+        self.send(B(self.key), "ends")
+
+class Second(Monitor):
+    heard: int = 0
+
+    @on(B)
+    def hear(self, b):
+        self.heard += 1
+        self.send(C(b.n), "first")
+
+    def on_end(self):
+        self.emit(Note(f"heard {self.heard}"))
+"""
+
+
+def test_those_downstream_and_feedback_wait_for_every_part_of_on_end(tmp_path):
+    app = """
+    contexts.first = { monitors = ["chain:First"], outputs = ["ends"] }
+    contexts.second = { monitors = ["chain:Second"], inputs = ["ends"] }
+    """
+    write(tmp_path, chain_py=HEADER + CHAIN, app_toml=app)
+    harness = Harness.from_app(tmp_path / "app.toml")
+    harness.send(*stream(" ".join(f"A{n}" for n in range(200))))
+    harness.end()
+    assert notes(harness) == ["heard 200", *(f"answer {n}" for n in range(200))]
 
 
 ENDING_KEYS = """

@@ -350,3 +350,21 @@ def test_ended_keys_take_no_memory(snapshots):
     # Cancelled timers are swept in batches, so a fixed number may linger.
     assert growth / 8000 < 40
     assert (harness.open_sessions, harness.open_timers, harness.errors) == (0, 0, [])
+
+
+def test_what_only_another_session_listens_for_does_not_put_off_a_timeout():
+    class Case(Session):
+        correlate_by = "n"
+        timeout = 10
+
+        @on(A)
+        def open(self, event):
+            if self.key == 1:
+                self.listen(match(B), self.hear)
+
+        def hear(self, event): ...
+
+        def on_timeout(self):
+            self.emit(Note(self.key))
+
+    assert timed_notes(run(Case, "A1 A2 B1@5 B2", then=20)) == [(2, 10), (1, 15)]
