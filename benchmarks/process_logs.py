@@ -113,7 +113,8 @@ def beside_pm4py(events: int, seed: int, repeats: int) -> None:
         repeats, partial(ours, "case_durations.py", log), partial(checked, log, *peer)
     )
     for system, timing in ("correlator", own), ("pm4py", theirs):
-        report(f"XES, {events:,} events: {system} ({timing.mib:.0f} MiB)", timing.seconds, "s")
+        usage = f"{timing.mib:.0f} MiB, {timing.cpu:.1f} s of CPU"
+        report(f"XES, {events:,} events: {system} ({usage})", timing.seconds, "s")
     report("XES: speed over pm4py's", theirs.seconds / own.seconds, "x", at_least=2)
     report("XES: memory over pm4py's", own.mib / theirs.mib, "x", at_most=0.25)
 
@@ -124,7 +125,7 @@ def on_one_core(events: int, seed: int, repeats: int) -> None:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     for kind in ("classes", "records"):
         [timing] = median_of(repeats, partial(ours, f"xml_{kind}.py", log))
-        label = f"workflow XML as {kind}, one core ({timing.mib:.0f} MiB)"
+        label = f"XML as {kind}, one core ({timing.mib:.0f} MiB, {timing.cpu:.1f} s of CPU)"
         report(label, events / timing.seconds, "events/s", at_least=60_000)
 
 

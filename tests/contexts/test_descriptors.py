@@ -216,6 +216,23 @@ def test_toml_wins_and_an_undeclared_metric_is_an_error(tmp_path):
     assert [metric.labels for metric in harness.emitted] == [{"key": "x"}]
 
 
+@pytest.mark.parametrize(("storage", "kept"), [("memory", 0), ("state", 1)])
+def test_a_monitor_in_memory_stays_out_of_snapshots(tmp_path, storage, kept):
+    harness = Harness.from_app(app(tmp_path, settings=f', storage = "{storage}"'))
+    harness.send(record("PROCESS_STARTED", 0))
+    harness.restart()
+    assert harness.open_sessions == kept
+
+
+def test_records_are_chosen_by_type_and_written_as_xml(tmp_path):
+    sink = '\n[sinks.ends]\npath = "ends.xml"\nevents = ["PROCESS_COMPLETED"]'
+    app(tmp_path, source='path = "in.xml"' + sink, others=', "monitors:Saved"')
+    correlator(tmp_path, "run", "app.toml")
+    fields = END.removeprefix("<event>").removesuffix("</event>\n")
+    expected = f"<PROCESS_COMPLETED><time>1043643780</time>{fields}</PROCESS_COMPLETED>\n"
+    assert (tmp_path / "ends.xml").read_text() == expected
+
+
 def test_read_uncommitted_reaches_the_partitions(tmp_path):
     descriptor = DESCRIPTOR.replace("serialized", "READ_UNCOMMITTED")
     [monitor] = read_app(str(app(tmp_path, descriptor))).contexts["main"].monitors
