@@ -5,7 +5,11 @@ cancellations in a table. cycle_time.xml gives the session its triggers, key, ti
 The metrics go to metrics.db, and an evaluator speaks up about each order that took over three days.
 
     correlator run app.toml
-    cat workflow.xml | correlator run app.toml --input workflow=-     # the XML pushed, not read
+
+Or live, with the XML pushed and the table polled:
+
+    correlator run live.toml
+    curl --data-binary @workflow.xml http://127.0.0.1:8470/workflow
 """
 
 from correlator import Record, Session, on

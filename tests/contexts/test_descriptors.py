@@ -1,5 +1,9 @@
 """The two events of Schiefer and McGregor's worked example, under one descriptor after another."""
 
+import re
+import shutil
+from contextlib import closing
+from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import pytest
@@ -9,7 +13,8 @@ from correlator.contexts.config_file import read_app
 from correlator.contexts.jdbc import database_url
 from correlator.testing import Harness
 from support.live import live
-from support.running import correlator, rows, write
+from support.running import ROOT, correlator, rows, write
+from support.servers import count_rows, query
 
 MONITORS = """
 from correlator import Event, Monitor, Record, Session, on, param
@@ -297,3 +302,21 @@ def test_a_jdbc_string_that_cannot_be_served_names_the_url_and_no_password(text)
     with pytest.raises(ValueError, match=r"postgresql://USER:PASSWORD@(db|HOST)/") as caught:
         database_url(text)
     assert "hush" not in str(caught.value)
+
+
+def test_the_sample_takes_pushed_xml_and_polls_its_table(tmp_path):
+    folder = shutil.copytree(ROOT / "samples/cycle_time", tmp_path / "copy")
+    (folder / "app.toml").write_text((folder / "live.toml").read_text().replace(":8470", ":0"))
+    erp, warehouse = (f"sqlite:///{folder}/{name}.db" for name in ("erp", "metrics"))
+    with live(folder) as run:
+        run.until(lambda: "listening on" in run.log())
+        url = re.search(r"listening on (\S+)", run.log())[1]
+        with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
+            connection.request("POST", "/workflow", (folder / "workflow.xml").read_bytes())
+            assert connection.getresponse().status == 202
+        run.until(lambda: count_rows(warehouse, "metrics") == 3)
+        query(erp, "INSERT INTO order_changes VALUES (4, 5105, 'X', '2024-04-10 07:31:00')")
+        run.until(lambda: count_rows(warehouse, "metrics") == 4)
+        run.stop()
+    values = query(warehouse, "SELECT value FROM metrics ORDER BY value")
+    assert values == [(60,), (27_600,), (181_800,), (451_800,)]
