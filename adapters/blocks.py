@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple, Union
 import msgspec
 
 from ..runtime.events import Event, EventTypes, Failure, Record, wire_name
+from .dated import dated_decoder, with_seconds
 from .problems import cause_of, row_failure
 
 _LEARNED_NAMES_LIMIT = 256
@@ -101,6 +102,8 @@ def join_records(records: Sequence[bytes]) -> bytes:
 class BlockDecoder:
     """Decodes a block in one call, and row by row only if that fails."""
 
+    _dated: Callable[[bytes], list[Any]] | None
+
     def __init__(self, types: EventTypes) -> None:
         self._types = types
         self._start_afresh()
@@ -112,7 +115,7 @@ class BlockDecoder:
         positions = block.positions or range(first, first + block.rows)
         is_json = block.first_line is not None
         try:
-            rows = self._json.decode_lines(block.data) if is_json else self._unpack(block.data)
+            rows = self._decode_lines(block.data) if is_json else self._unpack(block.data)
         except Exception:  # An event's __post_init__ may raise anything.
             rows = []
         if len(rows) != block.rows:
@@ -129,10 +132,17 @@ class BlockDecoder:
     def time_of(self, line: bytes) -> float | None:
         """The time of a line of JSON, or None if it is blank or goes to the error table."""
         try:
-            self._read_line(line)
+            self._read_line(line := with_seconds(line))
             return _read_heading(line).time
         except Exception:
             return None
+
+    def _decode_lines(self, data: bytes) -> list[Any]:
+        first = data[: data.find(b"\n") + 1] or data
+        if with_seconds(first) is first:
+            return self._json.decode_lines(data)
+        self._dated = self._dated or dated_decoder(self._kinds)
+        return self._dated(data)
 
     def _start_afresh(self) -> None:
         self._listened = len(self._types.listened)
@@ -141,6 +151,8 @@ class BlockDecoder:
 
     def _build_decoders(self) -> None:
         kinds = [*filter(is_plain, self._types.listened.values()), *self._learned.values()]
+        self._kinds = kinds
+        self._dated = None
         self._json: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
             Union[tuple(kinds or [_Envelope])]  # noqa: UP007
         )
@@ -185,6 +197,7 @@ class BlockDecoder:
         return self._sift(rows, positions, failures)
 
     def _read_line(self, line: bytes) -> Any:
+        line = with_seconds(line)
         with suppress(Exception):
             return self._json.decode(line)
         return self._read_as(_read_heading(line).type, msgspec.json.decode, line)

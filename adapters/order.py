@@ -1,14 +1,16 @@
 """The first pass over a JSON Lines file: can it be sent to the contexts as it stands?"""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import pairwise
+from typing import Any
 
 import msgspec
 
 from ..runtime.errors import CorrelatorError
 from .blocks import Heading
 from .content import Content
+from .dated import iso_seconds, with_seconds
 from .settings import SourceSettings
 from .splitting import Split, Splitter
 
@@ -19,7 +21,14 @@ Share = Callable[[list[bytes]], list[bytes]]
 
 _JOB_BYTES = 8 << 20
 _MOST_SPLIT_BYTES = 4 << 30  # a split keeps a byte in memory for each line
+
+
+class _DatedHeading(Heading):
+    time: str  # type: ignore[assignment]
+
+
 _headings = msgspec.json.Decoder(Heading)
+_dated_headings = msgspec.json.Decoder(_DatedHeading)
 
 
 class Chunk(msgspec.Struct, array_like=True, gc=False):
@@ -52,7 +61,7 @@ def ordered_chunks(
     share: Share | None,
     split: Split | None = None,
 ) -> list[Chunk] | None:
-    """The chunks of a file whose rows name their type and are in order of a numeric "time"."""
+    """The chunks of a file whose rows name their type and are in order of "time"."""
     split = split if end - start <= _MOST_SPLIT_BYTES else None
     # The first stretch is short, so that most files that will not do are given up at once.
     second = content.next_line((start // chunk_bytes + 1) * chunk_bytes, end)
@@ -110,20 +119,29 @@ def in_order(times: list[float]) -> bool:
 
 def line_times(data: bytes, lines: int) -> list[float] | None:
     """The times of the well-formed lines, or None if one of those lacks its heading."""
-    try:
-        times = [heading.time for heading in _headings.decode_lines(data)]
+    with suppress(TypeError, ValueError, RecursionError):
+        times: list[Any] = [heading.time for heading in _headings.decode_lines(data)]
         if len(times) == lines:
             return times
-    except (ValueError, RecursionError):
-        pass
+    with suppress(TypeError, ValueError, RecursionError):
+        times = iso_seconds([heading.time for heading in _dated_headings.decode_lines(data)])
+        if len(times) == lines:
+            return times
     times = []
     for line in data.split(b"\n"):
         try:
-            times.append(_headings.decode(line).time)
+            times.append(_time_of(line))
         except (ValueError, RecursionError):
             if is_json_object(line):
                 return None
     return times
+
+
+def _time_of(line: bytes) -> float:
+    try:
+        return _headings.decode(line).time
+    except msgspec.ValidationError:
+        return _headings.decode(with_seconds(line)).time
 
 
 def is_json_object(line: bytes) -> bool:

@@ -181,6 +181,7 @@ def has_plain_rows(settings: SourceSettings) -> bool:
         format_of(settings).name == "jsonl"
         and settings.time in (None, "time")
         and settings.time_format in (None, "seconds")
+        and settings.zone is None
         and settings.type_field in (None, "type")
         and settings.event is None
         and not (has_mapping(settings) or is_table(settings))

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
-from itertools import repeat
-from operator import sub
 from typing import Any
 
 import msgspec
 
 from ..runtime.errors import ConfigError, suggest
+from .dated import iso_seconds
 from .kinds import find_column
 from .numbers import Numbers
 from .order import SECONDS_LIMIT
@@ -29,7 +28,6 @@ _DATES_AS_NUMBERS = {
     "%Y%m%d": re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"),
 }
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_NAIVE_EPOCH = datetime(1970, 1, 1)
 _PATTERN_FIX = 'set the source\'s time_format, such as "%d/%m/%Y %H:%M:%S"'
 
 
@@ -115,11 +113,7 @@ class TimeReader:
                 counts = msgspec.convert(plain, list[float], strict=False)
                 return counts if self._unit == 1 else [count / self._unit for count in counts]
         with suppress(TypeError, ValueError):  # Not all ISO 8601, or only some with an offset.
-            moments = list(map(datetime.fromisoformat, values))
-            # Digits alone are a number, even those that could be a date.
-            if "-" in values[0] and (moments[0].tzinfo or self._zone is UTC):
-                epoch = _EPOCH if moments[0].tzinfo else _NAIVE_EPOCH
-                return list(map(timedelta.total_seconds, map(sub, moments, repeat(epoch))))
+            return iso_seconds(values, naive_is_utc=self._zone is UTC)
         return None
 
     def _one(self, value: Any) -> float:

@@ -172,6 +172,20 @@ def test_shared_order_check_finds_disorder_anywhere(run, source, monkeypatch, sw
     assert bool(jobs) == (swap != 1)
 
 
+@pytest.mark.parametrize("offset", ["", "Z", "+02:00"])
+def test_iso_times_in_order_go_as_they_stand_and_give_what_sorting_gives(run, source, offset):
+    lines = [line(f"2026-03-02T09:{n // 60:02}:{n % 60:02}.1234567{offset}") for n in range(400)]
+    lines[100] = lines[100].replace('"price": 1', '"price": "much"')
+    lines[200] = lines[200].replace("json.Quote", "Unknown")
+    lines[300] = line(1772442300 - 7200 * (offset == "+02:00"))
+    direct = run(source("in.jsonl", "".join(lines)), Quote, Sale)
+    through_sort = run(source("in.jsonl", "".join(lines), zone="UTC"), Quote, Sale)
+    assert direct.is_direct and not through_sort.is_direct
+    assert len(direct.events) == 398 and direct.events == through_sort.events
+    assert (direct.failed_lines, direct.ignored) == ([101], {"Unknown": 1})
+    assert direct.batches[-1].closing == direct.events[-1].time
+
+
 def test_disorder_between_chunks_is_found(run, source):
     result = run(source("a.jsonl", line(1) + line(3) + line(2)), Quote, batch_bytes=1)
     assert [event.time for event in result.events] == [1, 2, 3]
