@@ -48,7 +48,8 @@ class Attempt:
         app, ledger, launch, snapshots = self._app, self._ledger, self._launch, self._snapshots
         self._feed = open_feed(launch, ledger.input)
         self._resources.callback(self._feed.close)
-        unread = self._feed.has_unread()
+        # A first run fingerprints its input later, while the hosts start.
+        unread = self._recovering and self._feed.has_unread()
         with redirect_stdout(sys.stderr):
             self._catalog = Catalog(app, launch.names)
             plugins = configured_plugins(self._catalog)
@@ -61,7 +62,7 @@ class Attempt:
                 return Summary("already finished", Totals())
             if unread:
                 ledger.totals = Totals()
-        if self._recovering and unread:
+        if unread:
             ledger.stage = "input"
         self._outputs = Outputs(app, ledger, snapshots, lambda: launch.stopping, launch.bell.ring)
         self._resources.callback(self._outputs.close)
