@@ -60,8 +60,10 @@ def _as_lines(payloads: Sequence[bytes]) -> bytes | None:
         return None
     if not joined.endswith(b"}") or joined.count(b"\n") != gaps:
         joined = b"\n".join(map(bytes.strip, payloads))
+        if joined.count(b"\n") != gaps:
+            return None
     is_whole = joined.startswith(b'{"') and joined.endswith(b"}")
-    return joined if is_whole and joined.count(b"\n") == gaps == joined.count(b'}\n{"') else None
+    return joined if is_whole and joined.count(b'}\n{"') == gaps else None
 
 
 def _with_fields(line: bytes, fields: Fields) -> bytes:

@@ -28,6 +28,7 @@ from .settings import SourceSettings, source_name
 from .transport import Received, Transport
 
 _MOST_MESSAGES = 2000
+_FULL_FETCH_BYTES = 256 << 10
 _REFRESH_SECONDS = 30
 _COMMIT_SECONDS = 1
 
@@ -70,6 +71,7 @@ class KafkaSource(Transport):
         self._next: Offsets = {}
         self._behind: set[_Key] = set()
         self._backlog_ends: Offsets = {}
+        self._fetched, self._fetched_bytes = set[_Key](), 0
         self._logged: deque[Offsets] = deque()
         self._committed_at = self._heard_at = time.monotonic()
         self._clients.forget()
@@ -89,7 +91,9 @@ class KafkaSource(Transport):
         deadline = time.monotonic() + timeout
         with self._clients.asking():
             while not (self._ready or self.closing.is_set()):
-                self._take(self._consumer.consume(_MOST_MESSAGES, 0) or self._await(timeout))
+                if not (messages := self._consumer.consume(_MOST_MESSAGES, 0)):
+                    self._find_backlog()
+                self._take(messages or self._await(timeout))
                 self._clients.check()
                 self._keep_house()
                 timeout = 0.02 if self._behind else deadline - time.monotonic()
@@ -107,6 +111,19 @@ class KafkaSource(Transport):
         """`consume` would wait to have all that it was asked for."""
         first = self._consumer.poll(timeout) if timeout > 0 else None
         return [] if first is None else [first, *self._consumer.consume(_MOST_MESSAGES, 0)]
+
+    def _find_backlog(self) -> None:
+        """The client has given all that it fetched. The broker has more only if that was much.
+
+        Under a steady flow a partition's end is never reported, and its last offset may be that
+        of an open transaction.
+        """
+        self._behind -= self._fetched - self._backlog_ends.keys()
+        if self._fetched_bytes >= _FULL_FETCH_BYTES:
+            for place in places({key: self._next[key] for key in self._fetched}):
+                if self._consumer.get_watermark_offsets(place, cached=True)[1] > place.offset:
+                    self._behind.add((place.topic, place.partition))
+        self._fetched, self._fetched_bytes = set(), 0
 
     def _assign_new(self) -> None:
         consumer, self._refreshed_at = self._consumer, time.monotonic()
@@ -182,8 +199,11 @@ class KafkaSource(Transport):
         fields = list(map(self._fields_of, messages)) if self._has_fields else None
         for received, count in self._bundler.bundle(payloads, fields):
             self._next[key] = messages[count - 1].offset() + 1
+            self._fetched_bytes += len(received.data)
             self._give(received, key)
-        self._behind.add(key)
+        self._fetched.add(key)
+        if key in self._backlog_ends and self._next[key] >= self._backlog_ends[key]:
+            self._caught_up(key)
 
     def _take_notice(self, notice: Any) -> None:
         error, key = notice.error(), (notice.topic(), notice.partition())
@@ -191,6 +211,10 @@ class KafkaSource(Transport):
             # On opening again, an offset that is out of range is told from other faults.
             raise self._clients.outage_of(error)
         self._behind.discard(key)
+        self._fetched.discard(key)
+        self._caught_up(key)
+
+    def _caught_up(self, key: _Key) -> None:
         if self._backlog_ends.pop(key, None) is not None and self._keeps_apart:
             # One that has caught up must not hold back the rest, until they all have.
             self._announce([key] if self._backlog_ends else list(self._next))

@@ -70,8 +70,8 @@ def running(source: str, persistence: bool) -> Iterator[tuple[subprocess.Popen, 
 
 def alerts(process: subprocess.Popen, count: int) -> list[tuple[float, float]]:
     """When each came, and the `sent` of its tick."""
-    lines = [(time.time(), process.stdout.readline()) for _ in range(count)]
-    return [(at, json.loads(line)["sent"]) for at, line in lines]
+    lines = [(process.stdout.readline(), time.time()) for _ in range(count)]
+    return [(at, json.loads(line)["sent"]) for line, at in lines]
 
 
 def drained(source: str, count: int, persistence: bool) -> float:
@@ -236,13 +236,14 @@ def compare_sinks(
         sink.send(delivery(sink, events[0], run=run))
         for n in range(repeats):
             whole = delivery(sink, *events, first=2 + n * count, run=run)
-            own = 0.0
+            own = peer = 0.0
             for at in range(0, count, 20_000):  # about as much as a run hands over at a time
                 part = whole._replace(
                     first=whole.first + at, records=whole.records[at : at + 20_000]
                 )
                 own += seconds(sink.send, part)
-            ratios.append((seconds(bare, whole.records) / own, count / own))
+                peer += seconds(bare, part.records)
+            ratios.append((peer / own, count / own))
     ratio, rate = sorted(ratios)[repeats // 2]
     report(f"{name}: correlator", rate, "events/s")
     report(f"{name}: of the bare client's", 100 * ratio, "%", at_least=70)

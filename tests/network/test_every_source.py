@@ -2,6 +2,7 @@
 
 import time
 
+import msgpack
 import pytest
 
 from support.brokers import post, wait_for_log
@@ -89,14 +90,10 @@ def test_no_bad_message_stops_the_source_or_spoils_the_next(tmp_path, way):
     assert len(rows(tmp_path / "errors.jsonl")) == 2 * len(bad)
 
 
-@pytest.mark.parametrize(
-    ("format", "message"),
-    [("csv", "type,id\nOrder,{}\n"), ("xml", "<Order><id>{}</id></Order>")],
-    ids=["csv", "xml"],
-)
-def test_other_formats(tmp_path, way, format, message):
-    shop(tmp_path, way.source, more=f'format = "{format}"')
+def test_a_binary_format(tmp_path, way):
+    """These ids end in bytes that would be white space in text."""
+    shop(tmp_path, way.source, more='format = "msgpack"')
     with live(tmp_path) as run:
-        way.send(run, message.format("a"), message.format("b"))
-        run.expect("order b")
-    assert notes(tmp_path) == ["order a", "order b"]
+        way.send(run, *[msgpack.packb({"type": "Order", "id": each}) for each in ("a ", "b\n")])
+        run.until(lambda: notes(tmp_path)[1:] or "error" in run.log())
+    assert notes(tmp_path) == ["order a ", "order b\n"], run.log()

@@ -5,6 +5,7 @@ import time
 from decimal import Decimal
 from urllib.parse import parse_qs, unquote
 
+import msgpack
 import pytest
 from lxml import etree
 
@@ -52,6 +53,13 @@ def test_another_format_is_one_event_to_a_request():
         b"type,time,id,size,price,_id\nOrder,1,a\tb,1,0.10,r-1\n",
         b"type,time,id,size,price,_id\nOrder,1,c,1,0.10,r-2\n",
     ]
+
+
+def test_a_binary_format_is_sent_as_it_is():
+    with service() as server, connected(server.url, format="msgpack") as sink:
+        send(sink, "a\t\r\n")
+    row = msgpack.unpackb(server.requests[0].body)
+    assert (row["id"], row["_id"]) == ("a\t\r\n", "r-1")
 
 
 def test_a_field_stays_text_in_the_url_the_headers_and_a_json_body():

@@ -1,4 +1,5 @@
 import json
+import ssl
 
 import pytest
 from confluent_kafka import TopicPartition
@@ -6,7 +7,7 @@ from confluent_kafka import TopicPartition
 from correlator import Event
 from correlator.persistence.outages import Unavailable
 from correlator.runtime.errors import ConfigError, StateError
-from support.brokers import connected, delivery, opened, read_rows
+from support.brokers import connected, delivery, opened, read_rows, service
 from support.live import line, live, notes, shop
 from support.running import wait_until
 from support.servers import free_port
@@ -113,3 +114,27 @@ def test_errors_name_their_cause_and_no_password():
         opened(url, topic="a", client={"lingr": {"ms": 5}}),
     ):
         pass
+
+
+def test_a_certificate_that_is_not_trusted_ends_the_run(tls):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(tls / "server.pem")
+    with (
+        service(tls=context) as server,
+        pytest.raises(ConfigError, match="certificate verify failed"),
+        opened(server.url.replace("https", "kafkas"), topic="a"),
+    ):
+        pass
+
+
+def test_a_steady_flow_is_found_empty_between_its_messages(kafka, monkeypatch):
+    """A real broker reports no end of a partition while messages keep coming."""
+    monkeypatch.setattr(
+        "correlator.adapters.kafka_source.KafkaSource._take_notice", lambda *_: None
+    )
+    topic = kafka.new_topic()
+    kafka.publish(topic, '{"n": 0}')
+    with opened(kafka.url, topic=topic) as source:
+        assert read_rows(source, 1)[0] == [{"n": 0}]
+        kafka.publish(topic, '{"n": 1}')
+        assert read_rows(source, 1)[0] == [{"n": 1}]

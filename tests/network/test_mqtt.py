@@ -2,6 +2,7 @@ import json
 import shutil
 from threading import Timer
 
+import msgpack
 import pytest
 
 from correlator import Event
@@ -89,8 +90,9 @@ def test_a_changed_topic_and_a_lost_session(mosquitto):
         ("jsonl", ['{"type": "Order", "id": "x"}', '[{"type": "Order"}]', '{"type": "Order"}']),
         ("csv", ["type,id\nOrder,x", "type,size\nOrder,1", "type,size\nOrder,1"]),
         ("xml", ["<Order><id>x</id></Order>", *["<Order><size>1</size></Order>"] * 2]),
+        ("msgpack", [msgpack.packb({"type": "Order", "id": "x"})] * 3),
     ],
-    ids=["jsonl", "csv", "xml"],
+    ids=["jsonl", "csv", "xml", "msgpack"],
 )
 def test_a_level_is_a_field_in_any_format(tmp_path, mosquitto, format, payloads):
     shop(tmp_path, f'url = "{mosquitto.url}"\ntopic = "shop/{{id}}"\nformat = "{format}"')
