@@ -62,14 +62,23 @@ class Inlet:
         self.acknowledgements: list[Callable[[], object]] = []
         """For what `take` has given, to be called once that is durable."""
         source = self._source = receiver.transport.source
-        self._chooser = Chooser(source, types, listened, declared)
-        self._blocks = BlockDecoder(types)
         self._warn = warn
         self._lateness, self._idle_after = seconds(source.lateness), seconds(source.idle_after)
         self._is_json = format_of(source).name == "jsonl"
-        self._is_plain = has_plain_rows(source) and all_plain(listened) and not self._lateness
         self._partitions: dict[str, _Partition] = {}
         self._stamp = self._current_at = -math.inf
+        self.retype(types, listened, declared)
+
+    def retype(
+        self, types: EventTypes, listened: list[type[Event]], declared: type[Event] | None
+    ) -> None:
+        """Decode what is still to come as these classes."""
+        source = self._source
+        self._chooser = Chooser(source, types, listened, declared)
+        self._blocks = BlockDecoder(types)
+        self._is_plain = has_plain_rows(source) and all_plain(listened) and not self._lateness
+        for each in self._partitions.values():
+            each.decoder = self._partition_at(Place(progress=each.decoder.progress), 0.0).decoder
 
     def start(self, places: dict[str, Place], recovering: bool, now: float) -> None:
         self._started_at = now

@@ -18,6 +18,21 @@ _COMMANDS = {
     "errors": "list the failed events, and resubmit them after a fix",
     "store": "read and edit a MemoryStore",
 }
+_REMOTE_COMMANDS = {
+    "status": "show the clock, queues and totals of a run that listens",
+    "watch": "print a line of its rates each second",
+    "inspect": "show its monitors and listeners, a session, or rows of its store",
+    "page": "open its web page",
+    "send": "send it the events of a file",
+    "receive": "print the events that it emits",
+    "inject": "add the monitors of a file to it",
+    "replace": "give a file of its app new text, and keep the state",
+    "set": "set parameters of one of its monitors",
+    "remove": "end one of its monitors, and forget the state",
+    "scenario": "list, create, edit or delete instances of its scenarios",
+    "snapshot": "have it take a snapshot now",
+    "stop": "stop it",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,10 +44,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for name, summary in _COMMANDS.items():
+    for name, summary in (_COMMANDS | _REMOTE_COMMANDS).items():
         command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
         if words[:1] == [name]:
-            module = import_module(f"{__package__}.{name}")
+            module = import_module(f"{__package__}.{name if name in _COMMANDS else 'remote'}")
             module.add_arguments(command)
     arguments = parser.parse_args(words)
     if arguments.version:

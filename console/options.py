@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ..adapters.settings import STANDARD_STREAM, SinkSettings, SourceSettings
 from ..contexts.catalog import Catalog
-from ..contexts.config import DEFAULT_CHANNEL, App, state_at
+from ..contexts.config import DEFAULT_CHANNEL, App, ContextSettings, state_at
 from ..contexts.config_file import Misfit, read_app
 from ..contexts.globs import expand_sources
 from ..contexts.validation import validate
@@ -17,10 +17,15 @@ from ..runtime.errors import ConfigError
 End = TypeVar("End", SourceSettings, SinkSettings)
 
 
-def add_app_arguments(parser: argparse.ArgumentParser, only_input: bool = False) -> None:
+def add_app_arguments(
+    parser: argparse.ArgumentParser, only_input: bool = False, optional: bool = False
+) -> None:
     add = parser.add_argument
     add(
-        "app", metavar="APP", help="a .toml config, or a .py file whose monitors run in one context"
+        "app",
+        metavar="APP",
+        nargs="?" if optional else None,
+        help="a .toml config, or a .py file whose monitors run in one context",
     )
     add(
         "--input",
@@ -56,13 +61,13 @@ def add_app_arguments(parser: argparse.ArgumentParser, only_input: bool = False)
 def app_of(arguments: argparse.Namespace) -> Iterator[App]:
     """Inside it, a wrong value in the config is reported with its line."""
     try:
-        app = read_app(arguments.app)
+        app = App({"main": ContextSettings()}) if arguments.app is None else read_app(arguments.app)
         _override(app, arguments)
         expand_sources(app)
         validate(app)
         yield app
     except Misfit as misfit:
-        raise misfit.located(arguments.app) from None
+        raise misfit.located(arguments.app or "") from None
 
 
 def _override(app: App, arguments: argparse.Namespace) -> None:

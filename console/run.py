@@ -18,7 +18,7 @@ from .options import add_app_arguments, app_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_app_arguments(parser)
+    add_app_arguments(parser, optional=True)
     parser.add_argument(
         "--drain",
         action="store_true",
@@ -35,12 +35,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--record", type=Path, metavar="DIR", help="keep all input in DIR, for correlator replay"
     )
+    add = parser.add_argument_group(
+        "operating it; the run then lasts until it is stopped"
+    ).add_argument
+    add("--listen", metavar="[HOST:]PORT", help="serve the HTTP API and the web page")
+    add("--reload", action="store_true", help="replace the app's Python files as they are saved")
+    add(
+        "--allow-host",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a name by which clients reach it, beside the address that it listens on",
+    )
+    add("--certificate", metavar="PEM", help="serve TLS with it")
+    add("--private-key", metavar="PEM", help="unless the certificate's file holds it")
 
 
 def main(arguments: argparse.Namespace) -> int:
     began = time.monotonic()
+    if arguments.app is None and arguments.listen is None:
+        raise ConfigError("name an app, or start with none and add --listen")
     with app_of(arguments) as app:
-        if not app.sources and app.file.endswith(".py"):
+        is_operated = arguments.listen is not None or arguments.reload
+        if is_operated and arguments.drain:
+            raise ConfigError("with --listen or --reload the input has no end to --drain at")
+        if not app.sources and app.file.endswith(".py") and not is_operated:
             raise ConfigError("there is no input: add --input FILE, or --input - for a pipe")
         launch = TerminalLaunch(app, arguments.drain)
         launch.standby, launch.record = arguments.standby, arguments.record
@@ -49,7 +68,12 @@ def main(arguments: argparse.Namespace) -> int:
             raise ConfigError("--speed takes a number above zero")
         if launch.standby and app.persistence is None:
             raise ConfigError("a standby needs state to take over: add --state or [persistence]")
-        return run_to_end(launch, began)
+        if not is_operated:
+            return run_to_end(launch, began)
+        from .serving import operated
+
+        with operated(launch, arguments):
+            return run_to_end(launch, began)
 
 
 def run_to_end(launch: "TerminalLaunch", began: float) -> int:

@@ -2,10 +2,11 @@
 
 import sys
 from contextlib import ExitStack, redirect_stdout
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..runtime.durations import seconds
 from . import logs
+from .amendments import starting
 from .catalog import Catalog
 from .choose_feed import open_feed
 from .committer import Committer
@@ -21,6 +22,9 @@ from .plugins import configured_plugins, implicit_channels
 from .shared_parts import SharedParts
 from .validation import unfed_inputs
 
+if TYPE_CHECKING:
+    from .operating import Operator
+
 
 class Summary(NamedTuple):
     outcome: str
@@ -35,7 +39,7 @@ class Attempt:
 
     def __init__(self, app: App, launch: Launch, resources: ExitStack) -> None:
         """`resources` takes all that must be closed afterwards."""
-        self._app, self._launch, self._resources = app, launch, resources
+        self._app, self.launch, self._resources = app, launch, resources
         self._snapshots = launch.snapshots
         saved = read_ledger(self._snapshots) if self._snapshots else None
         self._recovering = saved is not None
@@ -43,69 +47,74 @@ class Attempt:
         self._interval = seconds(app.persistence.interval) if app.persistence else None
         self._snapshot_at = 0.0
         self._requested = False
+        self.committed_at: float | None = None
+        self._operator: Operator | None = None
+        if launch.amendments is None:
+            launch.amendments = starting(app, self._ledger.amendments, launch.desk is not None)
+        self._ledger.amendments = launch.amendments
 
     def run(self) -> Summary:
-        app, ledger, launch, snapshots = self._app, self._ledger, self._launch, self._snapshots
-        self._feed = open_feed(launch, ledger.input)
-        self._resources.callback(self._feed.close)
+        app, ledger, launch, snapshots = self._app, self._ledger, self.launch, self._snapshots
+        self.feed = open_feed(launch, ledger.input)
+        self._resources.callback(lambda: self.feed.close())
         # A first run fingerprints its input later, while the hosts start.
-        unread = self._recovering and self._feed.has_unread()
+        unread = self._recovering and (self.feed.has_unread() or launch.desk is not None)
         with redirect_stdout(sys.stderr):
-            self._catalog = Catalog(app, launch.names)
-            plugins = configured_plugins(self._catalog)
-        self._shared = SharedParts(plugins, app.folder, launch.scratch, ledger, snapshots)
-        self._resources.callback(self._shared.close)
+            self.catalog = Catalog(app, launch.names)
+            self.catalog.amend(ledger.amendments, afresh=bool(ledger.amendments.code))
+            plugins = configured_plugins(self.catalog)
+        self.shared = SharedParts(plugins, app.folder, launch.scratch, ledger, snapshots)
+        self._resources.callback(self.shared.close)
         if ledger.stage == "finished":
             assert snapshots is not None
             if not (unread or has_outbox(snapshots)):
-                self._shared.finish()
+                self.shared.finish()
                 return Summary("already finished", Totals())
             if unread:
                 ledger.totals = Totals()
         if unread:
             ledger.stage = "input"
-        self._outputs = Outputs(app, ledger, snapshots, lambda: launch.stopping, launch.bell.ring)
-        self._resources.callback(self._outputs.close)
-        self._committer = Committer(snapshots, self._outputs, self._feed.committed)
+        self.outputs = Outputs(app, ledger, snapshots, lambda: launch.stopping, launch.bell.ring)
+        self._resources.callback(self.outputs.close)
+        self._committer = Committer(snapshots, self.outputs, self._committed)
         self._resources.callback(self._committer.wait)
         self._start(implicit_channels(plugins))
         finished = self._take_input() and self._end()
         statuses = self.conductor.ask(Inspect()).values()
         if not finished:
             self._close_down()
-        self._snapshot()
-        self._committer.wait()
-        while self._outputs.deliver_all():
-            self._snapshot()
-            self._committer.wait()
-        self._links.finish()
-        self._shared.finish()
+        self.snapshot_now()
+        while self.outputs.deliver_all():
+            self.snapshot_now()
+        self.links.finish()
+        self.shared.finish()
         heard = {name for status in statuses for name in status.listened}
         ledger.totals.ignored = {n: c for n, c in ledger.totals.ignored.items() if n not in heard}
         return Summary(
-            "finished" if finished else "stopped" if self._feed.live or snapshots else "cut short",
+            "finished" if finished else "stopped" if self.feed.live or snapshots else "cut short",
             ledger.totals,
             sum(status.timers for status in statuses),
             sum(status.sessions for status in statuses),
         )
 
     def _start(self, implicit: list[str]) -> None:
-        app, launch = self._app, self._launch
-        self._links = launch.links()
-        self._resources.callback(self._links.close)
+        app, launch = self._app, self.launch
+        self.links = launch.links()
+        self._resources.callback(self.links.close)
         conductor = self.conductor = Conductor(
-            app, self._ledger, self._links, implicit, self._deliver, launch.suspects
+            app, self._ledger, self.links, implicit, self._deliver, launch.suspects
         )
         if self._snapshots is not None:
             check_contexts(conductor, self._snapshots)
-        conductor.live = self._feed.live
-        conductor.start(self._shared.handles)
+        conductor.managed = launch.desk is not None
+        conductor.live = self.feed.live or conductor.managed
+        conductor.start(self.shared.handles)
         conductor.begin(self._recovering)
         with redirect_stdout(sys.stderr):
             for name in app.contexts:
-                self._catalog.monitors(name)
-        statuses = self._feed.prepare(self._catalog, conductor)
-        self._outputs.open(self._recovering)
+                self.catalog.monitors(name)
+        statuses = self.feed.prepare(self.catalog, conductor)
+        self.outputs.open(self._recovering)
         if self._recovering:
             self._say_what_was_restored(statuses)
         if launch.attempts == 1:
@@ -114,22 +123,31 @@ class Attempt:
                 *self._weaknesses(statuses),
             ]:
                 logs.logger().warning(warning)
-        self._snapshot_at = self._launch.seconds()
+            for change in self._ledger.amendments.describe():
+                logs.logger().info(f"a change is still in force: {change}")
+        if launch.desk is not None:
+            from . import operating
+
+            self._operator = operating.Operator(self, launch.desk, statuses)
+            self._resources.callback(self._operator.close)
+        self._snapshot_at = self.launch.seconds()
 
     def _take_input(self) -> bool:
         """False if the run was told to stop first."""
-        conductor, launch = self.conductor, self._launch
+        conductor, launch = self.conductor, self.launch
         launch.started()
         while self._ledger.stage == "input":
             if launch.stopping:
-                self._feed.stop(conductor)
+                self.feed.stop(conductor)
                 return False
             self._snapshot_if_due()
             if len(conductor.flights) == WINDOW:
                 logs.logger()  # imported while the hosts are busy, and not at the end
-            if self._feed.live:  # no epoch may come to bring word of a sink
-                self._outputs.collect()
-            if not (self._feed.step(conductor) or self._await_responses()):
+            if self.feed.live:  # no epoch may come to bring word of a sink
+                self.outputs.collect()
+            if self._operator is not None:
+                self._operator.step()
+            elif not (self.feed.step(conductor) or self._await_responses()):
                 break
         return True
 
@@ -142,21 +160,21 @@ class Attempt:
         self.conductor.wait()
         self._snapshot()
         self._committer.wait()
-        self._outputs.deliver_all()
-        return len(self._ledger.responses) > before or self._launch.stopping
+        self.outputs.deliver_all()
+        return len(self._ledger.responses) > before or self.launch.stopping
 
     def _end(self) -> bool:
         """Each stage is saved with the epoch that begins it, so that none happens twice."""
         conductor, ledger = self.conductor, self._ledger
         while ledger.stage != "finished":
             if ledger.stage in ("draining", "ending"):
-                if self._launch.stopping:
+                if self.launch.stopping:
                     return False
                 self._snapshot_if_due()
             elif not self._settle():
                 return False
             if ledger.stage == "input":
-                ledger.stage = "draining" if self._launch.drain and self._aim() else "drained"
+                ledger.stage = "draining" if self.launch.drain and self._aim() else "drained"
             elif ledger.stage == "draining":
                 ledger.stage = "draining" if conductor.drain_step() else "drained"
             elif ledger.stage in ("drained", "ending"):
@@ -178,7 +196,7 @@ class Attempt:
 
     def _settle(self) -> bool:
         while self.conductor.settle_step():
-            if self._launch.stopping:
+            if self.launch.stopping:
                 return False
             self._snapshot_if_due()
         return True
@@ -189,32 +207,43 @@ class Attempt:
         self.conductor.finish_aside()
 
     def _deliver(self, finished: Finished) -> None:
-        self._outputs.take(finished)
-        self._shared.advance(finished.closing)
+        self.outputs.take(finished)
+        if self.launch.desk is not None:
+            self.launch.desk.watch.note(finished)
+        self.shared.advance(finished.closing)
         if any(done.wants_snapshot for done in finished.replies):
             self._requested = True
 
     def _snapshot_if_due(self) -> None:
         if self._interval is not None and (
             self._requested
-            or self._outputs.waiting_bytes > (0 if self._feed.is_keeping_up else OUTBOX_LIMIT)
+            or self.outputs.waiting_bytes > (0 if self.feed.is_keeping_up else OUTBOX_LIMIT)
             or (
-                self._launch.seconds() >= self._snapshot_at + self._interval
+                self.launch.seconds() >= self._snapshot_at + self._interval
                 and self._committer.is_idle()
             )
         ):
             self._snapshot()
 
+    def snapshot_now(self) -> None:
+        """When it returns, the snapshot is durable."""
+        self._snapshot()
+        self._committer.wait()
+
+    def _committed(self) -> None:
+        self.feed.committed()
+        self.committed_at = self.launch.seconds()
+
     def _snapshot(self) -> None:
         if self._snapshots is None:
             return
         self._committer.wait()
-        updates = cut(self.conductor, self._shared)
-        self._ledger.input = self._feed.position()
-        self._committer.commit(updates | self._outputs.cut() | self._ledger.update())
-        self._launch.suspects.progressed()
+        updates = cut(self.conductor, self.shared)
+        self._ledger.input = self.feed.position()
+        self._committer.commit(updates | self.outputs.cut() | self._ledger.update())
+        self.launch.suspects.progressed()
         self._requested = False
-        self._snapshot_at = self._launch.seconds()
+        self._snapshot_at = self.launch.seconds()
 
     def _say_what_was_restored(self, statuses: dict[Address, Status]) -> None:
         logs.logger().info(
@@ -230,7 +259,7 @@ class Attempt:
             return []
         volatile = dict.fromkeys(name for each in statuses.values() for name in each.volatile)
         return [
-            *self._feed.weaknesses(),
+            *self.feed.weaknesses(),
             *(
                 f"monitor {name} is not persistent, so it starts afresh after a crash"
                 for name in volatile
@@ -238,10 +267,10 @@ class Attempt:
             *(
                 f"{'standard output' if path == '-' else path} cannot be cut back,"
                 " so a crash may repeat its last lines, with the same _id"
-                for path in self._outputs.streams
+                for path in self.outputs.streams
             ),
             *(
                 f"after a crash, {name} may get its last events again, with the same ids"
-                for name in self._outputs.repeaters
+                for name in self.outputs.repeaters
             ),
         ]

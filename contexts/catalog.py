@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -14,13 +14,13 @@ from ..runtime.events import Event, EventTypes
 from ..runtime.groups import MonitorSpec
 from ..runtime.monitors import Monitor
 from ..runtime.names import Names
+from .amendments import Amendments
 from .config import App, MonitorSettings
 from .config_file import Keys, Misfit
 from .deployment import deployed
+from .overlay import RESERVED, forget_modules, overlay
 
 T = TypeVar("T")
-
-_RESERVED = {*sys.stdlib_module_names, __name__.partition(".")[0]}
 
 
 class _FolderFirst:
@@ -30,8 +30,10 @@ class _FolderFirst:
     _added: str | None = None  # to the end of sys.path, for imports that come later
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if path is not None or name in _RESERVED or not self.folder:
+        if path is not None or name in RESERVED or not self.folder:
             return None
+        if held := overlay.find_spec(name):
+            return held
         spec = PathFinder.find_spec(name, [self.folder])
         return spec if spec and spec.origin else None  # a folder of data is no package
 
@@ -58,8 +60,16 @@ class Catalog:
     def __init__(self, app: App, names: Names | None = None) -> None:
         self.app = app
         self.names = names or Names()
+        self.amendments = Amendments()
         if app.file:
             _finder.enter(app.folder)
+
+    def amend(self, amendments: Amendments, afresh: bool = False) -> None:
+        """`afresh` has this process import the app's modules again. Use a new catalog for it."""
+        if afresh:
+            forget_modules(self.app.folder)
+        self.amendments = amendments
+        overlay.install(self.app.folder, {f: code.text for f, code in amendments.code.items()})
 
     def find(self, reference: str, base: type[T], keys: Keys) -> type[T]:
         """The subclass of `base` that "module:Class" names. `keys` is its place in the config."""
@@ -86,8 +96,13 @@ class Catalog:
 
     def monitors(self, context: str) -> list[MonitorSpec]:
         keys = ("contexts", context, "monitors")
+        configured = self.specs_of(self.app.contexts[context].monitors, keys)
+        added = self.specs_of(self.amendments.added.get(context, ()), keys)
+        return self.amendments.applied(context, configured, added)
+
+    def specs_of(self, entries: Sequence[str | MonitorSettings], keys: Keys) -> list[MonitorSpec]:
         specs = []
-        for entry in self.app.contexts[context].monitors:
+        for entry in entries:
             entry = MonitorSettings(entry) if isinstance(entry, str) else entry
             if entry.cls.endswith(":*"):
                 classes = self._all_monitors(entry.cls[:-2], keys)
@@ -114,7 +129,7 @@ class Catalog:
                 and any(child.__name__ != cls.__name__ for child in cls.__subclasses__())
             )
         ]
-        if not classes:
+        if not classes and module_name not in self.amendments.code:  # then more may be to come
             raise ConfigError(f"{module_name} defines no subclass of Monitor or Session")
         return classes
 
@@ -123,7 +138,7 @@ class Catalog:
         file = self.app.folder / (name if is_file else f"{name}.py")
         sys.meta_path.insert(0, _finder)
         try:
-            if file.is_file() and (is_file or name in _RESERVED):
+            if (file.is_file() or file in overlay) and (is_file or name in RESERVED):
                 return _import_file(file, self.app.folder)
             return import_module(name)
         except CorrelatorError:
@@ -142,12 +157,12 @@ def _import_file(file: Path, folder: Path) -> ModuleType:
     name = ".".join(
         part.replace(".", "_") for part in (*file.parent.parts[len(folder.parts) :], file.stem)
     )
-    while name in _RESERVED or (
+    while name in RESERVED or (
         name in sys.modules and not _same(getattr(sys.modules[name], "__file__", None), file)
     ):
         name += "_"
     if name not in sys.modules:
-        spec = spec_from_file_location(name, file)
+        spec = overlay.spec(name, file)
         assert spec and spec.loader
         sys.modules[name] = module_from_spec(spec)
         try:

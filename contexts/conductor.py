@@ -78,6 +78,9 @@ class Conductor:
         """The context that the `owners` of a batch refer to."""
         self.live = False
         """Whether the input is. Set before `start`."""
+        self.managed = False
+        """Whether an operator may look into the run. Set before `start`."""
+        self.taps: dict[str, list[str] | None] = {}
         self._working: set[Address] = set()  # hosts that will say when their slow work is ready
         self._links, self._implicit, self._deliver = links, implicit, deliver
         self._handles: dict[str, Any] = {}
@@ -145,7 +148,9 @@ class Conductor:
         ledger = self.ledger
         number, ledger.epoch = ledger.epoch, ledger.epoch + 1
         feedback = ledger.feedback.pop(number, None) or Feedback()
-        epoch = Epoch(None if self._kept else number, ledger.clock, ledger.clock, hook)
+        epoch = Epoch(
+            None if self._kept else number, ledger.clock, ledger.clock, hook, taps=self.taps
+        )
         failures = self._create(epoch, feedback)
         epoch.base = ledger.taken + ledger.shift
         epoch.shift = ledger.shift = ledger.shift + feedback.count
@@ -260,15 +265,25 @@ class Conductor:
             for name, count in lost.items()
         ]
 
-    def _start(self, name: str) -> None:
+    def start_of(self, address: Address) -> Start:
+        """What starts that host from the last snapshot."""
+        name, partition = address
         heads = self.ledger.heads.get(name, [])
         created = {
             n: each for n, each in self.ledger.created.items() if each is self.graph.contexts[n]
         }
+        start = Start(name, partition, self._implicit, created, heads, self._handles)
+        start.live, start.managed, start.amendments = (
+            self.live,
+            self.managed,
+            self.ledger.amendments,
+        )
+        return start
+
+    def _start(self, name: str) -> None:
         for partition in range(self.graph.contexts[name].partitions):
-            start = Start(name, partition, self._implicit, created, heads, self._handles)
-            start.live = self.live
-            self.request(Address(name, partition), start, lambda status: None)
+            address = Address(name, partition)
+            self.request(address, self.start_of(address), lambda status: None)
 
     def _release(self, flight: _Flight) -> None:
         for name in [name for name, upstream in flight.blocked.items() if not upstream]:

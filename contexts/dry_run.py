@@ -25,6 +25,8 @@ class StandIn(Plugin):
 
 def dry_run(catalog: Catalog, snapshots: Snapshots | None, ledger: Ledger) -> list[Host]:
     """No action or hook is called but `on_migrate`, no plug-in is started, nothing is written."""
+    ledger.amendments = ledger.amendments.current(catalog.app)
+    catalog.amend(ledger.amendments)
     plugins = configured_plugins(catalog)
     stand_ins = {name: {"class": catalog.names.name(StandIn)} for name in plugins}
     bare = Catalog(replace(catalog.app, plugins=stand_ins, memstore=None), catalog.names)

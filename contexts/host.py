@@ -1,14 +1,15 @@
 """Hosts one context, or one partition of it, and answers the coordinator. Knows of no process."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from ..persistence.snapshots import Snapshots
+from ..persistence.snapshots import MemorySnapshots, Snapshots, Update
 from ..runtime.context import Context, Limits
+from ..runtime.counts import Counts
 from ..runtime.ending import Ending
 from ..runtime.events import Event, Failure
 from ..runtime.groups import Group
@@ -22,7 +23,21 @@ from .departures import Departures
 from .graph import Graph
 from .hosted_plugins import Answers, HostedPlugins, States
 from .isolation import Expired, Uncommitted
-from .messages import Done, Epoch, Inspect, Mark, Ready, Reply, Request, Save, Saved, Start, Status
+from .messages import (
+    Done,
+    Epoch,
+    Hook,
+    Inspect,
+    Manage,
+    Mark,
+    Ready,
+    Reply,
+    Request,
+    Save,
+    Saved,
+    Start,
+    Status,
+)
 from .parcels import Packer
 from .partitions import Partitioning
 from .redelivery import Resubmitted, redeliver
@@ -30,6 +45,7 @@ from .services import Origin, Services, Spawned
 
 if TYPE_CHECKING:
     from ..runtime.tracer import Tracer
+    from .managed import Managed
 
 
 class HostHead(msgspec.Struct):
@@ -64,7 +80,8 @@ class Host:
         tracer: "Tracer | None" = None,
     ) -> None:
         """`snapshots` is given if and only if snapshots are taken."""
-        app, name = catalog.app, start.context
+        app, name, self.catalog = catalog.app, start.context, catalog
+        catalog.amend(start.amendments)
         graph = Graph(app.contexts, start.implicit)
         for created, settings in start.created.items():
             graph.add(created, settings)
@@ -75,6 +92,12 @@ class Host:
         monitors = self._uncommitted.monitors
         context = Context(name, monitors, services, snapshots is not None, start.partition, tracer)
         self.context = services.context = context
+        self._managed: Managed | None = None
+        if start.managed:
+            from . import managed
+
+            context.counts = Counts()
+            self._managed = managed.Managed(self, context.counts)
         context.codec.names = catalog.names
         catalog.names.homes = [spec.cls.__module__ for spec in monitors]
         context.limits = Limits(app.engine.max_partial_matches, app.engine.max_routed)
@@ -84,21 +107,21 @@ class Host:
         for source_name, source in app.sources.items():
             if ":" in (source.event or ""):  # so that its class is known here
                 catalog.event(str(source.event), ("sources", source_name, "event"))
-        self._partitioning = None
+        self.partitioning = None
         if services.settings.partitions > 1:
-            self._partitioning = context.partition_rules = Partitioning(
+            self.partitioning = context.partition_rules = Partitioning(
                 catalog, name, start.partition, monitors
             )
             for group in context.groups.values():
-                self._partitioning.check_declared(group)
-            self._partitioning.loading = False
+                self.partitioning.check_declared(group)
+            self.partitioning.loading = False
         packer = Packer(context.codec, context.types)
-        self.intake = Intake(services, packer, self._partitioning, tell)
-        if self._uncommitted.classes and self._partitioning is not None:
-            is_home = self._partitioning.sieve.owns
+        self.intake = Intake(services, packer, self.partitioning, tell)
+        if self._uncommitted.classes and self.partitioning is not None:
+            is_home = self.partitioning.sieve.owns
             self.intake.spread = partial(self._uncommitted.needs, is_home)
         self.departures = Departures(services, packer, app.sinks)
-        self._saver = Saver(context, start.partition)
+        self.saver = Saver(context, start.partition)
         self._unloaded = list(context.groups.values())
         self._restored: list[Group] = []
         self._restored_instances = 0
@@ -107,23 +130,29 @@ class Host:
             services.slow_work.on_ready = partial(tell, Ready())
         self._plugins = HostedPlugins(services)
         self._plugins.start(catalog, start.handles, [head.plugins for head in heads])
-        self._shelf = None
+        self.shelf = None
         if snapshots is not None:
             stored = _ContextRows(snapshots, context_space(name))
             budget = (app.persistence or PersistenceSettings("")).sessions_in_memory
-            self._shelf = Shelf(self._saver, stored, budget)
+            self.shelf = Shelf(self.saver, stored, budget)
             if heads:
                 self._restore(heads, stored, lazily=not start.thorough)
-        self._ending = Ending(self._saver, self._shelf)
+        elif heads:
+            handed = MemorySnapshots()
+            handed.commit({name: Update([], start.rows)})
+            self._restore(heads, _ContextRows(handed, name), lazily=False)
+        self._ending = Ending(self.saver, self.shelf)
         self._stamp_if_needed()
 
     def handle(self, request: Request) -> Reply:
         if isinstance(request, Epoch):
             return self._take(request)
+        if isinstance(request, Manage) and self._managed is not None:
+            return self._managed.answer(request)
         assert isinstance(request, Save | Inspect)
         if isinstance(request, Save):
-            return self._save()
-        status, shelf = self.status(), self._shelf
+            return self.save()
+        status, shelf = self.status(), self.shelf
         if request.deadline:
             found = (self.context.last_deadline(), shelf.last_deadline() if shelf else None)
             status.last_deadline = max((each for each in found if each is not None), default=None)
@@ -163,10 +192,7 @@ class Host:
             context.start_clock(epoch.opening)
             for plugin in services.plugins.values():
                 plugin.start_clock(epoch.opening)
-        if epoch.hook == "load":
-            self._load()
-        elif epoch.hook in ("on_begin_recovery", "on_conclude_recovery"):
-            context.call_hook(epoch.hook, self._restored)
+        self.run_hook(epoch.hook)
         self.intake.take(epoch, done)
         if epoch.closing is not None:
             context.advance(epoch.closing)
@@ -178,29 +204,41 @@ class Host:
             else:
                 services.announce(event, services.name)
         done.answers_due = sorted({answer.due or 0 for answer in services.slow_work.answers})
-        done.wants_snapshot = context.wants_snapshot or bool(
-            self._shelf and self._shelf.is_crowded()
-        )
+        done.wants_snapshot = context.wants_snapshot or bool(self.shelf and self.shelf.is_crowded())
         context.wants_snapshot = False
         done.created, services.created = services.created, {}
         done.next_due = context.timers.next_due
-        self.departures.collect(done)
+        if self._managed is None:
+            self.departures.collect(done)
+        else:
+            self._managed.observer.collect(self.departures, epoch, done)
         return done
 
     def _owns(self, event: Event) -> bool:
         if self.intake.spread is not None:
             return self.intake.spread(self.context.position, event)
-        return self._partitioning is None or self._partitioning.sieve.owns(event)
+        return self.partitioning is None or self.partitioning.sieve.owns(event)
 
-    def _load(self) -> None:
-        groups, self._unloaded = self._unloaded, []
-        if self._partitioning is not None:
-            self._partitioning.loading = True
-        self.context.load(groups)
-        if self._shelf is not None:
-            self._saver.note_loaded(groups)
-        if self._partitioning is not None:
-            self._partitioning.loading = False
+    def run_hook(self, hook: Hook | None) -> None:
+        """If it is one of those that a run starts with."""
+        if hook == "load":
+            groups, self._unloaded = self._unloaded, []
+            with self.loading(groups):
+                self.context.load(groups)
+        elif hook in ("on_begin_recovery", "on_conclude_recovery"):
+            self.context.call_hook(hook, self._restored)
+
+    @contextmanager
+    def loading(self, groups: list[Group]) -> Iterator[None]:
+        if self.partitioning is not None:
+            self.partitioning.loading = True
+        try:
+            yield
+        finally:
+            if self.partitioning is not None:
+                self.partitioning.loading = False
+        if self.shelf is not None:
+            self.saver.note_loaded(groups)
 
     def _close(self, epoch: Epoch, done: Done) -> None:
         context = self.context
@@ -209,15 +247,15 @@ class Host:
         if epoch.hook == "on_end":
             assert epoch.number is not None
             done.unfinished = self._ending.step(epoch.number)
-            assert self._saver.end_mark is not None
-            self._uncommitted.call_hook("on_end", self._saver.end_mark.done)
+            assert self.saver.end_mark is not None
+            self._uncommitted.call_hook("on_end", self.saver.end_mark.done)
         else:
             if not context.durable:
                 self._uncommitted.call_hook("on_unload", [])
             context.unload(g for g in groups if not (context.durable and g.cls.persistent))
 
     def _stamp_if_needed(self) -> None:
-        if len(self.services.graph.contexts) > 1 or self._partitioning is not None:
+        if len(self.services.graph.contexts) > 1 or self.partitioning is not None:
             self.context.outbox.stamped = True
 
     def _restore(self, heads: list[HostHead], stored: StoredRows, lazily: bool) -> None:
@@ -234,22 +272,22 @@ class Host:
         for number, head in enumerate(heads):
             if number % partitions == services.partition:
                 self._plugins.resume_work(head.answers)
-        restorer = Restorer(self._saver, stored, [head.context for head in heads], partitions)
+        restorer = Restorer(self.saver, stored, [head.context for head in heads], partitions)
         moved = heads[0].partitioning != self._partitioning_text()
-        self._restored = restorer.restore(self._shelf if lazily else None, moved)
+        self._restored = restorer.restore(self.shelf if lazily else None, moved)
         self._unloaded = [group for group in self._unloaded if group not in self._restored]
         self._restored_instances = sum(
             len(group.sessions) + group.shelved + len(group.instances) for group in self._restored
         )
 
     def _partitioning_text(self) -> str:
-        return "" if self._partitioning is None else self._partitioning.describe()
+        return "" if self.partitioning is None else self.partitioning.describe()
 
-    def _save(self) -> Saved:
+    def save(self) -> Saved:
         services = self.services
-        assert self._shelf is not None
-        self._shelf.make_room()
-        changes = self._saver.changes()
+        if self.shelf is not None:
+            self.shelf.make_room()
+        changes = self.saver.changes()
         head = HostHead(
             changes.head,
             self._partitioning_text(),

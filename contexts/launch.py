@@ -16,6 +16,8 @@ from .links import Address, RunLinks
 from .suspects import Suspects
 
 if TYPE_CHECKING:
+    from .amendments import Amendments
+    from .desk import Desk
     from .live_input import LiveInput
     from .recording import Recorder
 
@@ -38,6 +40,8 @@ class Launch:
         self.lasting = ExitStack()  # closed as the run ends
         self.live: LiveInput | None = None
         self.recorder: Recorder | None = None
+        self.desk: Desk | None = None  # with one, the run lasts until it is stopped
+        self.amendments: Amendments | None = None  # as of the last change that was saved
         self._is_running = False
 
     def links(self) -> RunLinks:

@@ -6,6 +6,7 @@ import msgspec
 
 from ..adapters.courier import Response
 from ..persistence.snapshots import Snapshots, Update
+from .amendments import Amendments
 from .config import ContextSettings
 from .messages import Parcel
 
@@ -56,11 +57,13 @@ class Ledger(msgspec.Struct):
     ids: dict[str, int] = {}
     """For each sink that numbers its events, the last number."""
     totals: Totals = msgspec.field(default_factory=Totals)
+    amendments: Amendments = msgspec.field(default_factory=Amendments)
     responses: list[Response] = []
     """Those that have not been taken as input yet."""
 
     def update(self) -> dict[str, Update]:
-        return {_SPACE: Update([], [(_KEY, msgspec.msgpack.encode(self))])}
+        stored = msgspec.structs.replace(self, amendments=self.amendments.stored())
+        return {_SPACE: Update([], [(_KEY, msgspec.msgpack.encode(stored))])}
 
 
 def read_ledger(snapshots: Snapshots) -> Ledger | None:

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 
+from ..adapters.segments import Batch
 from ..adapters.turns import Turn
 from ..runtime.durations import seconds
 from . import logs
@@ -100,6 +101,28 @@ class LiveFeed:
             self._settle(conductor)
         if self._recorder is not None:
             self._recorder.end("stopped", conductor.ledger.epoch)
+
+    @property
+    def has_recovered(self) -> bool:
+        return self._again is None and self._input.is_started
+
+    @property
+    def held(self) -> int:
+        return len(self._state.hold.heap)
+
+    def free_until(self, conductor: Conductor) -> float:
+        """How far the clock may move and pass no input. Infinite once there is none to come."""
+        due = min(conductor.next_due.values(), default=math.inf)
+        horizon = self._input.horizon(_ceiling(conductor, due))
+        return -math.inf if self._state.hold.has_ready(horizon) else horizon
+
+    def push(self, conductor: Conductor, batch: Batch) -> None:
+        """Log and open an epoch that no source gave. The conductor must have room for it."""
+        turn = Turn(conductor.ledger.epoch, batch, failures=batch.failures)
+        self._keep(turn)
+        if self._log is not None and (batch.count or batch.failures):
+            self._log.sync()
+        open_epoch(conductor, turn, batch)
 
     def position(self) -> bytes:
         self._covered = self._state.turns

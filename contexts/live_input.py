@@ -96,6 +96,24 @@ class LiveInput:
         self.is_prepared = True
         return [self._finite[name].path for name in files.untimed]
 
+    def retype(
+        self,
+        types: EventTypes,
+        inputs: dict[str, list[type[Event]]],
+        declared: dict[str, type[Event]],
+    ) -> None:
+        """The app has been changed."""
+        for inlet in self._live:
+            inlet.retype(types, inputs[inlet.name], declared.get(inlet.name))
+
+    def standing(self, source: str) -> tuple[bool, int, float]:
+        """Whether it has ended, the bytes that wait, and how far it lets the clock go."""
+        for inlet in self._live:
+            if inlet.name == source:
+                return inlet.is_done(), inlet.receiver.backlog, inlet.reach().bound
+        files = next((each for each in self._inlets if isinstance(each, FileInlet)), None)
+        return (files.is_done(), 0, files.reach().bound) if files else (True, 0, math.inf)
+
     def start(self, recovering: bool) -> None:
         for inlet in self._live:
             inlet.start(self._places.get(inlet.name, {}), recovering, time.time())

@@ -7,7 +7,8 @@ import msgspec
 from ..adapters.blocks import Block
 from ..runtime.events import Failure
 from ..runtime.outbox import Stamp
-from ..runtime.records import Changes
+from ..runtime.records import Changes, Row
+from .amendments import Amendments
 from .config import ContextSettings
 
 WINDOW = 4
@@ -48,6 +49,11 @@ class Start(Message):
     thorough: bool = False
     """Whether to restore every session at once, to see that each can be."""
     live: bool = False
+    amendments: Amendments = msgspec.field(default_factory=Amendments)
+    managed: bool = False
+    """Whether to count, and to answer Manage."""
+    rows: list[Row] = []
+    """What goes with `heads`, if a host takes another's place in a run with no snapshots."""
 
 
 class Epoch(Message):
@@ -72,6 +78,8 @@ class Epoch(Message):
     """Whether to send a Mark before each arrival."""
     ours: bytes = b""
     """If the one block has only this partition's lines, a 1 for each of those, a 0 for others."""
+    taps: dict[str, list[str] | None] = {}
+    """By name, the channels whose emitted events someone is receiving. None means all."""
 
 
 class Output(msgspec.Struct, array_like=True):
@@ -99,6 +107,7 @@ class Done(Message):
     """No timer is due before this."""
     unfinished: bool = False
     """Whether `on_end` has more sessions to go to."""
+    tapped: list[Output] = []
 
 
 class Mark(Message):
@@ -147,6 +156,14 @@ class Job(Message):
     data: bytes
 
 
+class Manage(Message):
+    """What an operator asks of a host, with its arguments as JSON; and the reply."""
+
+    verb: str
+    data: bytes = b"[]"
+    problem: str | None = None
+
+
 class Refusal(Message):
     """In place of any reply. It ends the run."""
 
@@ -154,5 +171,5 @@ class Refusal(Message):
     exit_status: int
 
 
-Request = Start | Epoch | Save | Inspect | Job
-Reply = Done | Mark | Ready | Saved | Status | Job | Refusal
+Request = Start | Epoch | Save | Inspect | Job | Manage
+Reply = Done | Mark | Ready | Saved | Status | Job | Manage | Refusal

@@ -131,6 +131,18 @@ class ProcessLinks:
             link.heard_at = time.monotonic()
         return link.address, reply
 
+    def adopt(self, other: "ProcessLinks") -> None:
+        """Its hosts take the place of those at the same addresses, which are idle and end."""
+        keys = [*self._selector.get_map().values(), *other._selector.get_map().values()]
+        pipes = {key.data: key.fileobj for key in keys}
+        for address, new in list(other._links.items()):
+            old = other._links[address] = self._links[address]
+            self._links[address] = new
+            self._selector.unregister(pipes[old])
+            self._selector.register(pipes[new], selectors.EVENT_READ, new)
+        self._ready = [link for link in self._ready if link in self._links.values()]
+        other.finish()
+
     def finish(self) -> None:
         """Let the processes end by themselves."""
         for link in self._links.values():

@@ -23,6 +23,7 @@ from .surroundings import PartitionRules, Surroundings
 from .timers import Timers
 
 if TYPE_CHECKING:
+    from .counts import Counts
     from .tracer import Tracer
 
 
@@ -47,6 +48,7 @@ class Pending(msgspec.Struct):
 class Context:
     __slots__ = (
         "codec",
+        "counts",
         "dispatchers",
         "durable",
         "groups",
@@ -84,6 +86,7 @@ class Context:
         """`durable` says that snapshots will be taken, so listeners must be fit to be saved."""
         self.name, self.partition = name, partition
         self.tracer = tracer
+        self.counts: Counts | None = None  # set before any listener is made
         self.limits = Limits()
         self.routed_count = 0  # for the input or timer that is running
         self.wants_snapshot = False
@@ -246,6 +249,8 @@ class Context:
             time=self.now if time is None else time,
         )
         self.outbox.failures.append(failure)
+        if self.counts is not None and group is not None:
+            self.counts.note_error(group, error)
 
     def pending(self) -> Pending:
         shown = [

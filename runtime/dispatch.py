@@ -9,6 +9,7 @@ from functools import partial
 from operator import attrgetter, call
 from typing import TYPE_CHECKING, Any
 
+from .counts import count_source
 from .declarations import Declared
 from .events import Event
 from .matcher import key_source
@@ -65,6 +66,8 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
 
     def _lines(self, kind: type[Event]) -> list[str]:
         lines, tracer = _Writer(self._context, kind, self._names).lines(), self._context.tracer
+        if (counts := self._context.counts) is not None:
+            lines.insert(0, count_source(self._names.name(counts.of_kind(kind))))
         return [f"{self._names.name(tracer.arriving)}(context, event)", *lines] if tracer else lines
 
     def _take_other(self, event: Event) -> None:
@@ -213,6 +216,11 @@ class _Writer:
             owner = self.name(waiter.owner)
             same.append(f"{self.name(waiter)}.function is not None")
             call = [
+                *(
+                    self._count(waiter.listener)
+                    if waiter.function is waiter.listener.function
+                    else ()
+                ),
                 *self._touch(owner),
                 "try:",
                 *indent(waiter.call_source(self.name)),
@@ -229,6 +237,8 @@ class _Writer:
         """
         sequencer = self.context.sequencer
         one, several = self.name(sequencer.advance), self.name(sequencer.advance_each)
+        # A stream's source has a function of its own, and counts what comes out.
+        counts, counted = self.context.counts, count_source("waiter.listener.meter")
         advance = f"({one} if len(gathered) == 1 else {several})"
         return [
             f"if len({hits}) > 1:",
@@ -247,6 +257,7 @@ class _Writer:
             "        gathered = [waiter]",
             "        continue",
             "    owner, argument = waiter.owner, waiter.argument",
+            *([f"    if action is waiter.listener.function: {counted}"] if counts else []),
             *indent(self._touch("owner")),
             "    try:",
             f"        if argument is {self.name(NO_ARGUMENT)}: action(owner, event)",
@@ -285,11 +296,11 @@ class _Writer:
         fields = group.declarations.key_fields(self.kind)
         if not fields:
             for each in declared:
-                action = [f"for session in {own}:", *indent(self._act(each, "session"))]
+                action = [f"for session in {own}:", *indent(self._act(group, each, "session"))]
                 standing.append((group.ranks[each.name], action))
             return [f"{own} = list({sessions}.values())"] if declared else []
         for each in declared:
-            action = [f"if {own} is not None:", *indent(self._act(each, own))]
+            action = [f"if {own} is not None:", *indent(self._act(group, each, own))]
             standing.append((group.ranks[each.name], action))
         lines = [f"key = {key_source(fields)}", f"{own} = {sessions}.get(key)"]
         if group.fetch is not None:
@@ -313,12 +324,15 @@ class _Writer:
             lines += [f"if {own} is None:", *indent(opening)]
         return lines
 
-    def _act(self, declared: Declared, session: str) -> list[str]:
+    def _act(self, group: SessionGroup, declared: Declared, session: str) -> list[str]:
         test = f"{session}._engine_alive"
         if fits := declared.plan.root.template.fits:
             test += f" and {self.name(fits)}(event, {self.name(declared.constants)}, {session})"
         function = self.name(declared.function)
         calls = [f"{function}({session}, event)"]
+        if (counts := self.context.counts) is not None:
+            meter = counts.of_action(group, declared.function, declared.plan)
+            calls.insert(0, count_source(self.name(meter)))
         if tracer := self.context.tracer:
             calls.insert(0, f"{self.name(tracer.acting)}({session}, {function}, [event])")
         return [
@@ -330,6 +344,9 @@ class _Writer:
             "except Exception as error:",
             f"    context.fail({session}, event, error)",
         ]
+
+    def _count(self, listener: Any) -> list[str]:
+        return [] if self.context.counts is None else [count_source(self.name(listener.meter))]
 
     def _touch(self, instance: str) -> list[str]:
         journal = self.context.journal

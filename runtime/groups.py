@@ -87,6 +87,11 @@ class Group:
         timers = any(step.operator in ("wait", "at", "within", "window") for step in steps)
         return timers or self.declarations.timeout is not None
 
+    def kinds(self) -> set[type]:
+        """The event classes that a listener, declared or made since, has a template for."""
+        plans = [*(each.plan for each in self.declarations.listeners), *self._plans.values()]
+        return {step.template.kind for plan in plans for step in plan.templates()}
+
     def __iter__(self) -> Iterator[Monitor]:
         """The instances that are alive now, and still are when their turn comes."""
         self.fetch_all()
@@ -259,6 +264,8 @@ class Group:
         listener.constants, listener.function, listener.is_method = constants, function, is_method
         listener.args, listener.name = (), None
         listener.rank = listener.serial = serial
+        if self.context.counts is not None:
+            listener.meter = self.context.counts.of_action(self, function, plan)
         if owner._engine_listeners is None:
             owner._engine_listeners, self.needs_release = {}, True
         owner._engine_listeners[listener] = None

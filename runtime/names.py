@@ -1,6 +1,7 @@
 """Classes and functions as stored state names them: "module:name"."""
 
 import sys
+from collections.abc import Collection
 from functools import reduce
 from importlib import import_module
 from types import NoneType
@@ -44,6 +45,10 @@ class Names:
             if getattr(method_of, mangled, None) is function:
                 return mangled
         raise TypeError(f"{function.__qualname__} cannot be found again by name")
+
+    def forget(self, modules: Collection[str]) -> None:
+        """They may be imported again, with other classes of the same names."""
+        self._things = {n: t for n, t in self._things.items() if n.partition(":")[0] not in modules}
 
     def known(self, name: str) -> Any:
         """What has been given or found under this name, or None."""

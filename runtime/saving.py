@@ -64,6 +64,18 @@ class Saver:
         )
         return Changes(msgspec.msgpack.encode(head), delete, put)
 
+    def forget_rows(self) -> None:
+        """For a context with no snapshot to add to: the next `changes` has all of it again."""
+        self.context.journal = None
+        self.context.dispatchers.clear()
+        for group in self.context.groups.values():
+            for instance in group:
+                instance._engine_row = b""
+
+    def check(self, instance: Monitor) -> None:
+        """Raises StateError if its attributes could not be saved."""
+        self._instance(instance, None)
+
     def mark(self, instance: Monitor) -> None:
         """Have the next snapshot write all the listeners of an instance that has no row."""
         assert self.context.journal is not None

@@ -13,6 +13,7 @@ from .plans import Plan
 
 if TYPE_CHECKING:
     from .context import Context
+    from .counts import ActionMeter
     from .monitors import Monitor
 
 _listener_serial = attrgetter("listener.serial")
@@ -28,6 +29,7 @@ class Listener:
         "context",
         "function",
         "is_method",
+        "meter",
         "name",
         "owner",
         "plan",
@@ -42,6 +44,7 @@ class Listener:
     function: Callable[..., object]
     is_method: bool
     args: tuple[Any, ...]
+    meter: "ActionMeter"  # set if the context counts
     name: str | None  # set if it was declared with @on
     rank: int  # listeners run in this order, then in that of their serials
     serial: int
@@ -160,6 +163,8 @@ class Sequencer:
             if listener.root is None:
                 return
             owner = listener.owner
+            if self.context.counts is not None:
+                listener.meter.count += 1.0
             if tracer := self.context.tracer:
                 tracer.matched(listener, listener.plan.events(bound))
             args = (owner, *listener.args) if listener.is_method else listener.args

@@ -86,6 +86,10 @@ class Shelf:
         for due, _ in islice(self._wake_rows(-math.inf), 1):
             self._arm(due)
 
+    def forget(self, group: Group) -> None:
+        """The monitor has been removed."""
+        self._rebuilders.pop(group.name, None)
+
     def make_room(self) -> None:
         """Call it as a snapshot begins, when the one before is committed."""
         context, journal = self._context, self._context.journal

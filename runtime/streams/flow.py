@@ -54,6 +54,7 @@ class Flow(Branch):
     constants: Any = ()
     windows: "list[Keeper]" = []
     action: Any = None  # takes a row that comes out
+    meter: Any = None  # counts those rows, if they are its listener's matches
     out: list[Row] = []  # rows on their way to the pattern that it is part of
     former: list[dict[str, Any]] = []  # the settings that a snapshot was taken with
 
@@ -165,6 +166,7 @@ class Flow(Branch):
             function = listener.function
             action = MethodType(function, listener.owner) if listener.is_method else function
             self.action = partial(action, *listener.args) if listener.args else action
+            self.meter = self.context.counts and listener.meter
             if tracer := self.context.tracer:
                 self.action = tracer.watching(listener, self.action)
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from ..counts import count_source
 from ..source import as_tuple, define
 from ..templates import HELPERS
 
@@ -13,6 +14,7 @@ _PATHS = {
     "owner": "node.listener.owner",
     "context": "node.context",
     "action": "node.action",
+    "meter": "node.meter",
     "constants": "node.constants",
     "bound": "node.bound",
     "window": "node.windows[{}]",
@@ -26,6 +28,9 @@ _PATHS = {
 """What stays the same for as long as a stream runs."""
 
 _IF_SAVED = "if $context.journal is not None: "
+_IF_COUNTED = "if $meter is not None: "
+
+COUNT_SOURCE = _IF_COUNTED + count_source("$meter")
 
 
 def touch_source(pane: str) -> str:
@@ -53,4 +58,7 @@ class Fragment:
         names = dict(zip(self._paths, map(name, values), strict=True))
         is_saved = node.context.journal is not None  # the lines are written again if that changes
         lines = [line for line in self._lines if is_saved or _IF_SAVED not in line]
+        if node.meter is None:
+            lines = [line for line in lines if _IF_COUNTED not in line]
+        lines = [line.replace(_IF_COUNTED, "") for line in lines]
         return [_MARK.sub(lambda mark: names[mark[0]], line) for line in lines]

@@ -18,7 +18,7 @@ from .arriving import arrival_source
 from .builder import Window
 from .closing import Batches, Gaps, Periods
 from .flow import Flow, Source, StreamStep
-from .fragments import Fragment
+from .fragments import COUNT_SOURCE, Fragment
 from .operands import CHECKS
 from .panes import Chunk, Pane
 from .parts import Part
@@ -55,7 +55,7 @@ def plan_stream(
     if writer.idle_by is not None:
         problem = "by() has no effect here: it goes before the window, once_per() or join()"
         values.problems.append((writer.idle_by, problem))
-    writer.end_function([f"$action({', '.join(writer.row())})"])
+    writer.end_function([COUNT_SOURCE, f"$action({', '.join(writer.row())})"])
     step.columns = range(len(values.slots), len(values.slots) + len(writer.columns))
     step.origin, step.closed = writer.origin, writer.closed
     values.slots += [(kind, False) for kind in writer.columns]

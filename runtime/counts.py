@@ -1,0 +1,92 @@
+"""What a context counts while someone may look. Without it, no counting code is generated."""
+
+from collections.abc import Callable
+from traceback import walk_tb
+from types import CodeType
+from typing import TYPE_CHECKING, Any
+
+from .errors import place
+from .events import Event
+
+if TYPE_CHECKING:
+    from .groups import Group
+    from .plans import Plan
+
+
+class Meter:
+    """The count is a float because Python adds to one of those fastest."""
+
+    __slots__ = ("count",)
+
+    def __init__(self) -> None:
+        self.count = 0.0
+
+
+class ActionMeter(Meter):
+    """Counts the matches of all the listeners that share an action."""
+
+    __slots__ = ("errors", "name", "place", "plans", "seconds")
+
+    def __init__(self, function: Any) -> None:
+        super().__init__()
+        code = getattr(function, "__code__", None)
+        self.name: str = getattr(function, "__name__", type(function).__name__)
+        self.place = place(code.co_filename, code.co_firstlineno) if code else ""
+        self.plans: set[Plan] = set()
+        self.errors, self.seconds = 0, 0.0
+
+    def kinds(self) -> set[type[Event]]:
+        return {step.template.kind for plan in self.plans for step in plan.templates()}
+
+
+class GroupMeters:
+    def __init__(self, before: dict[type, float]) -> None:
+        self.actions: dict[object, ActionMeter] = {}
+        self.before = before
+        """The context's events, by class, until this monitor came."""
+        self.errors = 0
+
+
+class Counts:
+    def __init__(self) -> None:
+        self.events: dict[type, Meter] = {}
+        self.groups: dict[Group, GroupMeters] = {}
+
+    def of_kind(self, kind: type) -> Meter:
+        return self.events.setdefault(kind, Meter())
+
+    def of_group(self, group: "Group") -> GroupMeters:
+        if group not in self.groups:
+            before = {kind: meter.count for kind, meter in self.events.items()}
+            self.groups[group] = GroupMeters(before)
+            for declared in group.declarations.listeners:
+                self.of_action(group, declared.function, declared.plan)
+        return self.groups[group]
+
+    def of_action(
+        self, group: "Group", function: Callable[..., object], plan: "Plan"
+    ) -> ActionMeter:
+        """By its code, since a closure is a new function each time."""
+        actions = (self.groups.get(group) or self.of_group(group)).actions
+        code = getattr(function, "__code__", None) or type(function)
+        if (meter := actions.get(code)) is None:
+            meter = actions[code] = ActionMeter(function)
+        meter.plans.add(plan)
+        return meter
+
+    def heard(self, group: "Group", kinds: set[type[Event]]) -> int:
+        """How many events of those classes the context has taken since the monitor came."""
+        before, bases = self.of_group(group).before, tuple(kinds)
+        meters = [(kind, meter) for kind, meter in self.events.items() if issubclass(kind, bases)]
+        return int(sum(meter.count - before.get(kind, 0) for kind, meter in meters))
+
+    def note_error(self, group: "Group", error: Exception) -> None:
+        meters = self.of_group(group)
+        meters.errors += 1
+        codes: list[CodeType] = [frame.f_code for frame, _ in walk_tb(error.__traceback__)]
+        if meter := next(filter(None, map(meters.actions.get, codes)), None):
+            meter.errors += 1
+
+
+def count_source(meter: str) -> str:
+    return f"{meter}.count += 1.0"

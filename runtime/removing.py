@@ -1,0 +1,29 @@
+"""Takes a monitor out of a running context."""
+
+from .groups import Group
+from .monitors import end
+from .saving import Saver
+
+
+def remove_group(group: Group, saver: Saver, settle: bool) -> None:
+    """Its instances end, and the next snapshot deletes their rows.
+
+    Without `settle`, what they route as they end is dropped, along with all that was waiting.
+    """
+    context = group.context
+    group.fetch_all()
+    del context.groups[group.name]
+    context.dispatchers.clear()
+    while group.sessions or group.instances:  # a spawn may have been waiting
+        for instance in group:
+            end(instance)
+        if settle:
+            context.settle()
+        context.routed.clear()
+    for kind in group.kinds().difference(*(each.kinds() for each in context.groups.values())):
+        context.types.listened = {n: k for n, k in context.types.listened.items() if k is not kind}
+    saver.loaded.pop(group, None)
+    for plan in [plan for plan, (owner, *_) in saver.forms.items() if owner is group]:
+        del saver.forms[plan]
+    if context.counts is not None:
+        context.counts.groups.pop(group, None)
