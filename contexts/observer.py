@@ -15,7 +15,7 @@ from ..runtime.census import Census, Waiting, held_events
 from ..runtime.context import Context
 from ..runtime.counts import ActionMeter, Counts
 from ..runtime.events import Event, Metric, wire_name
-from ..runtime.groups import Group, state_of
+from ..runtime.groups import ORIGINAL, Group, state_of
 from ..runtime.monitors import METRICS, Monitor
 from ..runtime.nodes import Branch
 from ..runtime.outbox import Outbox
@@ -130,10 +130,11 @@ class Observer:
     def _monitor(self, group: Group, now: float) -> MonitorFigures:
         counts, census = self._counts, Census(group)
         meters, is_scenario = counts.of_group(group), issubclass(group.cls, Scenario)
+        has_manager = is_scenario and ORIGINAL in group.instances  # which has no name
         figures = MonitorFigures(
             name=group.name,
             kind="session" if group.keyed else "scenario" if is_scenario else "monitor",
-            instances=len(group.sessions) + group.shelved + len(group.instances),
+            instances=len(group.sessions) + group.shelved + len(group.instances) - has_manager,
             persistent=group.cls.persistent,
             estimated=census.is_estimate,
             params={} if is_scenario else {n: shown(v) for n, v in group.parameters.items()},

@@ -77,7 +77,7 @@ function route(from, to, lane) {
   const turn = to.column > from.column ? [x1 + 24, x2 - 24] : [x1 + 30, x2 - 30];
   const path = `M${x1},${y1} C${x1 + 34},${y1} ${turn[0]},${lane} ${out},${lane} H${back}` +
     ` C${turn[1]},${lane} ${x2 - 34},${y2} ${x2},${y2}`;
-  return [path, (x1 + x2) / 2, lane + 4];
+  return [path, (x1 + x2) / 2, lane - 6];
 }
 
 const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
@@ -89,7 +89,7 @@ export function drawGraph(run, rate) {
   let lane = size.height - 4;
   const drawn = wires.map((each) => {
     const [from, to] = [nodes.get(each.from), nodes.get(each.to)];
-    const [d, x, y] = route(from, to, to.column === from.column + 1 ? null : (lane += 18));
+    const [d, x, y] = route(from, to, to.column === from.column + 1 ? null : (lane += 22));
     const perSecond = rate(JSON.stringify([each.from, each.to, each.label]), each.count);
     const kind = `wire ${perSecond > 0 ? "flowing" : ""} ${each.isBack ? "back" : ""}`;
     const words = [clipped(each.label, 10), `${brief(perSecond)}/s`].filter(Boolean).join(" · ");
