@@ -53,7 +53,9 @@ class Link:
         from paho.mqtt import client as mqtt
         from paho.mqtt.enums import CallbackAPIVersion
 
-        self.client = mqtt.Client(
+        from .mqtt_client import QuickClient
+
+        self.client = QuickClient(
             CallbackAPIVersion.VERSION2,
             client_id,
             clean_session=None if self.is_v5 else not expiry,
@@ -114,7 +116,7 @@ class Link:
         """Whether there is something to read. It also wakes for `others`."""
         client, own = self.client, self._socket
         self._check(client.loop_misc())
-        if self._endpoint.is_secure and own.pending():
+        if client.has_unread:
             return True
         writers = [own] if client.want_write() else []
         readable, writable, _ = select.select([own, *others], writers, [], timeout)

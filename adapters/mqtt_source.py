@@ -69,7 +69,7 @@ class MqttSource(Transport):
         link, messages, deadline = self._link, self._messages, time.monotonic() + timeout
         while not (self._ready or self.closing.is_set()):
             self._act_on_logged()
-            if link.wait(0 if messages else timeout, self._woken):
+            if has_input := link.wait(0 if messages else timeout, self._woken):
                 count = -1
                 while count < len(messages) < _MOST_MESSAGES:
                     count = len(messages)
@@ -78,7 +78,7 @@ class MqttSource(Transport):
                 self._bundle()
             elif self._may_be_held_back():
                 timeout = max(timeout, 0.005)
-            elif (timeout := deadline - time.monotonic()) <= 0:
+            elif not (timeout := max(0, deadline - time.monotonic())) and not has_input:
                 return None
         return self._ready.popleft() if self._ready else None
 
@@ -143,8 +143,7 @@ class MqttSource(Transport):
 
     def _acknowledge(self, ids: list[int]) -> None:
         self._may_be_held_back()
-        for each in ids:
-            self._link.client.ack(each, 1)
+        self._link.client.acknowledge(ids)
         self._in_flight -= self._unacknowledged.popleft()[1]
 
     def _subscribe(self) -> None:

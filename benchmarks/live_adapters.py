@@ -8,6 +8,7 @@ import argparse
 import json
 import re
 import signal
+import socket
 import statistics
 import subprocess
 import sys
@@ -60,7 +61,7 @@ def running(source: str, persistence: bool) -> Iterator[tuple[subprocess.Popen, 
                 ready = (
                     each for each in process.stderr if re.search("listening|subscr|reading", each)
                 )
-                yield process, next(ready)
+                yield process, next(ready, None) or sys.exit("the run ended before it was ready")
             finally:
                 process.send_signal(signal.SIGTERM)
                 rest, log = process.communicate()
@@ -257,7 +258,11 @@ def http_way() -> Iterator[tuple[str, Callable[[str], Send]]]:
 @contextmanager
 def mqtt_way() -> Iterator[tuple[str, Callable[[str], Send]]]:
     with Mosquitto() as broker:
-        send = partial(publish, subscriber(broker, "writer"), "ticks")
+        # Paho sends MQTT 3.1.1 with half the CPU that it needs for 5.
+        writer = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
+        writer.connect("127.0.0.1", broker.port)
+        writer.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        send = partial(publish, writer, "ticks")
         yield f'url = "{broker.url}"\ntopic = "ticks"', lambda _: send
 
 

@@ -240,6 +240,7 @@ class Attempt:
         self._committer.wait()
         updates = cut(self.conductor, self.shared)
         self._ledger.input = self.feed.position()
+        updates |= self.feed.cut()
         self._committer.commit(updates | self.outputs.cut() | self._ledger.update())
         self.launch.suspects.progressed()
         self._requested = False

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from ..persistence.snapshots import Update
 from ..runtime.errors import ConfigError
 from ..runtime.events import Event, EventTypes
 from .catalog import Catalog
@@ -41,6 +42,9 @@ class Feed(Protocol):
 
     def position(self) -> bytes:
         """The place after the epochs opened so far, for a snapshot."""
+
+    def cut(self) -> dict[str, Update]:
+        """Rows for the same snapshot, of what is too large to be written with each position."""
 
     def committed(self) -> None:
         """The snapshot with the last `position` is durable. Called on another thread."""

@@ -5,6 +5,7 @@ from functools import partial
 
 from ..adapters.input import FileInput
 from ..adapters.order import run_job
+from ..persistence.snapshots import Update
 from . import logs
 from .catalog import Catalog
 from .conductor import Conductor
@@ -64,6 +65,9 @@ class FileFeed:
 
     def position(self) -> bytes:
         return self._files.position()
+
+    def cut(self) -> dict[str, Update]:
+        return {}
 
     def committed(self) -> None:
         pass

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ..adapters.segments import Batch
 from ..adapters.turns import Turn
+from ..persistence.snapshots import Update
 from ..runtime.durations import seconds
 from . import logs
 from .catalog import Catalog
@@ -17,6 +18,7 @@ from .links import Address
 from .live_input import LiveInput
 from .live_state import decode_turn, encode, open_epoch, open_log, read_state
 from .messages import Status
+from .receipts import Receipts
 from .recording import Recorder
 from .responses import Responses
 
@@ -31,16 +33,17 @@ class LiveFeed:
 
     def __init__(self, launch: Launch, saved: bytes | None) -> None:
         self._launch, self._state = launch, read_state(saved)
-        self._log = open_log(launch)
+        self._log, self._receipts = open_log(launch), Receipts(launch.snapshots)
         self._covered = self._committed = self._state.turns
         self._recovering = saved is not None
         self._wait, self._synced_at, self._repeated, self._has_warned = 0.0, 0.0, 0, False
         if launch.live is None:
-            ahead = read_state(saved)
+            ahead, receipts = read_state(saved), Receipts(launch.snapshots)
             for record in self._logged():
-                ahead.note(decode_turn(record))
+                ahead.note(turn := decode_turn(record))
+                receipts.note(turn)
                 self._recovering = True
-            launch.live = LiveInput(launch, ahead)
+            launch.live = LiveInput(launch, ahead, receipts)
             if launch.record is not None:
                 in_snapshot = None if saved is None else self._state.turns
                 launch.recorder = Recorder(launch.record, launch, in_snapshot, ahead.turns)
@@ -132,6 +135,9 @@ class LiveFeed:
             self._recorder.sync()  # the log that could make up for a loss is about to be trimmed
         return self._state.position()
 
+    def cut(self) -> dict[str, Update]:
+        return self._receipts.cut()
+
     def committed(self) -> None:
         self._committed = self._covered
         if self._log is not None:
@@ -162,6 +168,7 @@ class LiveFeed:
             self._record(record)
             turn = decode_turn(record)
             self._repeated += turn.rows
+            self._receipts.note(turn)
             self._state.repeat(turn, conductor)
             return
         conductor.wait()
@@ -219,6 +226,7 @@ class LiveFeed:
         record = encode(turn) if self._log or self._recorder else b""
         if self._log is not None:
             self._log.append(record)
+            self._receipts.note(turn)
             if acknowledgements:
                 self._log.sync()
         self._record(record)

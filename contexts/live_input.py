@@ -21,6 +21,7 @@ from ..runtime.events import Event, EventTypes
 from . import logs
 from .launch import Launch
 from .live_state import LiveState
+from .receipts import Receipts
 
 _BACKLOG_BYTES = 64 << 10
 _HELD_ROWS = 20_000
@@ -30,7 +31,7 @@ _HELD_ROWS = 20_000
 class LiveInput:
     """Checks that the sources fit `state`, which is as of the end of the log, and reads nothing."""
 
-    def __init__(self, launch: Launch, state: LiveState) -> None:
+    def __init__(self, launch: Launch, state: LiveState, receipts: Receipts) -> None:
         app, self._launch = launch.app, launch
         self._transports = {
             name: make_transport(source)
@@ -42,7 +43,7 @@ class LiveInput:
             if name not in self._places and (place := take_over(name, transport, state.files)):
                 self._places[name] = {"": place}
             transport.is_logged = launch.snapshots is not None
-            transport.receipts = bytes(state.receipts.get(name, b""))
+            transport.receipts = receipts.of(name)
             transport.check(self._positions(name))
         self._finite = {n: s for n, s in app.sources.items() if n not in self._transports}
         durable = launch.snapshots is not None

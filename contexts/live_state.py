@@ -3,7 +3,6 @@
 import msgspec
 
 from ..adapters.segments import Batch
-from ..adapters.transport import RECEIPT_BYTES, RECEIPTS_KEPT
 from ..adapters.turns import Hold, Place, Turn
 from ..persistence.input_log import InputLog
 from ..persistence.stored_log import StoredLog, has_records
@@ -23,7 +22,6 @@ class LiveState(msgspec.Struct):
     """By source and partition."""
     files: bytes | None = None
     hold: Hold = msgspec.field(default_factory=Hold)
-    receipts: dict[str, bytearray] = {}
     answered: dict[str, int] = {}
 
     def position(self) -> bytes:
@@ -34,10 +32,6 @@ class LiveState(msgspec.Struct):
         self.turns += 1
         self.files = turn.files or self.files
         self.answered |= turn.answered
-        for source, receipts in turn.receipts.items():
-            kept = self.receipts.setdefault(source, bytearray())
-            kept += receipts
-            del kept[: -RECEIPT_BYTES * RECEIPTS_KEPT]
         for source, partition, place, same_head in turn.places:
             own = self.places.setdefault(source, {})
             if same_head:

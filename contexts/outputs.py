@@ -29,6 +29,7 @@ ERRORS_FILE = "errors.jsonl"
 _ERRORS = "[errors]"
 _ENTRIES = "[error table]"
 _OUTBOX = "outbox"
+_ROW_BYTES = 16 << 10
 _OWED = (_OUTBOX, deliveries.SPACE)
 
 
@@ -60,7 +61,7 @@ class Outputs:
         self._deliveries = Deliveries(urls, ledger.ids, snapshots, stopping, ring)
         self._sinks: dict[str, FileSink] = {}
         self._early: list[Finished] | None = []
-        self._outbox: list[tuple[str, bytes]] = []
+        self._outbox: list[tuple[str, bytearray]] = []
         self._entries: list[Row] = []
         self._waiting_bytes = 0
         self._files = ExitStack()
@@ -174,7 +175,15 @@ class Outputs:
         if not held:
             self._sinks[name].write(data)
         else:
-            self._outbox.append((name, data))
+            # Each row costs a commit to release, and is what a crash may repeat.
+            if (
+                self._outbox
+                and self._outbox[-1][0] == name
+                and len(self._outbox[-1][1]) < _ROW_BYTES
+            ):
+                self._outbox[-1][1].extend(data)
+            else:
+                self._outbox.append((name, bytearray(data)))
             self._waiting_bytes += len(data)
 
     def _report(self, entries: list[Entry], now: float) -> None:

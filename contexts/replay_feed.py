@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ..persistence.input_log import FOLDER_NAME, InputLog
+from ..persistence.snapshots import Update
 from .catalog import Catalog
 from .conductor import Conductor
 from .feeds import loaded
@@ -49,6 +50,9 @@ class ReplayFeed:
 
     def position(self) -> bytes:
         return self._state.position()
+
+    def cut(self) -> dict[str, Update]:
+        return {}
 
     def committed(self) -> None:
         pass

@@ -1,13 +1,14 @@
 import gzip
 import ssl
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from urllib.request import Request, urlopen
 
 import pytest
 
 from correlator.adapters.transport import RECEIPT_BYTES, RECEIPTS_KEPT
 from correlator.adapters.turns import Turn
-from correlator.contexts.live_state import LiveState, read_state
+from correlator.contexts.receipts import Receipts
 from correlator.runtime.errors import ConfigError
 from support.brokers import opened, post
 from support.running import wait_until
@@ -106,11 +107,18 @@ def test_a_token_and_tls(tls, later):
         assert answer.result() == 202
 
 
-def test_only_the_last_receipts_are_saved():
-    state, receipts = LiveState(), [n.to_bytes(RECEIPT_BYTES) for n in range(RECEIPTS_KEPT + 2)]
-    for part in receipts[:5], receipts[5:]:
-        state.note(Turn(0, receipts={"web": b"".join(part)}))
-    assert read_state(state.position()).receipts == {"web": b"".join(receipts[2:])}
+def test_a_snapshot_writes_only_the_new_receipts_and_keeps_the_last():
+    stored, count = {}, RECEIPTS_KEPT + 1050
+    snapshots = SimpleNamespace(rows=lambda _: stored.items())
+    given = [n.to_bytes(RECEIPT_BYTES) for n in range(count)]
+    for part in given[:5], given[5:-300], given[-300:-1], given[-1:]:
+        receipts = Receipts(snapshots)
+        receipts.note(Turn(0, receipts={"web": b"".join(part), "web2": part[0]}))
+        [update] = receipts.cut().values()
+        stored = {key: row for key, row in stored.items() if key not in update.delete}
+        stored |= update.put
+    assert len(update.put) == 2
+    assert Receipts(snapshots).of("web") == b"".join(given[1000:])
 
 
 def test_a_port_in_use_is_named(small):

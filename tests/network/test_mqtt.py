@@ -4,6 +4,9 @@ from threading import Timer
 
 import msgpack
 import pytest
+from paho.mqtt.client import MQTTv5
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 
 from correlator import Event
 from correlator.adapters.mqtt_topics import Topics
@@ -69,6 +72,19 @@ def test_a_full_window_is_not_taken_for_silence(mosquitto):
             held += filter(None, [source.read(0.01)])
         Timer(0.1, lambda: [each.acknowledge() for each in held]).start()
         assert source.read(0).data.startswith(b'{"n":20}')
+
+
+def test_messages_with_properties_of_any_size_and_of_qos_0(mosquitto):
+    properties = Properties(PacketTypes.PUBLISH)
+    properties.UserProperty = "a", "b"
+    with opened(mosquitto.url, topic="é/{level}", payload_field="text") as source:
+        read_rows(source, 0)
+        with mosquitto.client(protocol=MQTTv5) as client:
+            client.publish("é/a", "x", 0)
+            client.publish("é/b", "y" * 3_000_000, 1)
+            client.publish("é/c", "z", 1, properties=properties).wait_for_publish()
+        found = [(row["level"], row["text"]) for row in read_rows(source, 3)[0]]
+    assert found == [("a", "x"), ("b", "y" * 3_000_000), ("c", "z")]
 
 
 def test_a_changed_topic_and_a_lost_session(mosquitto):

@@ -88,9 +88,11 @@ class Mosquitto(Server):
         return is_listening(self.port)
 
     @contextmanager
-    def client(self, name=""):
+    def client(self, name="", **options):
         """One with a name keeps its session."""
-        client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, name, clean_session=not name)
+        client = mqtt.Client(
+            mqtt.CallbackAPIVersion.VERSION2, name, False if name else None, **options
+        )
         client.reconnect_delay_set(0.05, 0.05)
         client.connect("127.0.0.1", self.port)
         client.loop_start()
