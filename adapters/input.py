@@ -25,6 +25,7 @@ class FileInput:
     """Call `check_order`, then `prepare`, then `next_batch` until it gives None.
 
     `saved` is a former `position()`, which can only be resumed if it was made with `fingerprint`.
+    With `spans`, what can be sent as it stands is left in the file.
     """
 
     def __init__(
@@ -35,12 +36,13 @@ class FileInput:
         batch_bytes: int = 256 * 1024,
         *,
         fingerprint: bool = True,
+        spans: bool = False,
     ) -> None:
         self.untimed: list[str] = []
         self._saved = saved
         self._scratch = scratch
         self._batch_bytes = batch_bytes
-        self._fingerprint = fingerprint
+        self._fingerprint, self._spans = fingerprint, spans
         self._chunks: dict[int, list[Chunk] | None] = {}
         self._steps: list[Iterator[Step]] = []
         self._spools: list[Spool] = []
@@ -82,8 +84,8 @@ class FileInput:
             if not names:
                 self._steps.append(iter(()))
             elif chunks and names[0] not in declared and all_plain(inputs.get(names[0], [])):
-                content = self._contents[names[0]]
-                self._steps.append(direct_batches(segment, content, chunks, BlockDecoder(types)))
+                content, decoder = self._contents[names[0]], BlockDecoder(types)
+                self._steps.append(direct_batches(segment, content, chunks, decoder, self._spans))
                 read += segment.unread_bytes
             else:
                 for size in self._sort(segment, types, inputs, declared):

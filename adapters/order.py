@@ -1,5 +1,6 @@
 """The first pass over a JSON Lines file: can it be sent to the contexts as it stands?"""
 
+import os
 from collections.abc import Callable
 from contextlib import closing, suppress
 from itertools import pairwise
@@ -74,7 +75,8 @@ def ordered_chunks(
         step = max(1, _JOB_BYTES // chunk_bytes) * chunk_bytes
         marks = range((second // step + 1) * step, end, step)
         cuts = [second, *(content.next_line(mark, end) for mark in marks), end]
-        jobs = [_Job(content.settings.path, *span, chunk_bytes, split) for span in pairwise(cuts)]
+        path = os.path.abspath(content.settings.path)
+        jobs = [_Job(path, *span, chunk_bytes, split) for span in pairwise(cuts)]
         results = share([msgspec.msgpack.encode(job) for job in jobs])
         parts += map(msgspec.msgpack.Decoder(_Ordered | None).decode, results)
     ordered = [part for part in parts if part is not None]

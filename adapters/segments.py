@@ -1,5 +1,6 @@
 """The two ways in which a segment's rows become batches: as they stand, or sorted."""
 
+import os
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -10,7 +11,10 @@ from .blocks import Block, BlockDecoder, join_records
 from .content import Content
 from .order import Chunk
 from .position import Position
+from .splitting import Span
 from .spool import FAILED, SOURCE_SHIFT, Page, Spool, recut
+
+_END_BYTES = 2048
 
 
 class Batch(msgspec.Struct):
@@ -32,16 +36,22 @@ Step = tuple[Batch, int]
 
 
 def direct_batches(
-    at: Position, content: Content, chunks: list[Chunk], decoder: BlockDecoder
+    at: Position, content: Content, chunks: list[Chunk], decoder: BlockDecoder, spans: bool
 ) -> Iterator[Step]:
     """Each chunk of an ordered JSON Lines file as it stands. Moves `at` past each batch."""
     [extent] = at.unread.values()
     line = content.line_number(extent.start)
     channel = content.settings.channel
     for chunk in chunks:
-        data = content.read(extent.start, extent.start + chunk.size)
-        block = Block(channel, data, chunk.lines, at.taken, file=content.name, first_line=line)
-        opening, closing = time_span(decoder, data)
+        start, end = extent.start, extent.start + chunk.size
+        block = Block(channel, b"", chunk.lines, at.taken, file=content.name, first_line=line)
+        if spans and content.in_place:
+            path = os.path.abspath(content.settings.path)
+            block = Span(*msgspec.structs.astuple(block), path=path, start=start, end=end)
+            opening, closing = _time_span_from_ends(decoder, content, start, end)
+        else:
+            block.data = content.read(start, end)
+            opening, closing = time_span(decoder, block.data)
         extent.start += chunk.size
         at.taken += chunk.lines
         line += chunk.lines
@@ -52,6 +62,16 @@ def time_span(decoder: BlockDecoder, data: bytes) -> tuple[float | None, float |
     """The times of the first and last good line of JSON."""
     opening = _first_time(decoder, _lines_forward(data))
     return opening, None if opening is None else _first_time(decoder, _lines_backward(data))
+
+
+def _time_span_from_ends(
+    decoder: BlockDecoder, content: Content, start: int, end: int
+) -> tuple[float | None, float | None]:
+    """Reads the middle only if the ends have no good line."""
+    head = content.read(start, min(end, start + _END_BYTES)).rpartition(b"\n")[0]
+    tail = content.read(max(start, end - _END_BYTES), end).partition(b"\n")[2]
+    found = _first_time(decoder, _lines_forward(head)), _first_time(decoder, _lines_backward(tail))
+    return time_span(decoder, content.read(start, end)) if None in found else found
 
 
 def _first_time(decoder: BlockDecoder, lines: Iterable[bytes]) -> float | None:

@@ -27,6 +27,14 @@ class Split(msgspec.Struct, array_like=True):
     """By the wire name of a type, that of its key, which is text or an integer."""
 
 
+class Span(Block, kw_only=True):
+    """A block whose `data` is still in the file, for each of its readers to fetch."""
+
+    path: str
+    start: int
+    end: int
+
+
 class _Other(msgspec.Struct, tag="\0"):
     """Only a union insists that each line names its type."""
 
@@ -71,10 +79,17 @@ class Splitter:
 
 
 def shares(block: Block, owners: bytes, partitions: int) -> list[tuple[Block, bytes]]:
-    """For each partition, a block of its lines, and a byte for each line: 1 if it has that one."""
-    lines, found = BytesIO(block.data).readlines(), []
-    for partition in range(partitions):
-        ours = owners.translate(bytes(partition) + b"\1" + bytes(255 - partition))
-        data = b"".join(compress(lines, ours))
-        found.append((msgspec.structs.replace(block, data=data, rows=ours.count(1)), ours))
-    return found
+    """For each partition, a block of its lines, and a byte for each line: 1 if it has that one.
+
+    A span stays whole, and goes with `owners`: its reader takes its own `share`.
+    """
+    if type(block) is Span:
+        return [(block, owners)] * partitions
+    lines = BytesIO(block.data).readlines()
+    return [share(block, lines, owners, partition) for partition in range(partitions)]
+
+
+def share(block: Block, lines: list[bytes], owners: bytes, partition: int) -> tuple[Block, bytes]:
+    ours = owners.translate(bytes(partition) + b"\1" + bytes(255 - partition))
+    data = b"".join(compress(lines, ours))
+    return msgspec.structs.replace(block, data=data, rows=ours.count(1)), ours

@@ -1,7 +1,7 @@
 """An app as its config describes it."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -36,6 +36,16 @@ class MonitorSettings(Settings):
     storage: str | None = None
 
 
+class ActorSettings(Settings):
+    """What each partition of a context asks of Ray. A run on local processes ignores it."""
+
+    cpus: Annotated[float, msgspec.Meta(ge=0)] = 0.01  # with none, Ray would not spread them
+    memory: Count | None = None
+    resources: dict[str, Annotated[float, msgspec.Meta(gt=0)]] = {}
+    labels: dict[str, str] = {}
+    placement: Literal["spread", "pack", "coordinator"] = "spread"
+
+
 class ContextSettings(Settings):
     monitors: list[str | MonitorSettings] = []
     inputs: list[str] = msgspec.field(default_factory=lambda: [DEFAULT_CHANNEL])
@@ -44,6 +54,7 @@ class ContextSettings(Settings):
     partitions: Count = 1
     partition_by: Key | dict[str, Key] | None = None
     broadcast: list[str] = []
+    ray: ActorSettings | None = None
 
     @property
     def channels(self) -> list[str]:
@@ -74,6 +85,13 @@ class EngineSettings(Settings):
     max_routed: Count = Limits().routed
 
 
+class RaySettings(Settings):
+    """What other nodes need, beside the app's Python files."""
+
+    include: list[str] = []
+    env: list[str] = []
+
+
 class App(Settings):
     contexts: dict[str, ContextSettings] = {}
     sources: dict[str, SourceSettings] = {}
@@ -83,6 +101,7 @@ class App(Settings):
     plugins: dict[str, dict[str, Any]] = {}
     persistence: PersistenceSettings | None = None
     engine: EngineSettings = msgspec.field(default_factory=EngineSettings)
+    ray: RaySettings | None = None
     file: str = ""
     """Where it was read from; no config sets it. Its other paths have been resolved."""
 

@@ -34,10 +34,8 @@ class MemoryStore(Plugin):
 
     def __init__(self, settings: Any, host: PluginHost, handle: Any) -> None:
         super().__init__(settings, host, handle)
-        self._address = address = Address(*handle)
-        self._database = Database.open(Path(address.folder), settings.max_bytes, address.sync)
-        if address.durable and self._database.changed is None:
-            self._database.changed = set()
+        self._address = Address(*handle)
+        self._database = self._open()
         self._codec = host.codec
         self._tables: dict[Any, Table[Any]] = {}
         self._until_purge = _PURGE_EVERY
@@ -92,19 +90,7 @@ class MemoryStore(Plugin):
         """Copy the store as it is now to a folder that can be used as a `path`."""
         if self._database.in_transaction:
             raise RuntimeError("the store cannot be backed up inside a transaction")
-        folder = self.host.folder / path
-        if (folder / f"{FILE_NAME}-lock").exists():
-            raise FileExistsError(f"{folder} has been used as a store; back up to another folder")
-        folder.mkdir(parents=True, exist_ok=True)
-        draft = folder / f"{FILE_NAME}.{os.getpid()}"
-        try:
-            self._database.copy_to(draft)
-            draft.chmod(0o600)
-            flush(draft)
-            draft.rename(folder / FILE_NAME)
-            flush(folder)
-        finally:
-            draft.unlink(missing_ok=True)
+        self._back_up(path)
 
     def start_clock(self, time: float) -> None:
         database = self._database
@@ -125,6 +111,15 @@ class MemoryStore(Plugin):
 
     def stop(self) -> None:
         self._database.close()
+
+    def _open(self) -> Database:
+        return open_live(self._address, self.settings.max_bytes)
+
+    def _purge(self, most: int) -> None:
+        self._database.purge(read_horizon(self._address.horizon), most)
+
+    def _back_up(self, path: str | os.PathLike[str]) -> None:
+        back_up(self._database, self.host.folder / path)
 
     def _visible(self, record: bytes | None) -> list[Any] | None:
         """The parts of a record, unless it has expired by this context's clock."""
@@ -150,7 +145,7 @@ class MemoryStore(Plugin):
             if self._until_purge <= 0:
                 # Writers purge, because the coordinator must never wait for a stuck transaction.
                 most, self._until_purge = 2 * (_PURGE_EVERY - self._until_purge), _PURGE_EVERY
-                self._database.purge(read_horizon(self._address.horizon), most)
+                self._purge(most)
 
     def _announce(self, writes: list[Write]) -> None:
         before = {stored: old for stored, old, _ in reversed(writes)}
@@ -172,6 +167,28 @@ class MemoryStore(Plugin):
             return parts and from_body(parts[2], self._codec.names)
         except (LookupError, TypeError, ValueError):  # written by other code
             return parts and without_classes(parts[2])
+
+
+def open_live(address: Address, max_bytes: int) -> Database:
+    database = Database.open(Path(address.folder), max_bytes, address.sync)
+    if address.durable and database.changed is None:
+        database.changed = set()
+    return database
+
+
+def back_up(database: Database, folder: Path) -> None:
+    if (folder / f"{FILE_NAME}-lock").exists():
+        raise FileExistsError(f"{folder} has been used as a store; back up to another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = folder / f"{FILE_NAME}.{os.getpid()}"
+    try:
+        database.copy_to(draft)
+        draft.chmod(0o600)
+        flush(draft)
+        draft.rename(folder / FILE_NAME)
+        flush(folder)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 class _Transaction:
