@@ -28,7 +28,7 @@ MOST_PERCENT = 5
 def running(*arguments: Word, **env: Word) -> Iterator[subprocess.Popen[bytes]]:
     command = list(map(str, [CORRELATOR, "run", *arguments]))
     environment = os.environ | {name: str(value) for name, value in env.items()}
-    with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE) as process:
         try:
             yield process
         finally:
@@ -44,7 +44,7 @@ def seconds_of_output(process: subprocess.Popen[bytes], file: Path, size: int | 
             seen = length
             moments.append(time.perf_counter())
     if process.returncode:
-        sys.exit(f"{process.args} failed")
+        sys.exit(f"{process.args} failed:\n{process.communicate()[1].decode()}")
     return moments[-1] - moments[0]
 
 

@@ -41,6 +41,7 @@ class Launch:
         self.live: LiveInput | None = None
         self.recorder: Recorder | None = None
         self.desk: Desk | None = None  # with one, the run lasts until it is stopped
+        self.has_read_files = False  # such a run then goes on with live input
         self.amendments: Amendments | None = None  # as of the last change that was saved
         self._is_running = False
 

@@ -46,9 +46,11 @@ class LiveInput:
             transport.receipts = receipts.of(name)
             transport.check(self._positions(name))
         self._finite = {n: s for n, s in app.sources.items() if n not in self._transports}
-        durable = launch.snapshots is not None
+        durable, saved = launch.snapshots is not None, state.files
+        if launch.has_read_files:
+            self._finite, saved = {}, None
         files = FileInput(
-            self._finite, state.files, launch.scratch, app.engine.batch_bytes, fingerprint=durable
+            self._finite, saved, launch.scratch, app.engine.batch_bytes, fingerprint=durable
         )
         self._files = launch.lasting.enter_context(closing(files))
         self._live: list[Inlet] = []

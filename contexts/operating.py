@@ -74,6 +74,7 @@ class Operator:
             return self._idle()
         # The files have been read at their own speed. No log may begin before that is saved.
         attempt.snapshot_now()
+        self.launch.has_read_files = True
         files, attempt.feed = attempt.feed, LiveFeed(self.launch, attempt.feed.position())
         files.close()
         attempt.feed.prepare(self.catalog, self.conductor)
@@ -151,6 +152,7 @@ class Operator:
         catalog.amend(catalog.amendments)
         if self.launch.live is not None:
             self.launch.live.retype(*types)
+        if isinstance(self.attempt.feed, LiveFeed):
             self.live_feed.prepare(catalog, self.conductor)
 
     def command(self, command: Command, context: str | None) -> None:

@@ -313,3 +313,17 @@ def test_reload_replaces_a_file_as_it_is_saved(tmp_path):
         run.stop()
     check_nothing_was_lost(tmp_path, 30)
     assert [row["note"][0] for row in output(tmp_path, "echo")] == ["old"] * 20 + ["new"] * 10
+
+
+@pytest.mark.parametrize("state", [[], ["--state", "state"]], ids=["no state", "state"])
+def test_sent_events_go_on_where_a_file_ends(tmp_path, state):
+    write(tmp_path, monitors_py=MONITORS, in_jsonl=[step(n) | {"time": n} for n in range(10)])
+    app = [*APP, "--input", "in.jsonl", *state]
+    with listening(tmp_path, *app) as run:
+        run.send(step(10), step(11) | {"time": 50}, step(12) | {"time": 1e12})
+        if not state:
+            run.stop()
+    if state:
+        correlator(tmp_path, "run", *app)
+    check_nothing_was_lost(tmp_path, 13)
+    assert [row["time"] for row in output(tmp_path, "echo")][9:] == [9, 9, 50, 50]
