@@ -38,8 +38,14 @@ Row = tuple[str, str]
 class Outcome(NamedTuple):
     began: float
     seconds: float
-    heap: float
-    """The peak in MiB, over all processes, of memory that no file backs."""
+    heaps: list[float]
+    """Ten times a second, in MiB over all processes: the memory that no file backs."""
+    states: list[float]
+    """The size of the snapshot file at the same times."""
+
+    @property
+    def heap(self) -> float:
+        return max(self.heaps)
 
 
 class Run:
@@ -55,19 +61,21 @@ class Run:
             for kind, fields in rows:
                 self.clock += 1
                 file.write(f'{{"type":"{kind}","time":{self.clock}{fields}}}\n')
-        command, began, heap = [CORRELATOR, "run", "app.toml", *options], time.time(), 0
+        command, began = [CORRELATOR, "run", "app.toml", *options], time.time()
+        heaps, states = [], []
         with tempfile.TemporaryFile() as log:
             process = subprocess.Popen(command, cwd=self.folder, stderr=log)
             while process.poll() is None:
                 with suppress(psutil.Error, subprocess.TimeoutExpired):
                     top = psutil.Process(process.pid)
                     family = [each.memory_info() for each in (top, *top.children())]
-                    heap = max(heap, sum(each.rss - getattr(each, "shared", 0) for each in family))
+                    heaps.append(sum(m.rss - getattr(m, "shared", 0) for m in family) / 2**20)
+                    states.append(self.state_mib())
                     process.wait(0.1)
             if process.returncode:
                 log.seek(0)
                 sys.exit(f"the run failed:\n{log.read().decode()}")
-        return Outcome(began, time.time() - began, heap / 2**20)
+        return Outcome(began, time.time() - began, heaps, states)
 
     def figures(self, what: str) -> list[float]:
         with (self.folder / "out.jsonl").open() as lines:
@@ -78,7 +86,8 @@ class Run:
             sys.exit(f"wrong output: {len(found)} sessions {found[:3]}, not {values[:3]}")
 
     def state_mib(self) -> float:
-        return (self.folder / "state/snapshot.mdb").stat().st_size / 2**20
+        file = self.folder / "state/snapshot.mdb"
+        return file.stat().st_size / 2**20 if file.exists() else 0
 
 
 def keyed(kind: str, numbers: Iterable[int]) -> Iterator[Row]:
@@ -131,21 +140,14 @@ def ending(folder: Path, arguments: argparse.Namespace) -> None:
 
 def churn(folder: Path, arguments: argparse.Namespace) -> None:
     """Each key ends once 100,000 more have begun."""
-    found, span = [], 100_000
-    for count in (1_000_000, 4_000_000):
-        (folder / str(count)).mkdir()
-        run = Run(folder / str(count))
-        pairs = zip(
-            keyed("Opened", range(span, count)), keyed("Closed", range(count)), strict=False
-        )
-        outcome = run.go(chain(keyed("Opened", range(span)), chain.from_iterable(pairs)))
-        closed = range(1000, count - span, 1000)
-        run.expect_closed([min(span + n, 2 * span) + 1 for n in closed])
-        found.append((outcome.heap, run.state_mib()))
-        report(f"{count:,} keys that end: heap", outcome.heap, "MiB")
-        report(f"{count:,} keys that end: state", run.state_mib(), "MiB")
-    for what, few, many in zip(("heap", "state"), *found, strict=True):
-        report(f"four times the keys: growth of {what}", many / few, "x", at_most=1.5)
+    count, span, run = arguments.sessions, 100_000, Run(folder)
+    pairs = zip(keyed("Opened", range(span, count)), keyed("Closed", range(count)), strict=False)
+    outcome = run.go(chain(keyed("Opened", range(span)), chain.from_iterable(pairs)))
+    run.expect_closed([min(span + n, 2 * span) + 1 for n in range(1000, count - span, 1000)])
+    for what, samples in ("heap", outcome.heaps), ("state", outcome.states):
+        half, whole = max(samples[: len(samples) // 2]), max(samples)
+        report(f"{count:,} keys that end: {what}", whole, "MiB")
+        report(f"growth of that {what} in the run's second half", whole / half, "x", at_most=1.2)
 
 
 def cost(folder: Path, arguments: argparse.Namespace) -> None:
