@@ -320,7 +320,7 @@ def test_sent_events_go_on_where_a_file_ends(tmp_path, state):
     write(tmp_path, monitors_py=MONITORS, in_jsonl=[step(n) | {"time": n} for n in range(10)])
     app = [*APP, "--input", "in.jsonl", *state]
     with listening(tmp_path, *app) as run:
-        run.send(step(10), step(11) | {"time": 50}, step(12) | {"time": 1e12})
+        run.send(step(10), step(11) | {"time": 50}, step(12) | {"time": 9e9})
         if not state:
             run.stop()
     if state:
