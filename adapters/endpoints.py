@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 import msgspec
 
+from ..persistence.outages import Unavailable
 from ..runtime.durations import seconds
 from ..runtime.errors import ConfigError
 from .settings import SinkSettings, SourceSettings, format_of
@@ -20,6 +21,10 @@ class ClientOptions(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     ca_file: str | None = None
     certificate: str | None = None
     private_key: str | None = None
+
+
+class Refused(Unavailable):
+    """By a broker that can be reached. Before it has ever worked, the settings are at fault."""
 
 
 class Endpoint(NamedTuple):

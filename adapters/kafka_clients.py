@@ -9,7 +9,7 @@ from typing import Any, Literal
 from ..persistence.outages import Unavailable
 from ..persistence.urls import require
 from ..runtime.errors import ConfigError
-from .endpoints import ClientOptions, endpoint_of
+from .endpoints import ClientOptions, Refused, endpoint_of
 from .settings import SinkSettings, SourceSettings
 
 ANSWER_SECONDS = 10
@@ -38,10 +38,6 @@ class KafkaOptions(ClientOptions, kw_only=True):
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
     client: dict[str, Any] = {}
     """More properties for librdkafka."""
-
-
-class Refused(Unavailable):
-    """By a broker that can be reached. Before it has ever worked, the settings are at fault."""
 
 
 class Clients:

@@ -53,22 +53,16 @@ class KafkaSink(MessageSink):
         self._run, self._rejected = "", list[tuple[Any, Any]]()
         rejected = self._rejected
         self._producer = self._clients.producer(lambda *pair: rejected.append(pair))
-        try:
+        with self.naming_outages():
             self._list_partitions()
-        except Unavailable as outage:
-            raise Unavailable(f"cannot send to {self.name}: {outage}") from None
 
     def send(self, delivery: Delivery) -> dict[int, str]:
-        try:
-            with self._clients.asking():
-                if delivery.run != self._run:
-                    self._take_over(delivery.run)
-                failures = self._produce(delivery)
-                last = delivery.first + len(delivery.records) - 1
-                if not failures and time.monotonic() > self._marked_at + _BOOKMARK_SECONDS:
-                    self._mark_if_past(last)
-        except Unavailable as outage:
-            raise Unavailable(f"cannot send to {self.name}: {outage}") from None
+        with self.naming_outages(), self._clients.asking():
+            if delivery.run != self._run:
+                self._take_over(delivery.run)
+            failures = self._produce(delivery)
+            if not failures and time.monotonic() > self._marked_at + _BOOKMARK_SECONDS:
+                self._mark_if_past(delivery.first + len(delivery.records) - 1)
         return failures
 
     def close(self) -> None:

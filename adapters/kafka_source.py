@@ -12,6 +12,7 @@ import msgspec
 from ..persistence.outages import Unavailable
 from ..runtime.errors import ConfigError, StateError
 from .broker_messages import Bundler
+from .endpoints import Refused
 from .kafka_clients import (
     ANSWER_SECONDS,
     EARLIEST,
@@ -19,7 +20,6 @@ from .kafka_clients import (
     Clients,
     KafkaOptions,
     Offsets,
-    Refused,
     bounds,
     checked,
     places,

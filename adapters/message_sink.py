@@ -1,7 +1,9 @@
 """What the sinks share that send events as messages, in any format and with an id each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
+from ..persistence.outages import Unavailable
 from ..persistence.urls import shown
 from ..runtime.events import Event
 from .output import encode_json, split_records, with_ids
@@ -48,3 +50,10 @@ class MessageSink(Sink):
         row = self.describe(delivery.records[at])
         row["_id"] = f"{delivery.run}-{delivery.first + at}"
         return row
+
+    @contextmanager
+    def naming_outages(self) -> Iterator[None]:
+        try:
+            yield
+        except Unavailable as outage:
+            raise Unavailable(f"cannot send to {self.name}: {outage}") from None

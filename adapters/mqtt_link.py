@@ -10,7 +10,7 @@ from typing import Any, Literal
 from ..persistence.outages import Unavailable
 from ..persistence.urls import require
 from ..runtime.errors import ConfigError
-from .endpoints import ClientOptions, duration_of, endpoint_of, tls_context
+from .endpoints import ClientOptions, Refused, duration_of, endpoint_of, tls_context
 from .settings import SinkSettings, SourceSettings
 
 WINDOW = 2000
@@ -26,10 +26,6 @@ class MqttOptions(ClientOptions, kw_only=True):
     client_id: str | None = None
     version: Literal["5", "3.1.1"] = "5"
     keepalive: float | str = 15.0
-
-
-class Refused(Unavailable):
-    """By a broker that can be reached. Before it has ever worked, the settings are at fault."""
 
 
 class Link:
@@ -75,8 +71,7 @@ class Link:
             setattr(client, name, callback)
         session: dict[str, Any] = {}
         if self.is_v5:
-            wishes = _properties("CONNECT", SessionExpiryInterval=expiry, ReceiveMaximum=WINDOW)
-            session = {"clean_start": not expiry, "properties": wishes}
+            session = {"clean_start": not expiry, "properties": _wishes(expiry)}
         try:
             client.connect(*self._endpoint.hosts[0], self._keepalive, **session)
         except ssl.SSLCertVerificationError as error:
@@ -128,17 +123,14 @@ class Link:
         """Calls the callback of a packet, if one has come."""
         self._check(self.client.loop_read())
 
-    def close(self, ends_session: bool = False) -> None:
+    def close(self) -> None:
         client, self.client = self.client, None
         if client is None or client.socket() is None:
             return
         # To close with input unread would reset the connection, and lose the last that was sent.
         own = client.socket()
         with suppress(OSError), socket.fromfd(own.fileno(), own.family, own.type) as twin:
-            ends = ends_session and self.is_v5
-            client.disconnect(
-                properties=_properties("DISCONNECT", SessionExpiryInterval=0) if ends else None
-            )
+            client.disconnect()
             twin.settimeout(0.5)
             deadline = time.monotonic() + 1
             while twin.recv(1 << 16) and time.monotonic() < deadline:
@@ -158,11 +150,10 @@ class Link:
             self._farewell = f": {reason}"
 
 
-def _properties(packet: str, **values: int) -> Any:
+def _wishes(expiry: int) -> Any:
     from paho.mqtt.packettypes import PacketTypes
     from paho.mqtt.properties import Properties
 
-    properties = Properties(getattr(PacketTypes, packet))  # type: ignore[no-untyped-call]
-    for name, value in values.items():
-        setattr(properties, name, value)
+    properties: Any = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+    properties.SessionExpiryInterval, properties.ReceiveMaximum = expiry, WINDOW
     return properties

@@ -4,7 +4,6 @@ import os
 import re
 from typing import Any
 
-from ..persistence.outages import Unavailable
 from ..runtime.errors import ConfigError
 from .message_sink import MessageSink
 from .mqtt_link import USUAL_OLD_WINDOW, Link, MqttOptions
@@ -36,10 +35,8 @@ class MqttSink(MessageSink):
 
     def connect(self) -> None:
         client_id = self.options.client_id or f"correlator{os.urandom(6).hex()}"
-        try:
+        with self.naming_outages():
             self._link.connect(client_id, 0, on_publish=self._on_publish)
-        except Unavailable as outage:
-            raise Unavailable(f"cannot send to {self.name}: {outage}") from None
         usual = _MOST_IN_FLIGHT if self._link.is_v5 else USUAL_OLD_WINDOW
         self._window = min(getattr(self._link.limits, "ReceiveMaximum", usual), _MOST_IN_FLIGHT)
         self._most_bytes = getattr(self._link.limits, "MaximumPacketSize", _MOST_BYTES)
@@ -47,14 +44,11 @@ class MqttSink(MessageSink):
     def send(self, delivery: Delivery) -> dict[int, str]:
         if delivery is not self._delivery:  # else it goes on where an outage stopped it
             self._delivery, self._done = delivery, dict[int, object]()
-        try:
-            if not self._link.is_alive():  # nothing answers the broker's pings between deliveries
-                self.close()
-                self.connect()
+        if not self._link.is_alive():  # no ping is sent between deliveries
+            self.close()
+            self.connect()
+        with self.naming_outages():
             self._publish(delivery)
-        except Unavailable as outage:
-            cause = str(outage).removeprefix(f"cannot send to {self.name}: ")
-            raise Unavailable(f"cannot send to {self.name}: {cause}") from None
         return {delivery.first + at: str(cause) for at, cause in self._done.items() if cause}
 
     def close(self) -> None:

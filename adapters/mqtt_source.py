@@ -14,8 +14,8 @@ import msgspec
 from ..persistence.outages import Unavailable
 from ..runtime.errors import ConfigError
 from .broker_messages import Bundler
-from .endpoints import duration_of
-from .mqtt_link import USUAL_OLD_WINDOW, WINDOW, Link, MqttOptions, Refused
+from .endpoints import Refused, duration_of
+from .mqtt_link import USUAL_OLD_WINDOW, WINDOW, Link, MqttOptions
 from .mqtt_topics import Topics
 from .settings import SourceSettings, source_name
 from .transport import Received, Transport
@@ -83,10 +83,14 @@ class MqttSource(Transport):
         return self._ready.popleft() if self._ready else None
 
     def close(self) -> None:
-        if self._link.client is not None and self._is_subscribed:
+        if is_connected := self._link.client is not None and self._is_subscribed:
             self._act_on_logged()
         is_forgotten = not (self.is_logged or self.options.client_id)
-        self._link.close(ends_session=is_forgotten and self.closing.is_set())
+        self._link.close()
+        if is_forgotten and is_connected and self.closing.is_set():
+            with suppress(Unavailable):  # a clean start ends the session, which no run can find
+                self._link.connect(self._position[0], 0)
+            self._link.close()
         self._woken.close()
         self._waker.close()
 

@@ -16,9 +16,10 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from http.client import HTTPConnection
+from itertools import cycle
 from pathlib import Path
 
 import confluent_kafka
@@ -258,11 +259,19 @@ def http_way() -> Iterator[tuple[str, Callable[[str], Send]]]:
 @contextmanager
 def mqtt_way() -> Iterator[tuple[str, Callable[[str], Send]]]:
     with Mosquitto() as broker:
-        # Paho sends MQTT 3.1.1 with half the CPU that it needs for 5.
-        writer = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
-        writer.connect("127.0.0.1", broker.port)
-        writer.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        send = partial(publish, writer, "ticks")
+        writer, numbers = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2), cycle(range(1, 65536))
+        writer.connect("127.0.0.1", broker.port, keepalive=0)
+        wire = writer.socket()
+        wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        wire.setblocking(True)
+
+        def send(lines: list[bytes]) -> None:
+            """Publishes with QoS 1 by hand, as paho would take most of a core at this rate."""
+            bodies = [b"\0\5ticks%b%b" % (next(numbers).to_bytes(2), line) for line in lines]
+            wire.sendall(b"".join([b"\x32%c%b" % (len(body), body) for body in bodies]))
+            with suppress(BlockingIOError):
+                wire.recv(1 << 16, socket.MSG_DONTWAIT)
+
         yield f'url = "{broker.url}"\ntopic = "ticks"', lambda _: send
 
 

@@ -96,7 +96,8 @@ def test_a_changed_topic_and_a_lost_session(mosquitto):
         mosquitto.publish(("old", '{"n": 1}'), ("new", '{"n": 2}'))
         assert read_rows(source, 1)[0] == [{"n": 2}]
         assert source.lines == ["subscribed to new"]
-    with opened(mosquitto.url, {"": ["forgotten", []]}, topic="new") as source:
+        source.closing.set()  # as a run with no persistence ends
+    with opened(mosquitto.url, positions, topic="new") as source:
         assert "no longer has the session" in source.lines[0]
 
 
