@@ -1,10 +1,11 @@
 """What the counts and an open page cost: each workload with no --listen, then with both.
 
 The page is open in headless Chromium, on this machine. A run that listens does not end, so both
-are timed from their first byte of output to their last.
+are timed over the first nine tenths of their output.
 """
 
 import argparse
+import operator
 import os
 import secrets
 import shutil
@@ -15,9 +16,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+import psutil
 from measuring import CORRELATOR, HERE, WORKLOADS, Word, check, report, workload
 from playwright.sync_api import Page, expect, sync_playwright
 
@@ -35,33 +37,42 @@ def running(*arguments: Word, **env: Word) -> Iterator[subprocess.Popen[bytes]]:
             process.terminate()
 
 
-def seconds_of_output(process: subprocess.Popen[bytes], file: Path, size: int | None) -> float:
-    """Until the process ends, or the file has `size` bytes."""
-    seen, moments = 0, []
-    while seen != size and process.poll() is None:
+def wait_for(size: float, file: Path, process: subprocess.Popen[bytes]) -> tuple[int, float, float]:
+    """Once the file has `size` bytes: its size, the time, and the CPU time of the run so far."""
+    while not file.exists() or file.stat().st_size < size:
+        if process.poll() is not None:
+            sys.exit(f"{process.args} ended:\n{process.communicate()[1].decode()}")
         time.sleep(0.005)
-        if file.exists() and (length := file.stat().st_size) != seen:
-            seen = length
-            moments.append(time.perf_counter())
-    if process.returncode:
-        sys.exit(f"{process.args} failed:\n{process.communicate()[1].decode()}")
-    return moments[-1] - moments[0]
+    reached, moment, top = file.stat().st_size, time.perf_counter(), psutil.Process(process.pid)
+    return reached, moment, sum(sum(each.cpu_times()[:2]) for each in [top, *top.children()])
 
 
-def compare(name: str, data: Path, events: int, page: Page, address: str) -> tuple[float, float]:
-    """The seconds without, and with."""
-    with tempfile.TemporaryDirectory() as scratch:
-        plain, watched = Path(scratch, "plain.jsonl"), Path(scratch, "watched.jsonl")
-        app = [HERE / "apps" / f"{name}.py", "--input", data / "events.jsonl", "--output"]
-        with running(*app, plain, RULES=data / "rules.jsonl") as process:
-            before = seconds_of_output(process, plain, None)
-        with running(*app, watched, "--listen", address, RULES=data / "rules.jsonl") as process:
-            after = seconds_of_output(process, watched, plain.stat().st_size)
-            expect(page.locator("#app")).to_contain_text(name)
-            expect(page.locator(".tile").first).to_contain_text(f"{events:,} in all")
-        check(data, plain)
-        check(data, watched)
-    return before, after
+class Workload:
+    def __init__(self, name: str, events: int, output: Path) -> None:
+        self.name, self.events, self.output = name, events, output
+        self.data = workload(name, events)
+        with self.run() as process:
+            process.wait()
+        self.size = output.stat().st_size
+
+    def run(self, *options: Word) -> AbstractContextManager[subprocess.Popen[bytes]]:
+        self.output.unlink(missing_ok=True)
+        app, data = HERE / "apps" / f"{self.name}.py", self.data
+        files = ["--input", data / "events.jsonl", "--output", self.output]
+        return running(app, *files, *options, RULES=data / "rules.jsonl")
+
+    def measure(self, page: Page | None = None, *options: Word) -> tuple[float, float]:
+        """Events for each second, and for each second of CPU."""
+        with self.run(*options) as process:
+            first, last = (wait_for(n, self.output, process) for n in (1, 0.9 * self.size))
+            if page is None:
+                process.wait()
+            else:
+                expect(page.locator("#app")).to_contain_text(self.name)
+                expect(page.locator(".tile").first).to_contain_text(f"{self.events:,} in all")
+        check(self.data, self.output)
+        size, seconds, cpu = map(operator.sub, last, first)
+        return self.events * size / self.size / seconds, self.events * size / self.size / cpu
 
 
 def main() -> None:
@@ -74,7 +85,8 @@ def main() -> None:
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     token = os.environ["CORRELATOR_TOKEN"] = secrets.token_hex()
-    with sync_playwright() as playwright:
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright, tempfile.TemporaryDirectory() as scratch:
         flags = ["--disable-background-networking", "--disable-component-update", "--disable-gpu"]
         page = playwright.chromium.launch(executable_path=chromium, args=flags).new_page()
         with running("--listen", address) as process:  # the page then finds each run by itself
@@ -83,14 +95,20 @@ def main() -> None:
                 pass
             page.goto(f"http://{address}/#token={token}")
         for name in arguments.only:
-            data, events = workload(name, arguments.events), arguments.events
-            pairs = [compare(name, data, events, page, address) for _ in range(arguments.repeats)]
-            before, after = map(statistics.median, zip(*pairs, strict=True))
-            report(f"{name}: with no --listen", events / before, "events/s")
-            report(f"{name}: counting, with the page open", events / after, "events/s")
-            report(
-                f"{name}: throughput lost", 100 * (1 - before / after), "%", at_most=MOST_PERCENT
+            load = Workload(name, arguments.events, Path(scratch, "out.jsonl"))
+            rounds = [
+                (*load.measure(), *load.measure(page, "--listen", address))
+                for _ in range(arguments.repeats)
+            ]
+            plain, plain_cpu, watched, watched_cpu = map(
+                statistics.median, zip(*rounds, strict=True)
             )
+            report(f"{name}: with no --listen", plain, "events/s")
+            report(f"{name}: counting, with the page open", watched, "events/s")
+            report(
+                f"{name}: throughput lost", 100 * (1 - watched / plain), "%", at_most=MOST_PERCENT
+            )
+            report(f"{name}: more CPU for each event", 100 * (plain_cpu / watched_cpu - 1), "%")
 
 
 if __name__ == "__main__":
