@@ -36,6 +36,6 @@ clean:
 	$(BIN)/pip install -q --disable-pip-version-check -e .
 	touch $@
 
-.venv/test.stamp .venv/lint.stamp .venv/bench.stamp: .venv/%.stamp: .venv/run.stamp
+.venv/test.stamp .venv/lint.stamp .venv/bench.stamp .venv/ray.stamp: .venv/%.stamp: .venv/run.stamp
 	$(BIN)/pip install -q --disable-pip-version-check -e ".[$*]"
 	touch $@

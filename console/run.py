@@ -5,6 +5,7 @@ import math
 import signal
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--record", type=Path, metavar="DIR", help="keep all input in DIR, for correlator replay"
     )
+    parser.add_argument(
+        "--ray",
+        metavar="ADDRESS",
+        help="run the contexts on the Ray cluster at HOST:PORT, or auto; local starts one here",
+    )
     add = parser.add_argument_group(
         "operating it; the run then lasts until it is stopped"
     ).add_argument
@@ -55,7 +61,7 @@ def main(arguments: argparse.Namespace) -> int:
     began = time.monotonic()
     if arguments.app is None and arguments.listen is None:
         raise ConfigError("name an app, or start with none and add --listen")
-    with app_of(arguments) as app:
+    with app_of(arguments) as app, ExitStack() as stack:
         is_operated = arguments.listen is not None or arguments.reload
         if is_operated and arguments.drain:
             raise ConfigError("with --listen or --reload the input has no end to --drain at")
@@ -68,6 +74,10 @@ def main(arguments: argparse.Namespace) -> int:
             raise ConfigError("--speed takes a number above zero")
         if launch.standby and app.persistence is None:
             raise ConfigError("a standby needs state to take over: add --state or [persistence]")
+        if arguments.ray is not None:
+            from ..contexts.cluster.joining import joined
+
+            launch.cluster = stack.enter_context(joined(app, arguments.ray))
         if not is_operated:
             return run_to_end(launch, began)
         from .serving import operated

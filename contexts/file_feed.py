@@ -24,9 +24,14 @@ class FileFeed:
 
     def __init__(self, launch: Launch, saved: bytes | None) -> None:
         app, self._launch = launch.app, launch
-        durable = launch.snapshots is not None
+        durable, spans = launch.snapshots is not None, launch.cluster is not None
         self._files = FileInput(
-            app.sources, saved, launch.scratch, app.engine.batch_bytes, fingerprint=durable
+            app.sources,
+            saved,
+            launch.scratch,
+            app.engine.batch_bytes,
+            fingerprint=durable,
+            spans=spans,
         )
 
     def has_unread(self) -> bool:

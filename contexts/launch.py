@@ -17,6 +17,7 @@ from .suspects import Suspects
 
 if TYPE_CHECKING:
     from .amendments import Amendments
+    from .cluster.connection import Connection
     from .desk import Desk
     from .live_input import LiveInput
     from .recording import Recorder
@@ -43,12 +44,15 @@ class Launch:
         self.desk: Desk | None = None  # with one, the run lasts until it is stopped
         self.has_read_files = False  # such a run then goes on with live input
         self.amendments: Amendments | None = None  # as of the last change that was saved
+        self.cluster: Connection | None = None  # with one, the hosts are its actors
         self._is_running = False
 
     def links(self) -> RunLinks:
+        self._is_running = False
+        if self.cluster is not None:
+            return self.cluster.links(self._on_silence, self.bell)
         from .processes import ProcessLinks
 
-        self._is_running = False
         return ProcessLinks(self.app, self._on_silence, self.bell)
 
     @cached_property

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self, runtime_checkable
 
 from .host import Host
 from .messages import Reply, Request, Start
@@ -27,6 +27,12 @@ class RunLinks(Links, Protocol):
 
     def close(self) -> None:
         """End them, whatever they are doing."""
+
+
+@runtime_checkable
+class ReplaceableLinks(RunLinks, Protocol):
+    def adopt(self, other: Self) -> None:
+        """Its hosts take the place of those at the same addresses, which end. None is busy."""
 
 
 class HostDied(Exception):

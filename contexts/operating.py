@@ -21,12 +21,11 @@ from .changes import Draft
 from .desk import Desk, Needs, NotFound, Order, Refused, Unavailable, fail
 from .feeds import input_types
 from .figures import Changed
-from .links import Address, HostDied
+from .links import Address, HostDied, ReplaceableLinks
 from .live_feed import LiveFeed
 from .managed import Command
 from .messages import Manage, Status
 from .overlay import imported_files
-from .processes import ProcessLinks
 from .rollout import Rollout
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ class Operator:
     def __init__(self, attempt: "Attempt", desk: Desk, statuses: dict[Address, Status]) -> None:
         self.attempt, self.desk, self.launch = attempt, desk, attempt.launch
         self.conductor, self.catalog = attempt.conductor, attempt.catalog
-        assert isinstance(attempt.links, ProcessLinks)
+        assert isinstance(attempt.links, ReplaceableLinks)
         self.links = attempt.links
         self.listened = _listened(statuses)
         """The event classes of each host, as "module:Class"."""

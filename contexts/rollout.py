@@ -19,10 +19,9 @@ from .desk import Refused
 from .feeds import input_types
 from .figures import Changed
 from .isolation import is_uncommitted
-from .links import Address, HostDied
+from .links import Address, HostDied, ReplaceableLinks
 from .messages import Manage, Ready, Refusal, Status
 from .partitions import Partitioning
-from .processes import ProcessLinks
 
 if TYPE_CHECKING:
     from .operating import Operator
@@ -44,7 +43,7 @@ class Rollout:
         with ExitStack() as stack:
             trial = stack.enter_context(closing(operator.launch.links()))
             operator.launch.started()
-            assert isinstance(trial, ProcessLinks)
+            assert isinstance(trial, ReplaceableLinks)
             try:
                 statuses = self._renew(renewed, draft, trial) if renewed else {}
                 operator.ask("rehearse", [draft.amendments], None, kept)
@@ -76,7 +75,9 @@ class Rollout:
                 renewed.add(address.context)
         return renewed
 
-    def _renew(self, names: set[str], draft: Draft, trial: ProcessLinks) -> dict[Address, Status]:
+    def _renew(
+        self, names: set[str], draft: Draft, trial: ReplaceableLinks
+    ) -> dict[Address, Status]:
         operator, conductor = self._operator, self._conductor
         addresses = [address for address in conductor.waiting if address.context in names]
         starts = {address: conductor.start_of(address) for address in addresses}
@@ -100,7 +101,7 @@ class Rollout:
         return statuses
 
 
-def _exchange(trial: ProcessLinks, requests: dict[Address, Any]) -> dict[Address, Any]:
+def _exchange(trial: ReplaceableLinks, requests: dict[Address, Any]) -> dict[Address, Any]:
     replies: dict[Address, Any] = {}
     for address, request in requests.items():
         trial.send(address, request)

@@ -1,0 +1,100 @@
+"""`--ray local`, what the option refuses, and operating a run on Ray."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from support.operating import listening
+from support.ray_cluster import living, need_ray, processes_of_session
+from support.running import correlator, kill, rows, started, wait_until, write
+
+ECHO = """
+    from correlator import Event, Monitor, on
+
+    class Ping(Event):
+        n: int
+
+    class Pong(Event):
+        n: int
+
+    class Echo(Monitor):
+        seen = 0
+
+        @on(Ping)
+        def echo(self, ping):
+            self.seen += 1
+            self.emit(Pong(self.seen * 1))
+"""
+
+LOOPBACK = {"0100007F", "0000000000000000FFFF00000100007F", "00000000000000000000000001000000"}
+
+
+def addresses_of(pids):
+    """Both ends of their sockets, as the kernel writes them. A listener has one."""
+    sockets = set()
+    for link in (link for pid in pids for link in Path(f"/proc/{pid}/fd").glob("*")):
+        with suppress(OSError):
+            sockets.add(os.readlink(link))
+    tables = [Path("/proc/net", name) for name in ("tcp", "tcp6", "udp", "udp6")]
+    for table in filter(Path.exists, tables):
+        for fields in map(str.split, table.read_text().splitlines()[1:]):
+            if f"socket:[{fields[9]}]" in sockets:
+                yield from (end.partition(":")[0] for end in fields[1:3] if end[-5:] != ":0000")
+
+
+def test_a_local_cluster_keeps_to_loopback_and_ends_with_a_killed_run(tmp_path):
+    need_ray()
+    write(tmp_path, echo_py=ECHO, in_jsonl=[{"type": "Ping", "time": 1, "n": 1}])
+    write(tmp_path, random_py="raise SystemExit('imported from the working directory')")
+    arguments = ["echo.py", "--input", "in.jsonl", "--follow", "--output", "out.jsonl"]
+    with started(tmp_path, "run", *arguments, "--ray", "local") as run:
+        output = tmp_path / "out.jsonl"
+        has_output = lambda: output.exists() and output.read_text().endswith("\n")  # noqa: E731
+        assert wait_until(has_output, run), (tmp_path / "log.txt").read_text()
+        [node] = [pid for pid, parent, _ in living() if parent == run.pid]
+        pids = processes_of_session(node)
+        addresses = set(addresses_of([run.pid, *pids]))
+        assert addresses and addresses <= LOOPBACK
+        for pid in pids:
+            with suppress(OSError):
+                assert b"dashboard.py" not in Path(f"/proc/{pid}/cmdline").read_bytes()
+        kill(run.pid)
+        assert wait_until(lambda: not processes_of_session(node))
+    assert rows(output) == [{"type": "Pong", "time": 1, "n": 1}]
+
+
+def test_status_inject_replace_and_the_page_work(cluster, tmp_path):
+    write(tmp_path, echo_py=ECHO)
+    arguments = ["echo.py", "--output", "out.jsonl", "--ray", cluster.address]
+    with listening(tmp_path, *arguments, env=cluster.env) as run:
+        run.send({"type": "Ping", "n": 1})
+        assert wait_until(lambda: run.monitors()["Echo"]["events"] == 1, run.process)
+        assert "1 in, 1 out" in run.command("status").stdout
+        assert run.request("GET", "/")[0] == 200
+        run.replace("echo.py", (tmp_path / "echo.py").read_text().replace("* 1", "* 100"))
+        run.inject(
+            "more.py",
+            "from correlator import Monitor, on\nfrom echo import Ping, Pong\n"
+            "class More(Monitor):\n    @on(Ping)\n    def more(self, ping): self.emit(Pong(-1))\n",
+        )
+        run.send({"type": "Ping", "n": 2})
+        assert wait_until(lambda: run.monitors()["More"]["events"] == 1, run.process)
+        run.stop()
+    assert [row["n"] for row in rows(tmp_path / "out.jsonl")] == [1, 200, -1]
+
+
+@pytest.mark.parametrize(
+    "address, line, message",
+    [
+        ("ray://127.0.0.1:10001", "", "Run the command on a node of that cluster"),
+        ("local", "contexts.main.ray.cpu = 1", "app.toml:2: contexts.main.ray.cpu: unknown key"),
+        ("127.0.0.1:1", 'ray.include = ["*.csv"]', "app.toml:2: ray.include: no file in"),
+        ("127.0.0.1:1", 'ray.include = ["../*"]', "is not inside the app's folder"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_ray_is_reached(address, line, message, tmp_path):
+    need_ray()
+    write(tmp_path, echo_py=ECHO, app_toml=f'contexts.main.monitors = ["echo:Echo"]\n{line}')
+    assert message in correlator(tmp_path, "run", "app.toml", "--ray", address, status=2).stderr
