@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter, deque
 from contextlib import suppress
-from itertools import chain, compress, islice
+from itertools import chain, compress, islice, repeat
 from typing import Any
 
 import msgspec
@@ -73,11 +73,12 @@ class Observer:
         emitted, channels = outbox.emitted, outbox.channels
         if not emitted:
             return
-        last = range(max(0, len(emitted) - TAIL), len(emitted))
-        self._tail += [
-            (channels.get(n, ""), emitted[n]) for n in last if channels.get(n) != METRICS
-        ]
-        if channels:
+        if not channels:
+            self._tail += zip(repeat(""), emitted[-TAIL:])
+        else:
+            last = range(max(0, len(emitted) - TAIL), len(emitted))
+            pairs = [(channels.get(n, ""), emitted[n]) for n in last]
+            self._tail += [pair for pair in pairs if pair[0] != METRICS]
             metrics = [each for each in emitted if type(each) is Metric]
             self._metrics += metrics
             if len(self._latest) < MOST_SERIES:

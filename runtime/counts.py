@@ -1,5 +1,6 @@
 """What a context counts while someone may look. Without it, no counting code is generated."""
 
+import re
 from collections.abc import Callable
 from traceback import walk_tb
 from types import CodeType
@@ -7,10 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import place
 from .events import Event
+from .source import indent
 
 if TYPE_CHECKING:
     from .groups import Group
     from .plans import Plan
+
+_COUNTING = re.compile(r"\b(g\d+)\.count \+= 1\.0$", re.MULTILINE)
 
 
 class Meter:
@@ -90,3 +94,17 @@ class Counts:
 
 def count_source(meter: str) -> str:
     return f"{meter}.count += 1.0"
+
+
+def counting_locally(lines: list[str]) -> list[str]:
+    """The body of a loop's function, made to count in its own variables until it returns."""
+    meters = dict.fromkeys(_COUNTING.findall("\n".join(lines)))
+    if not meters:
+        return lines
+    return [
+        *(f"count_{each} = 0.0" for each in meters),
+        "try:",
+        *indent([_COUNTING.sub(r"count_\1 += 1.0", line) for line in lines]),
+        "finally:",
+        *(f"    {each}.count += count_{each}" for each in meters),
+    ]

@@ -9,7 +9,7 @@ from functools import partial
 from operator import attrgetter, call
 from typing import TYPE_CHECKING, Any
 
-from .counts import count_source
+from .counts import count_source, counting_locally
 from .declarations import Declared
 from .events import Event
 from .matcher import key_source
@@ -106,7 +106,7 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
         ]
         start = ["timers, routed, ordinary, position = context.timers, context.routed, [], 0"]
         each = "event, position" if numbered else "event"
-        body = [*start, f"for {each} in events:", *indent(step), "return True"]
+        body = counting_locally([*start, f"for {each} in events:", *indent(step), "return True"])
         # Locals are read faster than globals.
         local = dict.fromkeys(
             re.findall(r"\b(?:g\d+|context|type|len|int|float)\b", " ".join(body))
