@@ -3,12 +3,8 @@
 import os
 import selectors
 import signal
-import socket
-import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from queue import SimpleQueue
 from typing import Any
 
 import msgspec
@@ -20,19 +16,16 @@ from .config import App
 from .links import Address, HostDied
 from .messages import Mark, Ready, Reply, Request, Start
 from .stuck import PROBE, Prober
+from .wire import Wire
 from .worker import STOP_SIGNALS, keep_freed_pages, serve
-
-_BUFFER_BYTES = 4 << 20
 
 
 class _Link:
     def __init__(self, address: Address, app: App) -> None:
         spawning = multiprocess.get_context("spawn")
         self.address = address
-        self.connection, theirs = spawning.Pipe()
-        for end in (self.connection, theirs):
-            with socket.socket(fileno=os.dup(end.fileno())) as same, suppress(OSError):
-                same.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+        ours, theirs = spawning.Pipe()
+        self.wire = Wire(ours)
         stacks, for_stacks = spawning.Pipe(duplex=False)
         self.prober = Prober(address.context, stacks)
         arguments = (theirs, for_stacks, app)
@@ -42,20 +35,6 @@ class _Link:
         for_stacks.close()
         self.unanswered = 0
         self.heard_at = time.monotonic()
-        # A thread writes, since the host may itself be waiting for its reply to be read.
-        self.outgoing: SimpleQueue[bytes | None] = SimpleQueue()
-        self.writer = threading.Thread(target=self._write, daemon=True)
-        self.writer.start()
-
-    def _write(self) -> None:
-        with suppress(OSError):  # the reading side finds that the process is gone
-            while (data := self.outgoing.get()) is not None:
-                self.connection.send_bytes(data)
-
-    def hang_up(self) -> None:
-        self.outgoing.put(None)
-        self.writer.join()
-        self.connection.close()
 
 
 def _start(process: Any) -> None:
@@ -103,12 +82,12 @@ class ProcessLinks:
     def send(self, address: Address, request: Request) -> None:
         if isinstance(request, Start):
             link = self._links[address] = _Link(address, self._app)
-            self._selector.register(link.connection, selectors.EVENT_READ, link)
+            self._selector.register(link.wire, selectors.EVENT_READ, link)
         link = self._links[address]
         if not link.unanswered:
             link.heard_at = time.monotonic()
         link.unanswered += 1
-        link.outgoing.put(self._encode(request))
+        link.wire.post(self._encode(request))
 
     def receive(self, timeout: float | None = None) -> tuple[Address, Reply] | None:
         if not self._ready:
@@ -122,7 +101,7 @@ class ProcessLinks:
                 return None
         link = self._ready.pop()
         try:
-            reply: Reply = self._decode(link.connection.recv_bytes())
+            reply: Reply = self._decode(link.wire.receive())
         except (EOFError, OSError):
             link.process.join(1)
             raise HostDied(link.address, _describe_exit(link.process.exitcode)) from None
@@ -146,7 +125,7 @@ class ProcessLinks:
     def finish(self) -> None:
         """Let the processes end by themselves."""
         for link in self._links.values():
-            link.hang_up()
+            link.wire.close()
         deadline = time.monotonic() + self._patience
         for link in self._links.values():
             link.process.join(max(0.0, deadline - time.monotonic()))
@@ -156,7 +135,7 @@ class ProcessLinks:
             link.process.kill()
         for link in self._links.values():
             link.process.join()
-            link.hang_up()
+            link.wire.close()
             link.process.close()
             link.prober.close()
         self._selector.close()

@@ -21,6 +21,7 @@ from .config_file import Misfit
 from .host import Host
 from .messages import Epoch, Job, Refusal, Reply, Request, Start
 from .stuck import PROBE, StuckWatch
+from .wire import Wire
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -28,7 +29,8 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 def serve(connection: Any, stacks: Any, app: App) -> None:
     """Answer requests until the coordinator closes the pipe."""
     StuckWatch(stacks)
-    _set_up_process(connection, app)
+    wire = Wire(connection)
+    _set_up_process(app)
     decode, encode = msgspec.msgpack.Decoder(Request).decode, _encoder()
     host: Host | None = None
     reply: Reply | None = None
@@ -37,11 +39,11 @@ def serve(connection: Any, stacks: Any, app: App) -> None:
     def send(reply: Reply) -> None:
         # If the coordinator has gone, the next read says so.
         with sending, suppress(OSError):
-            connection.send_bytes(encode(reply))
+            wire.send(encode(reply))
 
     while True:
         try:
-            request = decode(connection.recv_bytes())
+            request = decode(wire.receive())
         except (EOFError, OSError):
             break
         try:
@@ -99,7 +101,7 @@ def _refusal(error: BaseException, app: App) -> Refusal:
     return Refusal(message.encode(errors="replace").decode(), getattr(error, "exit_status", 1))
 
 
-def _set_up_process(connection: Any, app: App) -> None:
+def _set_up_process(app: App) -> None:
     from multiprocess import parent_process
 
     # The coordinator decides when to stop. A handler, unlike SIG_IGN, is not inherited by exec.
@@ -115,7 +117,6 @@ def _set_up_process(connection: Any, app: App) -> None:
     fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
     if not parent.is_alive():
         os._exit(1)
-    os.set_inheritable(connection.fileno(), False)
     os.environ.pop("PYTHONSAFEPATH", None)
     if app.writes_to_stdout:
         os.dup2(2, 1)
