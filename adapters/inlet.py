@@ -21,6 +21,7 @@ from .turns import AT_ONCE, Place, Run, Turn
 
 _SAME_MOMENT = 0.005
 """Deliveries that come this close together are decoded as one."""
+_JOINED_BYTES = 64 << 10
 
 
 class Reach(NamedTuple):
@@ -169,7 +170,7 @@ class Inlet:
             return not (item.begins or last.ends)
         if item.fields or last.fields or self.receiver.transport.decoder:
             return False
-        return self._is_json and _is_one_object(last.data) and _is_one_object(item.data)
+        return self._is_json and _is_a_few_lines(last.data) and _is_a_few_lines(item.data)
 
     def _decode(
         self, deliveries: list[Received], first: Arrival, turn: Turn, moment: Moment
@@ -253,5 +254,6 @@ class Inlet:
         turn.runs.append(Run(self._source.channel, [key], records))
 
 
-def _is_one_object(data: bytes) -> bool:
-    return data.startswith(b"{") and data.find(b"\n", 0, -1) < 0
+def _is_a_few_lines(data: bytes) -> bool:
+    """Of JSON Lines, as opposed to a document or to lines that end in CR alone."""
+    return data.startswith(b'{"') and len(data) < _JOINED_BYTES and b"}\r{" not in data

@@ -106,6 +106,7 @@ class FileSink:
         self._stream = _STANDARD_STREAMS.get(settings.path)
         self._name = "standard output" if self._stream == "stdout" else settings.path
         self._header = committed.header if committed else None
+        self._is_synced = False
         with self._naming_the_file():
             self._file = self._open(Path(settings.path), committed)
         if self._format.gzip and not committed:
@@ -140,7 +141,8 @@ class FileSink:
 
     def sync(self) -> None:
         """Make what was written durable. Another thread may go on writing meanwhile."""
-        if self.durable:
+        if self.durable and not self._is_synced:
+            self._is_synced = True  # first, so that a write meanwhile is not forgotten
             with self._naming_the_file():
                 os.fsync(self._file.fileno())
 
@@ -175,6 +177,7 @@ class FileSink:
         with self._naming_the_file():
             self._file.write(data)
             self._file.flush()
+        self._is_synced = False
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:

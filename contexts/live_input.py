@@ -24,6 +24,7 @@ from .live_state import LiveState
 from .receipts import Receipts
 
 _BACKLOG_BYTES = 64 << 10
+_BACKLOG_SECONDS = 0.002
 _HELD_ROWS = 20_000
 """With more rows than this waiting, only the source that they wait for is read."""
 
@@ -135,7 +136,11 @@ class LiveInput:
         return any(inlet.receiver.waiting for inlet in self._live)
 
     def has_backlog(self) -> bool:
-        return any(inlet.receiver.backlog > _BACKLOG_BYTES for inlet in self._live)
+        long_ago = time.time() - _BACKLOG_SECONDS
+        return any(
+            each.backlog > _BACKLOG_BYTES or (each.waiting and each.waiting[0].at < long_ago)
+            for each in (inlet.receiver for inlet in self._live)
+        )
 
     def is_done(self) -> bool:
         for inlet in self._live:
