@@ -53,7 +53,9 @@ class Workload:
         self.data = workload(name, events)
         with self.run() as process:
             process.wait()
-        self.size = output.stat().st_size
+        check(self.data, output)
+        self.expected = output.read_bytes()
+        self.size = len(self.expected)
 
     def run(self, *options: Word) -> AbstractContextManager[subprocess.Popen[bytes]]:
         self.output.unlink(missing_ok=True)
@@ -70,7 +72,8 @@ class Workload:
             else:
                 expect(page.locator("#app")).to_contain_text(self.name)
                 expect(page.locator(".tile").first).to_contain_text(f"{self.events:,} in all")
-        check(self.data, self.output)
+        if self.output.read_bytes() != self.expected:
+            sys.exit(f"wrong output for {self.data}")
         size, seconds, cpu = map(operator.sub, last, first)
         return self.events * size / self.size / seconds, self.events * size / self.size / cpu
 

@@ -7,7 +7,7 @@ from types import FrameType
 
 from ..runtime.counts import ActionMeter, Counts
 
-_EVERY = 0.01
+_EVERY = 0.02
 _START_OF_A_CALL = 2
 
 

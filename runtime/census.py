@@ -14,7 +14,7 @@ from .streams.panes import Pane
 
 T = TypeVar("T")
 
-EXACT_UP_TO = 1000
+EXACT_UP_TO = 200
 _FEWEST = 8
 
 
@@ -73,7 +73,7 @@ class Census:
         self.is_estimate = True
         rest = iter(items)
         first = [(item, weight, room // 2) for item in islice(rest, 2)]
-        step = (len(items) - 2) // max(room // 4, _FEWEST - 2) | 1  # odd, as they may alternate
+        step = (len(items) - 2) // max(room // 2, _FEWEST - 2) | 1  # odd, as they may alternate
         picked = list(islice(rest, 0, None, step))
         share = weight * (len(items) - 2) / len(picked)
         return chain(first, ((item, share, 0) for item in picked))

@@ -96,15 +96,20 @@ def count_source(meter: str) -> str:
     return f"{meter}.count += 1.0"
 
 
-def counting_locally(lines: list[str]) -> list[str]:
-    """The body of a loop's function, made to count in its own variables until it returns."""
+def counting_locally(lines: list[str], kinds: list[str]) -> list[str]:
+    """The body of the batch loop's function, made to count in its own variables until it returns.
+
+    `kinds` has the counting line of each branch, if `events` iterates over a list. The first then
+    need not run, since it gets what the others leave of the list's length, and no `strays` do.
+    """
     meters = dict.fromkeys(_COUNTING.findall("\n".join(lines)))
-    if not meters:
-        return lines
-    return [
-        *(f"count_{each} = 0.0" for each in meters),
-        "try:",
-        *indent([_COUNTING.sub(r"count_\1 += 1.0", line) for line in lines]),
-        "finally:",
-        *(f"    {each}.count += count_{each}" for each in meters),
-    ]
+    start = [f"count_{each} = 0.0" for each in meters]
+    end = [f"{each}.count += count_{each}" for each in meters]
+    if kinds:
+        first, *others = _COUNTING.findall("\n".join(kinds))
+        lines = [line.replace(kinds[0], "pass") for line in lines]
+        less = "".join(f" - count_{each}" for each in others)
+        start.append("length = events.__length_hint__()")
+        end.append(f"{first}.count += length - events.__length_hint__() - strays{less}")
+    body = [_COUNTING.sub(r"count_\1 += 1.0", line) for line in lines]
+    return [*start, "strays = 0", "try:", *indent(body), "finally:", *indent(end or ["pass"])]

@@ -6,7 +6,7 @@ It becomes a function for that class, and a branch of the loop that takes a whol
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from operator import attrgetter, call
+from operator import attrgetter, call, length_hint
 from typing import TYPE_CHECKING, Any
 
 from .counts import count_source, counting_locally
@@ -52,6 +52,8 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
 
     def run(self, events: Iterator[Any], numbered: bool) -> None:
         """Take events that are in time order; if `numbered`, each paired with its position."""
+        if self._context.counts is not None and not (numbered or length_hint(events)):
+            events = iter(list(events))
         while True:  # the loop returns early once it is out of date
             if numbered not in self._loops:
                 self._loops[numbered] = self._write_loop(numbered)
@@ -86,18 +88,19 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
             dispatch += [test, *indent(lines or ["pass"])]
         full = len(self._branches) == _BRANCHES
         other = "context.dispatchers[kind]" if full else name(self._take_other)
+        stray = "" if self._context.counts is None else "strays += 1; "
         step = [
             "time = event.time",
             "if time >= timers.next_due:",
             "    context.advance(time)",
             "    if stale:",
-            "        context.process_stamped([(time, position, None, event)])",
+            f"        {stray}context.process_stamped([(time, position, None, event)])",
             "        return False",
             "context.now = time",
             *(["context.position = position"] if numbered else []),
             "kind = type(event)",
             "try:",
-            *indent([*dispatch, f"{'else: ' if dispatch else ''}{other}(event)"]),
+            *indent([*dispatch, f"{'else: ' if dispatch else ''}{stray}{other}(event)"]),
             "except Exception as error:",
             "    ordinary = []",
             "    context.report(None, event, error)",
@@ -106,7 +109,10 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
         ]
         start = ["timers, routed, ordinary, position = context.timers, context.routed, [], 0"]
         each = "event, position" if numbered else "event"
-        body = counting_locally([*start, f"for {each} in events:", *indent(step), "return True"])
+        body = [*start, f"for {each} in events:", *indent(step), "return True"]
+        if stray:
+            kinds = [] if numbered else [lines[0] for lines in self._branches.values()]
+            body = counting_locally(body, kinds)
         # Locals are read faster than globals.
         local = dict.fromkeys(
             re.findall(r"\b(?:g\d+|context|type|len|int|float)\b", " ".join(body))

@@ -229,3 +229,28 @@ def test_status_answers_while_an_action_is_stuck_and_then_says_where_the_time_we
     assert status["stale"] and status["contexts"][0]["queued_events"] == 1
     seconds = {name: each["seconds"] for name, each in busy.monitors()["Busy"]["listeners"].items()}
     assert seconds["spin"] > 0.05 and seconds["close"] == 0
+
+
+def test_counts_are_exact_over_many_batches_and_types(tmp_path):
+    """More types than the batch loop has branches, and a timer that makes the loop out of date."""
+    lines = ["from correlator import *", *(f"class E{n}(Event): pass" for n in range(9))]
+    lines += ["class Many(Monitor):", "  @on(wait(100))", "  def later(self):"]
+    lines += [
+        "    self.listen(every(match(E0, time=above(0))), self.late)",
+        "  def late(s, e): pass",
+    ]
+    lines += [f"  @on(E{n})\n  def on{n}(self, event): pass" for n in range(8)]
+    lines += ["  @on(E8)\n  def on8(self, event): self.route(E0())"]
+    kinds = [n * n % 11 % 9 if n % 5 else 8 - n % 9 for n in range(20_000)]
+    events = [{"type": f"E{kind}", "time": n} for n, kind in enumerate(kinds)]
+    write(tmp_path, monitors_py="\n".join(lines), in_jsonl=events)
+    with listening(tmp_path, "monitors.py", "--input", "in.jsonl") as run:
+        run.send()  # which waits for the file
+        listeners = run.monitors()["Many"]["listeners"]
+    for n in range(9):
+        expected = kinds.count(n) + (0 if n else kinds.count(8))
+        assert (listeners[f"on{n}"]["events"], listeners[f"on{n}"]["matches"]) == (
+            expected,
+            expected,
+        )
+    assert listeners["late"]["matches"] == kinds[100:].count(0) + kinds[100:].count(8)
