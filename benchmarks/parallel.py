@@ -37,12 +37,16 @@ def run(app: str, data: Path, *options: Word, rounds: int = 0) -> Timing:
     return timing
 
 
-def heavy(arguments: argparse.Namespace) -> None:
+def rounds_of_work() -> int:
     sys.path.append(str(APPS))
     from heavy import work
 
     a_round = min(timeit.repeat(partial(work, 300), number=100, repeat=30)) / 30_000
-    rounds = round(WORK_SECONDS / a_round)
+    return round(WORK_SECONDS / a_round)
+
+
+def heavy(arguments: argparse.Namespace) -> None:
+    rounds = rounds_of_work()
     data = workload("cycle", arguments.events // 3, arguments.seed)
     runs = (partial(run, "heavy.py", data, "--partitions", n, rounds=rounds) for n in (1, 2))
     one, two = median_of(arguments.repeats, *runs)

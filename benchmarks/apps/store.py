@@ -1,12 +1,13 @@
 """Times calls to the MemoryStore from inside a monitor, over 100,000 rows in no order."""
 
+import os
 import random
 import time
 from dataclasses import dataclass
 
 from correlator import Event, Monitor
 
-ROWS, TIMES = 100_000, 3
+ROWS, TIMES = int(os.environ.get("ROWS", 100_000)), 3
 
 
 class Rate(Event):
