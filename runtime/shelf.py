@@ -150,7 +150,7 @@ class Shelf:
             waking.append((due, row))
         for due, row in waking:
             rebuilder = self._rebuilders.get(parse_row(row)[0])
-            session = rebuilder and self._fetch_row(rebuilder, row)
+            session = None if rebuilder is None else self._fetch_row(rebuilder, row)
             if session is not None and due <= time:
                 self._context.touch(session)  # so that it gets a later wake-up row
 
