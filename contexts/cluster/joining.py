@@ -1,12 +1,14 @@
 """Joins the cluster that `--ray` names. Ray is imported here, once its settings are in place."""
 
 import os
+import re
+import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
 from ...persistence.urls import require
-from ...runtime.errors import ConfigError
+from ...runtime.errors import ConfigError, CorrelatorError
 from ..config import App
 from .loopback import LoopbackNode, private_environment
 from .shipment import Shipment, shipment_of
@@ -14,26 +16,35 @@ from .shipment import Shipment, shipment_of
 if TYPE_CHECKING:
     from .connection import Connection
 
+_HOST_AND_PORT = re.compile(r"\[?([\w.:-]+?)\]?:(\d{1,5})")
+_CONNECT_SECONDS = 10
+
 
 @contextmanager
 def joined(app: App, address: str) -> Iterator["Connection"]:
     require("ray", "ray")
-    if "://" in address or not (
-        address in ("local", "auto") or address.rpartition(":")[2].isdigit()
-    ):
+    with ExitStack() as stack:
+        if address == "local":
+            os.environ.update(private_environment())
+            node, shipment = stack.enter_context(closing(LoopbackNode({}))), Shipment({}, {})
+        else:
+            node, shipment = None, shipment_of(app)
+            if address != "auto":
+                _check_reachable(address)
+        from .connection import Connection
+
+        connection = Connection(app, node.address if node else address, shipment)
+        yield stack.enter_context(closing(connection))
+
+
+def _check_reachable(address: str) -> None:
+    """Ray would try for many minutes."""
+    if not (found := _HOST_AND_PORT.fullmatch(address)) or int(found[2]) > 65535:
         raise ConfigError(
             "--ray takes local, auto or the HOST:PORT of a cluster's head. Run the command on a"
             " node of that cluster; Ray Client's ray:// addresses do not serve"
         )
-    with ExitStack() as stack:
-        node = None
-        if address == "local":
-            os.environ.update(private_environment())
-            node = stack.enter_context(closing(LoopbackNode({})))
-        shipment = Shipment({}, {}) if node else shipment_of(app)
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        from .connection import Connection
-
-        yield stack.enter_context(
-            closing(Connection(app, node.address if node else address, shipment))
-        )
+    try:
+        socket.create_connection((found[1], int(found[2])), _CONNECT_SECONDS).close()
+    except OSError as error:
+        raise CorrelatorError(f"cannot connect to Ray at {address}: {error}") from None

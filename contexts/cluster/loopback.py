@@ -70,7 +70,8 @@ def _serve(options: dict[str, Any]) -> None:
         def start_api_server(self, **_: Any) -> None:
             """Even with no page and no statistics, it would ask the clouds' metadata services."""
 
-    is_head, folder = "gcs_address" not in options, tempfile.mkdtemp(prefix="ray-")
+    # It holds sockets, whose paths must be shorter than those in many a TMPDIR.
+    folder = tempfile.mkdtemp(prefix="ray-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
     settings: dict[str, Any] = {
         "node_ip_address": _HOST,
         "temp_dir": folder,
@@ -86,7 +87,7 @@ def _serve(options: dict[str, Any]) -> None:
         "resources": {"TPU": 0, **options.get("resources", {})},
     }
     try:
-        node = Bare(RayParams(**settings), head=is_head)
+        node = Bare(RayParams(**settings), head="gcs_address" not in options)
         try:
             wait_for_node(node.gcs_address, node.plasma_store_socket_name)
             with suppress(BrokenPipeError):

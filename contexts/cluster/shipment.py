@@ -4,15 +4,20 @@ import hashlib
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 import msgspec
 
-from ...runtime.errors import ConfigError
+from ...runtime.errors import ConfigError, CorrelatorError
+from ..catalog import Catalog
 from ..config import App, RaySettings
 from ..config_file import Misfit
+from ..overlay import imported_files
+from ..plugins import configured_plugins
 
 MOST_BYTES = 100 << 20
 
@@ -59,10 +64,20 @@ def shipment_of(app: App) -> Shipment:
         files = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
     except OSError as error:
         raise ConfigError(f"cannot send {error.filename} to Ray: {error.strerror}") from None
-    code = b"\n".join(data for name, data in files.items() if name.endswith(".py"))
+    code = b"\n".join(files.get(name, b"") for name in _used_modules(app))
     names = ["CORRELATOR_LOG_FORMAT", "CORRELATOR_LOG_LEVEL", *settings.env]
     names += map(bytes.decode, _READ_VARIABLE.findall(code))
     return Shipment(files, {name: os.environ[name] for name in names if name in os.environ})
+
+
+def _used_modules(app: App) -> list[str]:
+    """Another script in the folder may read a secret that the app has no need of."""
+    with redirect_stdout(sys.stderr), suppress(CorrelatorError):  # the run reports it in its turn
+        catalog = Catalog(app)
+        configured_plugins(catalog)
+        for name in app.contexts:
+            catalog.monitors(name)
+    return list(imported_files(app.folder).values())
 
 
 def _modules(folder: Path) -> Iterator[Path]:

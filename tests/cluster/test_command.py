@@ -1,6 +1,7 @@
 """`--ray local`, what the option refuses, and operating a run on Ray."""
 
 import os
+import socket
 from contextlib import suppress
 from pathlib import Path
 
@@ -85,13 +86,24 @@ def test_status_inject_replace_and_the_page_work(cluster, tmp_path):
     assert [row["n"] for row in rows(tmp_path / "out.jsonl")] == [1, 200, -1]
 
 
+def test_an_address_at_which_nothing_listens_is_reported_at_once(tmp_path):
+    need_ray()
+    write(tmp_path, echo_py=ECHO, in_jsonl="")
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unheard.getsockname()[1]}"
+        arguments = ["echo.py", "--input", "in.jsonl", "--ray", address]
+        result = correlator(tmp_path, "run", *arguments, status=1)
+    assert f"cannot connect to Ray at {address}" in result.stderr
+
+
 @pytest.mark.parametrize(
     "address, line, message",
     [
-        ("ray://127.0.0.1:10001", "", "Run the command on a node of that cluster"),
+        ("ray://head:10001", "", "Run the command on a node of that cluster"),
         ("local", "contexts.main.ray.cpu = 1", "app.toml:2: contexts.main.ray.cpu: unknown key"),
-        ("127.0.0.1:1", 'ray.include = ["*.csv"]', "app.toml:2: ray.include: no file in"),
-        ("127.0.0.1:1", 'ray.include = ["../*"]', "is not inside the app's folder"),
+        ("no address", 'ray.include = ["*.csv"]', "app.toml:2: ray.include: no file in"),
+        ("no address", 'ray.include = ["../*"]', "is not inside the app's folder"),
     ],
 )
 def test_what_cannot_work_is_refused_before_ray_is_reached(address, line, message, tmp_path):

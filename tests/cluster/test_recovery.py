@@ -1,7 +1,6 @@
 """A run on Ray outlives its actors and nodes, and shares its snapshots with local runs."""
 
 import json
-import os
 import random
 import shutil
 
@@ -71,6 +70,9 @@ APP = """
     inputs = ["counts"]
 """
 
+# A host on another node works in its copy of the app, which has no input.
+NOT_ON_OTHER_NODES = "/proc/self/cwd/in.jsonl"
+
 
 def steps(start, end):
     key = lambda n: f"k{random.Random(n).randrange(2000)}"  # noqa: E731
@@ -112,7 +114,7 @@ def test_a_local_snapshot_resumes_on_ray_with_other_partitions_and_back(cluster,
                 file.write(steps(3000 * part, 3000 * (part + 1)))
         correlator(twin, "run", *arguments, 1)
         if part == 1:
-            cluster.run(folder, *arguments, partitions)
+            cluster.run(folder, *arguments, partitions, "--input", NOT_ON_OTHER_NODES)
         else:
             correlator(folder, "run", *arguments, partitions)
     assert (folder / "out.jsonl").read_bytes() == (twin / "out.jsonl").read_bytes()
@@ -129,11 +131,8 @@ def test_an_event_that_kills_its_actor_is_skipped(cluster, tmp_path):
 
 
 @long_form
-def test_a_node_that_has_another_file_gets_the_input_from_the_keeper(cluster, tmp_path):
-    """Touched as the coordinator imports the app, the file looks to the nodes like another."""
-    folder, twin = with_a_twin(tmp_path, 200_000)
+def test_a_node_that_lacks_the_file_gets_its_input_from_the_keeper(cluster, tmp_path):
+    folder, twin = with_a_twin(tmp_path, 200_000)  # enough for hosts to help check its order
     correlator(twin, "run", "app.toml")
-    with open(folder / "monitors.py", "a") as file:
-        file.write('\nos.utime(os.environ["TOUCH"])\n')
-    cluster.run(folder, "app.toml", env={"TOUCH": os.fspath(folder / "in.jsonl")})
+    cluster.run(folder, "app.toml", "--input", NOT_ON_OTHER_NODES)
     assert (folder / "out.jsonl").read_bytes() == (twin / "out.jsonl").read_bytes()

@@ -70,7 +70,7 @@ STORE = """
         def write(self, go):
             say, table = lambda what: self.emit(Said(what)), self.store.table("t")
             say([GREETING, os.environ["COLOUR"], Path(__file__).with_name("note.txt").read_text()])
-            print("printed by a monitor")
+            print("printed by a monitor; secret:", "SECRET" in os.environ)
             Path(os.environ["WHERE"]).write_text(f"{os.getsid(0)} {__file__}")
             table.update({f"k{n:04}": n for n in range(1200)})
             with self.store.transaction():
@@ -112,6 +112,7 @@ def test_the_code_is_shipped_and_the_store_keeps_its_meaning(cluster, tmp_path):
     write(
         tmp_path,
         monitors_py=STORE,
+        deploy_py='import os; os.environ["SECRET"]',
         note_txt="included",
         in_jsonl=[{"type": "Go", "time": 10 * n, "n": n} for n in (1, 2)],
         app_toml="""
@@ -127,13 +128,13 @@ def test_the_code_is_shipped_and_the_store_keeps_its_meaning(cluster, tmp_path):
             ray.placement = "coordinator"
         """,
     )
-    env = {"COLOUR": "green", "WHERE": str(tmp_path / "where")}
+    env = {"COLOUR": "green", "SECRET": "x", "WHERE": str(tmp_path / "where")}
     local = correlator(tmp_path, "run", "app.toml", env=env)
     shutil.rmtree(tmp_path / "copy")
     result = cluster.run(tmp_path, "app.toml", env=env)
     assert result.stdout == local.stdout
     assert rows(result.stdout)[0]["what"] == ["hello", "green", "included"]
-    assert "printed by a monitor\n" in result.stderr
+    assert "printed by a monitor; secret: False\n" in result.stderr
     assert (tmp_path / "copy/memstore.mdb").exists()
     session, file = (tmp_path / "where").read_text().split(" ", 1)
     assert int(session) == cluster.worker.process.pid
