@@ -10,6 +10,7 @@ import pytest
 
 from support.operating import listening
 from support.running import correlator, hosts_of, kill, kill_all, rows, wait_until, write
+from support.shop import order, write_shop
 
 MONITORS = dedent("""
     from correlator import *
@@ -327,3 +328,19 @@ def test_sent_events_go_on_where_a_file_ends(tmp_path, state):
         correlator(tmp_path, "run", *app)
     check_nothing_was_lost(tmp_path, 13)
     assert [row["time"] for row in output(tmp_path, "echo")][9:] == [9, 9, 50, 50]
+
+
+def test_replace_spans_contexts_and_keeps_scenarios_and_the_store(tmp_path):
+    write_shop(tmp_path)
+    text = (tmp_path / "monitors.py").read_text()
+    with listening(tmp_path, "app.toml") as run:
+        run.call("POST", "/scenarios/Watcher/instances/w", {"params": {"limit": 7}})
+        run.send(order(1, note="kept"))
+        error = run.replace("monitors.py", text.replace("waiting", "idle"), status=400)["error"]
+        assert "no longer exists" in error
+        run.replace("monitors.py", text.replace("emit(settled)", "emit(Noted('booked'))"))
+        run.send({"type": "Paid", "id": 1}, order(2, amount=8))
+        assert run.get("/scenarios")[0]["instances"][0]["state"] == "seen"
+        assert run.get("/store/notes")[0] == {"key": "order 1", "value": "kept"}
+        run.stop()
+    assert "booked" in [row.get("note") for row in rows(tmp_path / "out.jsonl")]
