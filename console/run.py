@@ -1,6 +1,7 @@
 """`correlator run`."""
 
 import argparse
+import gc
 import math
 import signal
 import sys
@@ -90,6 +91,7 @@ def run_to_end(launch: "TerminalLaunch", began: float) -> int:
     """Returns the exit status."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: launch.stop())
+    gc.set_threshold(50_000, 20, 20)  # input comes as thousands of short-lived objects at a time
     try:
         summary = supervise(launch)
     finally:
