@@ -1,11 +1,13 @@
 """Joins the cluster that `--ray` names. Ray is imported here, once its settings are in place."""
 
+import io
 import os
 import re
 import socket
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, BinaryIO, TextIO
 
 from ...persistence.urls import require
 from ...runtime.errors import ConfigError, CorrelatorError
@@ -20,6 +22,21 @@ _HOST_AND_PORT = re.compile(r"\[?([\w.:-]+?)\]?:(\d{1,5})")
 _CONNECT_SECONDS = 10
 
 
+class _OnlyEvents(io.StringIO):
+    """Sinks write bytes. Text, such as Ray's notice of a lost node, goes to standard error."""
+
+    def __init__(self, stdout: TextIO) -> None:
+        super().__init__()
+        self._stdout = stdout
+
+    @property
+    def buffer(self) -> BinaryIO:
+        return self._stdout.buffer
+
+    def write(self, text: str) -> int:
+        return sys.stderr.write(text)
+
+
 @contextmanager
 def joined(app: App, address: str) -> Iterator["Connection"]:
     require("ray", "ray")
@@ -31,6 +48,7 @@ def joined(app: App, address: str) -> Iterator["Connection"]:
             node, shipment = None, shipment_of(app)
             if address != "auto":
                 _check_reachable(address)
+        stack.enter_context(redirect_stdout(_OnlyEvents(sys.stdout)))
         from .connection import Connection
 
         connection = Connection(app, node.address if node else address, shipment)

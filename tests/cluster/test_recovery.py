@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import subprocess
 
 import pytest
 
@@ -92,10 +93,12 @@ def test_killing_the_worker_node_loses_and_doubles_nothing(tmp_path):
         folder, twin = with_a_twin(tmp_path, 16_000)
         correlator(twin, "run", "app.toml")
         env = cluster.env | {"PAUSE_AT": "10000", "GATE": str(tmp_path / "gate")}
-        with started(folder, "run", "app.toml", "--ray", cluster.address, env=env) as run:
+        arguments = ["app.toml", "--ray", cluster.address]
+        with started(folder, "run", *arguments, env=env, stdout=subprocess.PIPE) as run:
             assert wait_until((tmp_path / "paused").exists, run), (folder / "log.txt").read_text()
             cluster.kill_worker()
             (tmp_path / "gate").touch()
+            assert run.stdout.read() == b"", "Ray's notice of the loss would mix with events"
             assert run.wait() == 0, (folder / "log.txt").read_text()
     log = (folder / "log.txt").read_text()
     assert "going back to the last snapshot" in log
