@@ -244,7 +244,7 @@ class _Writer:
         sequencer = self.context.sequencer
         one, several = self.name(sequencer.advance), self.name(sequencer.advance_each)
         # A stream's source has a function of its own, and counts what comes out.
-        counts, counted = self.context.counts, count_source("waiter.listener.meter")
+        counts, counted = self.context.counts, count_source("waiter.meter")
         advance = f"({one} if len(gathered) == 1 else {several})"
         return [
             f"if len({hits}) > 1:",
@@ -263,7 +263,7 @@ class _Writer:
             "        gathered = [waiter]",
             "        continue",
             "    owner, argument = waiter.owner, waiter.argument",
-            *([f"    if action is waiter.listener.function: {counted}"] if counts else []),
+            *([f"    if waiter.meter is not None: {counted}"] if counts else []),
             *indent(self._touch("owner")),
             "    try:",
             f"        if argument is {self.name(NO_ARGUMENT)}: action(owner, event)",

@@ -128,6 +128,7 @@ class Waiter(Node):
     function: Callable[..., object] | None = None
     owner: Any = None
     argument: Any = None
+    meter: Any = None  # its listener's, which would cost a cache miss to reach
 
     keys: Any = ()
     bounds: tuple[Any, ...] = ()

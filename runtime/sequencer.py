@@ -80,6 +80,8 @@ class Listener:
         simple = self.is_method and len(self.args) <= 1 and self.context.tracer is None
         if simple and type(root) is Waiter and root.step.repeats:
             root.function, root.owner = self.function, self.owner
+            if self.context.counts is not None:
+                root.meter = self.meter
             root.argument = self.args[0] if self.args else NO_ARGUMENT
 
     def describe(self) -> str:
