@@ -36,7 +36,7 @@ def expand_sources(app: App) -> None:
 
 def _matches(source: SourceSettings) -> tuple[Path, list[str]] | None:
     path = Path(source.path)
-    if source.url is None and path.is_dir():
+    if source.path and path.is_dir():
         files = glob("*", root_dir=path)
         return path, files if source.format else list(filter(has_known_suffix, files))
     if not has_magic(source.path) or os.path.lexists(path):

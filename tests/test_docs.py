@@ -106,3 +106,13 @@ def test_a_command_that_prints_something_else_fails(module):
     run_commands("$ echo one\none\n")
     with pytest.raises(AssertionError):
         run_commands("$ echo one\ntwo\n")
+
+
+def test_links_between_pages_lead_somewhere():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    links = [
+        (page, target)
+        for page in pages
+        for target in re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", FENCE.sub("", page.read_text()))
+    ]
+    assert [link for link in links if not (link[0].parent / link[1]).exists()] == []

@@ -85,7 +85,7 @@ def test_an_outage_is_an_event_and_timers_go_on_after_the_grace(tmp_path, env):
         ('url = "spool://here"', "needs the key folder"),
         ('url = "spol://here"', "did you mean 'spool'"),
         ('channel = ""', "either a path or a url"),
-        ('path = "a.csv.gz"\nfollow = true', "can be followed"),
+        ('path = "a.csv.gz"\nfollow = true', "cannot be followed"),
         ('path = "-"\nlateness = "soon"', "lateness: 'soon' is not a duration"),
     ],
 )
