@@ -28,7 +28,7 @@ def main() -> None:
         report(f"{name}: time over the hand-written loop's", own.seconds / loop.seconds, "x")
         if name == "cycle":
             runs = (partial(system, data, snapshots=True) for system in (ours, bytewax))
-            own, peer = median_of(arguments.repeats, *runs)
+            own, peer = median_of(1, *runs)  # Bytewax takes minutes
             report("cycle, a snapshot each second: correlator", own.seconds, "s")
             report("cycle, a snapshot each second: Bytewax", peer.seconds, "s")
             ratio = peer.seconds / own.seconds

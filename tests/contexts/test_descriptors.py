@@ -207,8 +207,8 @@ def test_triggers_choose_among_classes(tmp_path):
 
     harness.send(A(time=1), B(time=2))
     assert harness.emitted == [B(time=2)]
-    with pytest.raises(ConfigError, match="the trigger 'C' of Echo names no event class"):
-        Harness.from_app(app(tmp_path, others=others.replace("B", "C")))
+    with pytest.raises(ConfigError, match="the trigger 'Nowhere' of Echo names no event class"):
+        Harness.from_app(app(tmp_path, others=others.replace("B", "Nowhere")))
 
 
 def test_toml_wins_and_an_undeclared_metric_is_an_error(tmp_path):
