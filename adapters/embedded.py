@@ -11,11 +11,11 @@ import msgspec
 
 from ..runtime.errors import ConfigError
 from ..runtime.events import Event, descendants
-from .blocks import pack_events
-from .live_decoder import LiveDecoder, Piece
+from .decoding.blocks import pack_events
+from .live.decoder import LiveDecoder, Piece
+from .live.transport import Received, Transport
 from .settings import SourceSettings
 from .sinks import Delivery, Sink
-from .transport import Received, Transport
 
 SCHEME = "embedded"
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from ..persistence.outages import Unavailable
 from ..persistence.urls import shown
 from ..runtime.events import Event
-from .output import encode_json, split_records, with_ids
+from .files.output import encode_json, split_records, with_ids
 from .placeholders import Row, decode_row
 from .settings import SinkSettings, format_of
 from .sinks import Delivery, Sink

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from ..runtime.errors import suggest
-from .problems import RowError
+from .decoding.problems import RowError
 
 Row = dict[str, Any]
 

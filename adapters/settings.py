@@ -21,10 +21,10 @@ _FORMATS |= {"xml": "xml", "xes": "xes", "msgpack": "msgpack", "mpk": "msgpack",
 _FORMATS |= {"log": "log", "syslog": "syslog"}
 
 RECORD_FORMATS = {
-    "msgpack": f"{__package__}.msgpack_format:MessagePack",
-    "evt": f"{__package__}.evt_format:Evt",
-    "log": f"{__package__}.log_format:Log",
-    "syslog": f"{__package__}.log_format:Syslog",
+    "msgpack": f"{__package__}.formats.msgpack_format:MessagePack",
+    "evt": f"{__package__}.formats.evt_format:Evt",
+    "log": f"{__package__}.formats.log_format:Log",
+    "syslog": f"{__package__}.formats.log_format:Syslog",
 }
 FORMAT_ENTRY_POINTS = "correlator.formats"
 
@@ -223,7 +223,7 @@ def _problem(settings: SourceSettings) -> str | None:
     if problem := _live_problem(settings):
         return problem
     if settings.time_format is not None or settings.zone is not None:
-        from .times import TimeReader
+        from .decoding.times import TimeReader
 
         try:
             TimeReader(settings)

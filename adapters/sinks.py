@@ -9,17 +9,17 @@ import msgspec
 
 from ..persistence.urls import SQL_SCHEMES
 from ..runtime.events import Event
-from .output import make_encoder, message_of
+from .files.output import make_encoder, message_of
 from .schemes import find
 from .settings import SinkSettings
 
 ENTRY_POINTS = "correlator.sinks"
 
-_BUILT_IN = dict.fromkeys(SQL_SCHEMES, "sql_sink:SqlSink") | {
+_BUILT_IN = dict.fromkeys(SQL_SCHEMES, "sql.sink:SqlSink") | {
     "embedded": "embedded:EmbeddedSink",
-    **dict.fromkeys(("http", "https"), "http_sink:HttpSink"),
-    **dict.fromkeys(("kafka", "kafkas"), "kafka_sink:KafkaSink"),
-    **dict.fromkeys(("mqtt", "mqtts"), "mqtt_sink:MqttSink"),
+    **dict.fromkeys(("http", "https"), "http.sink:HttpSink"),
+    **dict.fromkeys(("kafka", "kafkas"), "kafka.sink:KafkaSink"),
+    **dict.fromkeys(("mqtt", "mqtts"), "mqtt.sink:MqttSink"),
 }
 
 

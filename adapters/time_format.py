@@ -9,8 +9,8 @@ import msgspec
 
 from ..runtime.errors import suggest
 from ..runtime.plugins import Plugin
-from .problems import RowError
-from .times import _check_pattern, _find_zone, _parse_date
+from .decoding.problems import RowError
+from .decoding.times import _check_pattern, _find_zone, _parse_date
 
 Choice = Literal["error", "earlier", "later"]
 

@@ -27,9 +27,9 @@ from .runtime.monitors import Monitor, Session
 from .runtime.paths import xpath
 from .runtime.patterns import Pattern, at, completed, every, match, repeat, unmatched, wait, within
 from .runtime.plugins import Handle, Plugin, PluginHost, SharedPart
-from .runtime.scenario_events import CreateScenario, DeleteScenario, EditScenario, ScenarioStatus
-from .runtime.scenario_parts import State, output, transition
-from .runtime.scenarios import Scenario
+from .runtime.scenarios.events import CreateScenario, DeleteScenario, EditScenario, ScenarioStatus
+from .runtime.scenarios.parts import State, output, transition
+from .runtime.scenarios.scenario import Scenario
 from .runtime.sequencer import Listener
 from .runtime.source_events import SourceDown, SourceUp
 from .runtime.streams.aggregate import Aggregate
@@ -51,14 +51,14 @@ from .runtime.streams.functions import (
 )
 
 if typing.TYPE_CHECKING:
-    from .adapters.formats import Format
+    from .adapters.formats.format import Format
     from .contexts.embedded import Correlator
     from .runtime.evaluators import Notification, Operation, Sla, Threshold
 else:
     # Each context's process imports this package, and most have no use for these.
     _ON_FIRST_USE = {
         "Correlator": ".contexts.embedded",
-        "Format": ".adapters.formats",
+        "Format": ".adapters.formats.format",
         **dict.fromkeys(("Notification", "Operation", "Sla", "Threshold"), ".runtime.evaluators"),
     }
 

@@ -19,12 +19,12 @@ from measuring import HERE, check, report, workload
 from parallel import rounds_of_work
 
 from correlator.adapters.settings import SinkSettings, SourceSettings
+from correlator.contexts.app.config import ActorSettings, App, ContextSettings, PersistenceSettings
 from correlator.contexts.cluster.joining import joined
 from correlator.contexts.cluster.loopback import LoopbackNode, private_environment
-from correlator.contexts.config import ActorSettings, App, ContextSettings, PersistenceSettings
-from correlator.contexts.launch import Launch
-from correlator.contexts.supervisor import supervise
-from correlator.contexts.suspects import Suspects
+from correlator.contexts.coordinating.launch import Launch
+from correlator.contexts.coordinating.supervisor import supervise
+from correlator.contexts.coordinating.suspects import Suspects
 
 BATCH = 128 << 10
 

@@ -7,19 +7,19 @@ from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
 from ..adapters.settings import kind_of
-from ..contexts.catalog import Catalog
-from ..contexts.choose_feed import open_feed
-from ..contexts.dry_run import dry_run
-from ..contexts.host import Host
-from ..contexts.launch import Launch
-from ..contexts.ledger import Ledger, read_ledger
-from ..contexts.outputs import Outputs
-from ..contexts.saved_state import at_position
-from ..contexts.storage import last_snapshot, name_of
-from ..contexts.validation import unfed_inputs
+from ..contexts.app.catalog import Catalog
+from ..contexts.app.dry_run import dry_run
+from ..contexts.app.validation import unfed_inputs
+from ..contexts.coordinating.launch import Launch
+from ..contexts.coordinating.outputs import Outputs
+from ..contexts.feeds.choose_feed import open_feed
+from ..contexts.hosting.host import Host
+from ..contexts.snapshots.ledger import Ledger, read_ledger
+from ..contexts.snapshots.saved_state import at_position
+from ..contexts.snapshots.storage import last_snapshot, name_of
 from ..runtime.events import wire_name
 from ..runtime.plans import repeats
-from ..runtime.scenarios import Scenario
+from ..runtime.scenarios.scenario import Scenario
 from .options import add_app_arguments, app_of
 from .state import reading
 

@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ..contexts.desk import NotFound, Refused, Unavailable
+from ..contexts.operating.desk import NotFound, Refused, Unavailable
 from ..runtime.errors import suggest
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])

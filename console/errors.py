@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from ..adapters.problems import shorten
-from ..contexts import error_table
-from ..contexts.catalog import Catalog
-from ..contexts.error_table import Entry
-from ..contexts.resubmission import Resubmission, Unfit
+from ..adapters.decoding.problems import shorten
+from ..contexts.app.catalog import Catalog
+from ..contexts.snapshots import error_table
+from ..contexts.snapshots.error_table import Entry
+from ..contexts.snapshots.resubmission import Resubmission, Unfit
 from ..persistence.snapshots import Snapshots, Update
 from ..runtime.errors import ConfigError
 from .options import add_app_arguments, app_of

@@ -7,10 +7,10 @@ from contextlib import closing, redirect_stdout
 
 import msgspec
 
-from ..contexts.config import App
+from ..contexts.app.config import App
 from ..contexts.explaining import Inquiry
 from ..runtime.errors import ConfigError
-from ..runtime.tracer import Tracer
+from ..runtime.explaining.tracer import Tracer
 from .options import add_app_arguments, app_of
 
 

@@ -4,10 +4,10 @@ import argparse
 import sys
 from contextlib import redirect_stdout
 
-from ..contexts.catalog import Catalog
-from ..contexts.mermaid import app_diagram, scenario_diagram
+from ..contexts.app.catalog import Catalog
+from ..contexts.app.mermaid import app_diagram, scenario_diagram
 from ..runtime.errors import ConfigError, suggest
-from ..runtime.scenarios import Scenario
+from ..runtime.scenarios.scenario import Scenario
 from .options import add_app_arguments, app_of
 
 

@@ -13,11 +13,13 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from ..contexts import looking
-from ..contexts.changes import Draft
-from ..contexts.config import Settings
-from ..contexts.desk import Desk, Needs, Refused
-from ..contexts.figures import (
+from ..contexts.app.config import Settings
+from ..contexts.coordinating.launch import Launch
+from ..contexts.feeds.sending import Sending
+from ..contexts.operating import looking
+from ..contexts.operating.changes import Draft
+from ..contexts.operating.desk import Desk, Needs, Refused
+from ..contexts.operating.figures import (
     Changed,
     Instance,
     Recent,
@@ -26,12 +28,10 @@ from ..contexts.figures import (
     StoreRow,
     Taken,
 )
-from ..contexts.launch import Launch
-from ..contexts.managed import Command
-from ..contexts.operating import Operator
-from ..contexts.sending import Sending
-from ..contexts.watch import Receiver
-from ..runtime.scenario_events import CreateScenario, DeleteScenario, EditScenario
+from ..contexts.operating.managed import Command
+from ..contexts.operating.orders import Operator
+from ..contexts.operating.watch import Receiver
+from ..runtime.scenarios.events import CreateScenario, DeleteScenario, EditScenario
 from . import prometheus
 from .endpoints import document, endpoint
 

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from ..adapters.settings import STANDARD_STREAM, SinkSettings, SourceSettings
-from ..contexts.catalog import Catalog
-from ..contexts.config import DEFAULT_CHANNEL, App, ContextSettings, state_at
-from ..contexts.config_file import Misfit, read_app
-from ..contexts.globs import expand_sources
-from ..contexts.validation import validate
+from ..contexts.app.catalog import Catalog
+from ..contexts.app.config import DEFAULT_CHANNEL, App, ContextSettings, state_at
+from ..contexts.app.config_file import Misfit, read_app
+from ..contexts.app.globs import expand_sources
+from ..contexts.app.validation import validate
 from ..persistence.urls import scheme_of
 from ..runtime.errors import ConfigError
 

@@ -7,7 +7,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from ..contexts.figures import RunFigures, Series
+from ..contexts.operating.figures import RunFigures, Series
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -5,9 +5,9 @@ from concurrent.futures import wait
 from pathlib import Path
 
 from ..contexts import logs
-from ..contexts.amendments import read_code
-from ..contexts.desk import Desk, Refused
-from ..contexts.launch import Launch
+from ..contexts.coordinating.launch import Launch
+from ..contexts.operating.amendments import read_code
+from ..contexts.operating.desk import Desk, Refused
 
 _LOOK_EVERY = 0.2
 

@@ -9,10 +9,10 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import replace
 
 from ..adapters.settings import STANDARD_STREAM, SinkSettings
-from ..contexts.config import App, PersistenceSettings, state_at
-from ..contexts.ledger import read_ledger
-from ..contexts.outputs import without_output
-from ..contexts.recording import read_manifest
+from ..contexts.app.config import App, PersistenceSettings, state_at
+from ..contexts.coordinating.outputs import without_output
+from ..contexts.feeds.recording import read_manifest
+from ..contexts.snapshots.ledger import read_ledger
 from ..persistence.lmdb_snapshots import FILE_NAME, LmdbSnapshots
 from ..runtime.errors import ConfigError
 from .options import add_app_arguments, app_of

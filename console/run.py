@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from ..contexts import logs
-from ..contexts.attempt import Summary
-from ..contexts.config import App
-from ..contexts.launch import Launch
-from ..contexts.supervisor import supervise
+from ..contexts.app.config import App
+from ..contexts.coordinating.attempt import Summary
+from ..contexts.coordinating.launch import Launch
+from ..contexts.coordinating.supervisor import supervise
 from ..runtime.errors import ConfigError
 from .options import add_app_arguments, app_of
 

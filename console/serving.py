@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..contexts import logs
-from ..contexts.desk import Desk
-from ..contexts.launch import Launch
+from ..contexts.coordinating.launch import Launch
+from ..contexts.operating.desk import Desk
 from ..persistence.urls import require
 from ..runtime.errors import ConfigError
 from . import access
@@ -41,7 +41,7 @@ def operated(launch: Launch, arguments: argparse.Namespace) -> Iterator[None]:
 
 
 def _listen(launch: Launch, desk: Desk, arguments: argparse.Namespace, stack: ExitStack) -> None:
-    from ..adapters.http_server import HttpServer, is_loopback
+    from ..adapters.http.server import HttpServer, is_loopback
 
     host, _, port = arguments.listen.rpartition(":")
     if not (port.isascii() and port.isdigit()):

@@ -10,12 +10,12 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ..contexts import saved_state
-from ..contexts.config import PersistenceSettings, state_at
-from ..contexts.config_file import read_app
-from ..contexts.ledger import Ledger, read_ledger
-from ..contexts.outputs import ERRORS_FILE
-from ..contexts.storage import holding, last_snapshot, leased, name_of
+from ..contexts.app.config import PersistenceSettings, state_at
+from ..contexts.app.config_file import read_app
+from ..contexts.coordinating.outputs import ERRORS_FILE
+from ..contexts.snapshots import saved_state
+from ..contexts.snapshots.ledger import Ledger, read_ledger
+from ..contexts.snapshots.storage import holding, last_snapshot, leased, name_of
 from ..persistence.directory import lock
 from ..persistence.input_log import FOLDER_NAME, copying
 from ..persistence.lmdb_snapshots import FILE_NAME, LmdbSnapshots

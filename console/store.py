@@ -15,10 +15,10 @@ from typing import Any
 
 import msgspec
 
-from ..contexts.config import PersistenceSettings, state_at
-from ..contexts.config_file import Misfit, convert, read_app
-from ..contexts.shared_parts import plugin_space
-from ..contexts.storage import holding, last_snapshot, name_of
+from ..contexts.app.config import PersistenceSettings, state_at
+from ..contexts.app.config_file import Misfit, convert, read_app
+from ..contexts.coordinating.shared_parts import plugin_space
+from ..contexts.snapshots.storage import holding, last_snapshot, name_of
 from ..memstore import layout
 from ..memstore.database import FILE_NAME, Database
 from ..memstore.folders import claimed_for_edit
@@ -30,9 +30,9 @@ from ..memstore.values import as_json, to_body
 from ..persistence import lmdb_snapshots
 from ..persistence.snapshots import Update
 from ..persistence.urls import scheme_of
-from ..runtime.codec import Codec
 from ..runtime.errors import ConfigError, CorrelatorError, suggest
-from ..runtime.records import Row
+from ..runtime.storing.codec import Codec
+from ..runtime.storing.records import Row
 
 _SPACE = plugin_space("memstore")
 

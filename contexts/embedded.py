@@ -13,26 +13,26 @@ from typing import Any, Literal, Self
 
 from msgspec.structs import replace
 
+from ..adapters.decoding.frames import batches_of
 from ..adapters.embedded import SCHEME, Inbox, Unpacker, inboxes, receivers
-from ..adapters.frames import batches_of
 from ..adapters.settings import SinkSettings, SourceSettings
 from ..runtime.durations import Duration, seconds
 from ..runtime.errors import ConfigError, CorrelatorError, suggest
 from ..runtime.events import UNTIMED, Event
 from ..runtime.monitors import Monitor
-from ..runtime.names import Names
+from ..runtime.storing.names import Names
 from . import logs
-from .catalog import Catalog
-from .config import DEFAULT_CHANNEL, App, ContextSettings, state_at
-from .config_file import Misfit, read_app
-from .globs import expand_sources
+from .app.catalog import Catalog
+from .app.config import DEFAULT_CHANNEL, App, ContextSettings, state_at
+from .app.config_file import Misfit, read_app
+from .app.globs import expand_sources
+from .app.validation import describe_channel, validate
+from .coordinating.launch import Launch
+from .coordinating.links import Address, InlineLinks, RunLinks
+from .coordinating.supervisor import supervise
 from .harness import monitor_entries
-from .host import Host
-from .launch import Launch
-from .links import Address, InlineLinks, RunLinks
+from .hosting.host import Host
 from .messages import Reply, Start
-from .supervisor import supervise
-from .validation import describe_channel, validate
 
 _numbers = count(1)
 

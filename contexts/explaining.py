@@ -6,17 +6,17 @@ from itertools import groupby
 
 import msgspec
 
-from ..adapters.blocks import Block, BlockDecoder, join_records
-from ..adapters.content import Content
-from ..adapters.kinds import Chooser
-from ..adapters.readers import open_reader
-from ..adapters.rows import encode_rows
-from ..adapters.spool import FAILED, SOURCE_SHIFT, Page, Spool
+from ..adapters.decoding.blocks import Block, BlockDecoder, join_records
+from ..adapters.decoding.kinds import Chooser
+from ..adapters.decoding.rows import encode_rows
+from ..adapters.files.content import Content
+from ..adapters.files.spool import FAILED, SOURCE_SHIFT, Page, Spool
+from ..adapters.formats.readers import open_reader
 from ..runtime.errors import ConfigError, suggest
 from ..runtime.events import EventTypes, Failure
-from ..runtime.tracer import Tracer
-from .config import App
-from .feeds import input_types, loaded, refuse_untimed
+from ..runtime.explaining.tracer import Tracer
+from .app.config import App
+from .feeds.feed import input_types, loaded, refuse_untimed
 from .harness import Harness
 
 

@@ -8,30 +8,30 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from ..adapters.blocks import Block, Decoded
-from ..adapters.segments import Batch
+from ..adapters.decoding.blocks import Block, Decoded
+from ..adapters.files.segments import Batch
 from ..adapters.settings import SinkSettings
 from ..persistence.snapshots import MemorySnapshots
 from ..runtime.durations import Duration, seconds
 from ..runtime.errors import ConfigError, DefinitionError, suggest
 from ..runtime.events import UNTIMED, Event, Failure
-from ..runtime.explanations import Explanation
+from ..runtime.explaining.explanations import Explanation
+from ..runtime.explaining.tracer import Tracer
 from ..runtime.monitors import Monitor
-from ..runtime.names import Names
-from ..runtime.tracer import Tracer
-from .catalog import Catalog
-from .conductor import Conductor, Finished
-from .config import DEFAULT_CHANNEL, App, ContextSettings, MonitorSettings
-from .config_file import Misfit, read_app
-from .cut import cut
-from .host import Host
-from .ledger import Ledger, read_ledger
-from .links import InlineLinks
-from .merging import failures_of, interleaved, outputs_by_sink
+from ..runtime.storing.names import Names
+from .app.catalog import Catalog
+from .app.config import DEFAULT_CHANNEL, App, ContextSettings, MonitorSettings
+from .app.config_file import Misfit, read_app
+from .app.plugins import configured_plugins, implicit_channels
+from .app.validation import describe_channel, validate
+from .coordinating.conductor import Conductor, Finished
+from .coordinating.links import InlineLinks
+from .coordinating.merging import failures_of, interleaved, outputs_by_sink
+from .coordinating.shared_parts import SharedParts
+from .hosting.host import Host
 from .messages import Done, Start
-from .plugins import configured_plugins, implicit_channels
-from .shared_parts import SharedParts
-from .validation import describe_channel, validate
+from .snapshots.cut import cut
+from .snapshots.ledger import Ledger, read_ledger
 
 _CONTEXT = "main"
 

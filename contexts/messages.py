@@ -4,12 +4,12 @@ from typing import Any, Literal
 
 import msgspec
 
-from ..adapters.blocks import Block
+from ..adapters.decoding.blocks import Block
 from ..runtime.events import Failure
 from ..runtime.outbox import Stamp
-from ..runtime.records import Changes, Row
-from .amendments import Amendments
-from .config import ContextSettings
+from ..runtime.storing.records import Changes, Row
+from .app.config import ContextSettings
+from .operating.amendments import Amendments
 
 WINDOW = 4
 """The most epochs in flight. Feedback from epoch n opens epoch n + WINDOW."""

@@ -14,7 +14,7 @@ import lmdb
 import msgpack
 
 from ..runtime.errors import Fatal, StateError
-from ..runtime.records import Row
+from ..runtime.storing.records import Row
 from .layout import EXPIRY_AT, FORMAT_VERSION, LOCAL, MARKS, NO_EXPIRY, check_format, table_of
 
 FILE_NAME = "memstore.mdb"

@@ -11,9 +11,9 @@ from hashlib import blake2b
 from itertools import count, groupby
 from typing import Any
 
-from ..runtime.codec import Codec
 from ..runtime.errors import StateError
-from ..runtime.records import Row
+from ..runtime.storing.codec import Codec
+from ..runtime.storing.records import Row
 
 FORMAT_VERSION = 1
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from ..runtime.errors import StateError
-from ..runtime.records import Row
+from ..runtime.storing.records import Row
 from .database import Database
 from .layout import FORMAT_VERSION, LOCAL, check_format
 

@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
-from ..runtime.codec import Codec
 from ..runtime.durations import Duration, seconds
 from ..runtime.plugins import Plugin, PluginHost
+from ..runtime.storing.codec import Codec
 from .database import FILE_NAME, Database, Write
 from .events import CHANNEL, RowChanged
 from .folders import flush

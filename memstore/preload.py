@@ -7,8 +7,8 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from ..runtime.codec import Codec
 from ..runtime.errors import ConfigError, suggest
+from ..runtime.storing.codec import Codec
 from .database import Database
 from .layout import LOCAL, PRELOADED, pack_record, stored_key, table_prefix
 from .settings import Preload

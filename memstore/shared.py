@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..runtime.errors import Fatal, StateError
 from ..runtime.plugins import SharedPart
-from ..runtime.records import Row
+from ..runtime.storing.records import Row
 from .database import Database
 from .folders import claimed_by_run, claimed_scratch, flush
 from .horizon import Horizon

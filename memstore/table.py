@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import msgspec
 
-from ..runtime.codec import SCALARS, Codec
 from ..runtime.durations import Duration
 from ..runtime.plugins import Handle, Plugin
+from ..runtime.storing.codec import SCALARS, Codec
 from .layout import CUT, in_key_order, pack_record, scan_prefix, stored_key, table_prefix
 from .optimistic import Row
 from .values import converted, from_body, to_body, without_classes

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import asdict
 
-from ..runtime.codec import SCALARS, Reader, Writer
-from ..runtime.names import Names
 from ..runtime.plugins import Handle
+from ..runtime.storing.codec import SCALARS, Reader, Writer
+from ..runtime.storing.names import Names
 
 _are_scalars = SCALARS.issuperset
 _are_text = frozenset({str}).issuperset

@@ -13,7 +13,7 @@ from zlib import crc32
 import lmdb
 
 from ..runtime.errors import StateError
-from ..runtime.records import Row
+from ..runtime.storing.records import Row
 from .snapshots import FORMAT_VERSION, Update
 
 FILE_NAME = "snapshot.mdb"

@@ -10,7 +10,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from ..runtime.errors import ConfigError, CorrelatorError
-from ..runtime.records import Row
+from ..runtime.storing.records import Row
 from .outages import Unavailable
 from .remote import Head, Sighting, head_text, read_head
 from .snapshots import Update, chunks

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from ..runtime.errors import ConfigError, StateError, suggest
-from ..runtime.records import Row
+from ..runtime.storing.records import Row
 from .snapshots import FORMAT_VERSION, Update
 from .urls import SQL_SCHEMES, require, scheme_of
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple, Protocol, TypeVar
 
-from ..runtime.records import Row
+from ..runtime.storing.records import Row
 
 T = TypeVar("T")
 

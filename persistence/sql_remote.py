@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..runtime.records import Row
+from ..runtime.storing.records import Row
 from .databases import Database, insert_into_sqlite
 from .remote import Head, Sighting, head_text, read_head
 from .snapshots import Update, chunks

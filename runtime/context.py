@@ -5,26 +5,26 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from .codec import Codec
 from .dispatch import Dispatchers
 from .errors import DefinitionError, entry_point, user_traceback
 from .events import Event, EventTypes, Failure, as_written
 from .groups import Group, MonitorSpec
-from .journal import Journal
 from .matcher import Matcher
 from .monitors import Monitor
 from .nodes import Wait
 from .outbox import Outbox
-from .records import serials_after
 from .sequencer import Sequencer
 from .sessions import Idle, SessionGroup
+from .storing.codec import Codec
+from .storing.journal import Journal
+from .storing.records import serials_after
 from .streams.alarms import Alarm
 from .surroundings import PartitionRules, Surroundings
 from .timers import Timers
 
 if TYPE_CHECKING:
     from .counts import Counts
-    from .tracer import Tracer
+    from .explaining.tracer import Tracer
 
 
 class Limits(msgspec.Struct, frozen=True):

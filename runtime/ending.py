@@ -6,9 +6,9 @@ from operator import itemgetter
 
 from .groups import Group
 from .monitors import Monitor
-from .records import EndMark
-from .saving import Saver
-from .shelf import Shelf
+from .storing.records import EndMark
+from .storing.saving import Saver
+from .storing.shelf import Shelf
 
 PART = 50_000
 """How many sessions a part has. It is fixed, since the order of output depends on it."""

@@ -11,7 +11,7 @@ from .errors import DefinitionError, Fatal
 from .events import Event, Metric
 from .expressions import param
 from .monitors import Monitor
-from .records import stable_text
+from .storing.records import stable_text
 from .streams.builder import stream
 from .streams.functions import count
 from .streams.operands import CHECKS

@@ -18,9 +18,9 @@ from .nodes import NODES
 from .parameters import configured
 from .patterns import Pattern, flattened
 from .plans import Plan
-from .records import Code
-from .row_keys import wake_row
 from .sequencer import Listener
+from .storing.records import Code
+from .storing.row_keys import wake_row
 
 if TYPE_CHECKING:
     from .context import Context

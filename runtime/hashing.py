@@ -3,7 +3,7 @@
 from typing import Any
 from zlib import crc32
 
-from .row_keys import key_bytes
+from .storing.row_keys import key_bytes
 
 QUICK_HASHES = {
     str: f"crc32({{}}.encode(), {crc32(key_bytes(''))})",

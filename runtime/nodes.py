@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from .plans import Step
-from .row_keys import node_row
 from .schedule import next_time
+from .storing.row_keys import node_row
 from .timers import Timer
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from copy import deepcopy
 
 from msgspec.structs import replace
 
-from .codec import SCALARS
 from .events import UNTIMED, Event, Failure, Metric
 from .fields import is_immutable
+from .storing.codec import SCALARS
 
 Stamp = tuple[float, int]
 """The sender's clock, and the position of the input that caused the event."""

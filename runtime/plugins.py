@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
-from .codec import Codec
-from .codec import Handle as Handle
 from .events import Event
-from .records import Row
+from .storing.codec import Codec
+from .storing.codec import Handle as Handle
+from .storing.records import Row
 
 
 class PluginHost(Protocol):

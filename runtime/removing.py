@@ -2,7 +2,7 @@
 
 from .groups import Group
 from .monitors import end
-from .saving import Saver
+from .storing.saving import Saver
 
 
 def remove_group(group: Group, saver: Saver, settle: bool) -> None:

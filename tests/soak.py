@@ -17,7 +17,7 @@ from contextlib import closing
 from itertools import count, product
 from pathlib import Path
 
-from correlator.contexts.ledger import read_ledger
+from correlator.contexts.snapshots.ledger import read_ledger
 from correlator.persistence.lmdb_snapshots import FILE_NAME, LmdbSnapshots
 from support import soak_app
 from support.running import (

@@ -13,14 +13,14 @@ from typing import Any
 import msgspec
 import ray
 
-from ...adapters.splitting import share
+from ...adapters.files.splitting import share
 from ...runtime.durations import seconds
-from ..catalog import Catalog
-from ..host import Host, context_space
+from ..app.catalog import Catalog
+from ..coordinating.stuck import Prober, StuckWatch
+from ..hosting.host import Host, context_space
+from ..hosting.responder import Responder, encoded, snapshots_of
+from ..hosting.worker import keep_freed_pages
 from ..messages import Done, Epoch, Job, Mark, Parcel, Ready, Reply, Request, Saved, Start
-from ..responder import Responder, encoded, snapshots_of
-from ..stuck import Prober, StuckWatch
-from ..worker import keep_freed_pages
 from .far_snapshots import FarSnapshots
 from .far_store import FarStore
 from .keeper import call, fetch

@@ -13,10 +13,10 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ...runtime.errors import CorrelatorError
-from ..bell import Bell
-from ..config import ActorSettings, App, ContextSettings
-from ..config_file import Misfit
-from ..links import Address
+from ..app.config import ActorSettings, App, ContextSettings
+from ..app.config_file import Misfit
+from ..coordinating.bell import Bell
+from ..coordinating.links import Address
 from .actor import HostActor
 from .keeper import Keeper
 from .links import RayLinks

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...persistence.snapshots import Snapshots, Update
 from ...runtime.errors import StateError
-from ...runtime.records import Row
+from ...runtime.storing.records import Row
 
 _FIRST_PAGE, _LAST_PAGE = 8, 8192
 _PAGE_BYTES = 4 << 20

@@ -14,7 +14,7 @@ from ...memstore.database import OUTERMOST, Database, Write
 from ...memstore.horizon import read_horizon
 from ...memstore.plugin import MemoryStore, back_up, open_live
 from ...memstore.shared import Address
-from ...runtime.records import Row
+from ...runtime.storing.records import Row
 
 Step = tuple[Any, ...]
 """The name of a method of `_Client`, and its arguments."""

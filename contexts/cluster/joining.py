@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, BinaryIO, TextIO
 
 from ...persistence.urls import require
 from ...runtime.errors import ConfigError, CorrelatorError
-from ..config import App
+from ..app.config import App
 from .loopback import LoopbackNode, private_environment
 from .shipment import Shipment, shipment_of
 

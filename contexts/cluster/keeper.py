@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 import ray
 
-from ...adapters.order import run_job
+from ...adapters.files.order import run_job
 from ...runtime.errors import CorrelatorError, Fatal
-from ..responder import snapshots_of
+from ..hosting.responder import snapshots_of
 from .far_snapshots import SnapshotServer
 from .far_store import StoreOwner
 from .plan import Plan

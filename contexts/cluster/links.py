@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any, Self
 import msgspec
 import ray
 
-from ...adapters.splitting import Span
+from ...adapters.files.splitting import Span
 from ...runtime.durations import seconds
 from ...runtime.errors import CorrelatorError
 from .. import logs
-from ..bell import Bell
-from ..config import App
-from ..links import Address, HostDied
+from ..app.config import App
+from ..coordinating.bell import Bell
+from ..coordinating.links import Address, HostDied
 from ..messages import Epoch, Parcel, Ready, Reply, Request, Start
 from .actor import Held, Spans
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 from zlib import crc32
 
-from ..config import App
+from ..app.config import App
 
 _HEAD_BYTES = 1 << 16
 

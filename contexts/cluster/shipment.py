@@ -13,11 +13,11 @@ from pathlib import Path
 import msgspec
 
 from ...runtime.errors import ConfigError, CorrelatorError
-from ..catalog import Catalog
-from ..config import App, RaySettings
-from ..config_file import Misfit
-from ..overlay import imported_files
-from ..plugins import configured_plugins
+from ..app.catalog import Catalog
+from ..app.config import App, RaySettings
+from ..app.config_file import Misfit
+from ..app.overlay import imported_files
+from ..app.plugins import configured_plugins
 
 MOST_BYTES = 100 << 20
 

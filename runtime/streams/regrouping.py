@@ -4,11 +4,11 @@ from itertools import chain
 from operator import attrgetter, itemgetter
 from typing import Any
 
-from ..codec import Reader, Writer
 from ..context import Context
 from ..plans import Plan
-from ..rebuilding import Tree
-from ..records import NodeRow
+from ..storing.codec import Reader, Writer
+from ..storing.rebuilding import Tree
+from ..storing.records import NodeRow
 from .keying import leading_stream, partition_key, row_fields
 from .panes import PaneState
 from .stages import Stage

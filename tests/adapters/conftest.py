@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import msgspec
 import pytest
 
-from correlator.adapters.blocks import Block, BlockDecoder
-from correlator.adapters.input import FileInput
+from correlator.adapters.decoding.blocks import Block, BlockDecoder
+from correlator.adapters.files.input import FileInput
 from correlator.adapters.settings import SourceSettings
 from correlator.runtime.events import EventTypes
 

@@ -14,11 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from correlator import Event
-from correlator.adapters.evt_values import parse_values, with_floats, written
-from correlator.adapters.formats import from_lines, make_line_encoder
-from correlator.adapters.kinds import Chooser
-from correlator.adapters.live_decoder import Progress
-from correlator.adapters.live_records import RecordDecoder
+from correlator.adapters.decoding.kinds import Chooser
+from correlator.adapters.formats.evt_values import parse_values, with_floats, written
+from correlator.adapters.formats.format import from_lines, make_line_encoder
+from correlator.adapters.live.decoder import Progress
+from correlator.adapters.live.record_decoder import RecordDecoder
 from correlator.adapters.settings import SinkSettings, SourceSettings
 from correlator.runtime.events import EventTypes
 from support.running import ROOT, SHARED, correlator, needs_shared, rows, started, wait_until, write

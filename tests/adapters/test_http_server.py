@@ -5,7 +5,7 @@ from urllib.request import urlopen
 import pytest
 import trustme
 
-from correlator.adapters.http_server import HttpServer, bears_token, is_loopback
+from correlator.adapters.http.server import HttpServer, bears_token, is_loopback
 from correlator.runtime.errors import ConfigError
 
 

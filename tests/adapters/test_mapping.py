@@ -1,7 +1,7 @@
 import pytest
 
 from correlator import ConfigError, Event, Record
-from correlator.adapters.output import make_encoder
+from correlator.adapters.files.output import make_encoder
 from correlator.adapters.settings import SinkSettings
 
 

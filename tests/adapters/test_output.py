@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from msgspec import field
 
-from correlator.adapters.output import FileSink, make_encoder, split_records
+from correlator.adapters.files.output import FileSink, make_encoder, split_records
 from correlator.adapters.settings import SinkSettings, SourceSettings
 from correlator.runtime.errors import ConfigError, CorrelatorError, StateError
 from correlator.runtime.events import Event

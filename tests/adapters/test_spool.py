@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from correlator.adapters import spool
-from correlator.adapters.spool import Page, Spool
+from correlator.adapters.files import spool
+from correlator.adapters.files.spool import Page, Spool
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -4,9 +4,9 @@ import psycopg
 import pytest
 
 from correlator import ConfigError, StateError
-from correlator.adapters import sql_polling, sql_source
+from correlator.adapters.live.transport import make_transport
 from correlator.adapters.settings import SourceSettings
-from correlator.adapters.transport import make_transport
+from correlator.adapters.sql import polling, source
 from correlator.persistence.outages import Unavailable
 from support.running import correlator, kill_all, rows, started, wait_until, write
 from support.servers import count_rows, query
@@ -57,8 +57,8 @@ class Poller:
 
 
 def test_rows_that_share_a_cursor_value_are_each_read_once(database, monkeypatch):
-    monkeypatch.setattr(sql_polling, "_PAGE_ROWS", 4)
-    monkeypatch.setattr(sql_source, "_MESSAGE_BYTES", 60)
+    monkeypatch.setattr(polling, "_PAGE_ROWS", 4)
+    monkeypatch.setattr(source, "_MESSAGE_BYTES", 60)
     query(database, "CREATE TABLE t (day DATE, name TEXT)")
     days = [1, 1, 1, 2, 2, 2, 2, 2, 2, 2, 2, 2, 3, 3]
     values = ", ".join(f"('2024-01-0{day}', '{n:02}')" for n, day in enumerate(days))
@@ -97,7 +97,7 @@ def open_transaction(url, statement):
 
 @pytest.mark.parametrize("cursor", ["id", "at"])
 def test_a_row_that_commits_after_a_later_one_is_not_passed_over(cursor, postgres, monkeypatch):
-    monkeypatch.setattr(sql_source, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(source, "_PATIENCE_SECONDS", 0)
     url, slow = postgres.new_url(), "INSERT INTO t (name) VALUES ('slow')"
     query(url, "CREATE TABLE t (id SERIAL, at TIMESTAMPTZ DEFAULT now(), name TEXT)")
     poller = Poller(url, query="SELECT * FROM t", cursor=cursor)

@@ -6,10 +6,10 @@ import msgspec
 import pytest
 
 from correlator import ConfigError, Event, Record, field
-from correlator.adapters.output import make_encoder, split_records, with_ids
+from correlator.adapters.files.output import make_encoder, split_records, with_ids
+from correlator.adapters.formats.xml_cutting import Cutter, Elements
+from correlator.adapters.formats.xml_layout import Layout
 from correlator.adapters.settings import SinkSettings
-from correlator.adapters.xml_cutting import Cutter, Elements
-from correlator.adapters.xml_layout import Layout
 from correlator.runtime.documents import fields_of
 
 

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from correlator import ConfigError, Record
-from correlator.contexts.config_file import read_app
-from correlator.contexts.jdbc import database_url
+from correlator.contexts.app.config_file import read_app
+from correlator.contexts.app.jdbc import database_url
 from correlator.testing import Harness
 from support.live import live
 from support.running import ROOT, correlator, rows, write

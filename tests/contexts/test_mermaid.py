@@ -7,8 +7,8 @@ import pytest
 
 from correlator import Scenario, State, match, param, transition, wait
 from correlator.adapters.settings import SinkSettings, SourceSettings
-from correlator.contexts.config import App, ContextSettings, MonitorSettings
-from correlator.contexts.mermaid import app_diagram, scenario_diagram
+from correlator.contexts.app.config import App, ContextSettings, MonitorSettings
+from correlator.contexts.app.mermaid import app_diagram, scenario_diagram
 from support.letters import A, B
 
 

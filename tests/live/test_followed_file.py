@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from correlator import ConfigError, StateError
+from correlator.adapters.live.transport import make_transport
 from correlator.adapters.settings import SourceSettings
-from correlator.adapters.transport import make_transport
 from support.live import append
 
 

@@ -7,14 +7,14 @@ import random
 import pytest
 
 from correlator import ConfigError, Event
-from correlator.adapters import live_decoder
-from correlator.adapters.blocks import BlockDecoder
-from correlator.adapters.inlet import Inlet, Moment
-from correlator.adapters.receiver import Arrival, Receiver
+from correlator.adapters.decoding.blocks import BlockDecoder
+from correlator.adapters.live import decoder
+from correlator.adapters.live.inlet import Inlet, Moment
+from correlator.adapters.live.receiver import Arrival, Receiver
+from correlator.adapters.live.transport import Received, Transport
+from correlator.adapters.live.turns import Turn
 from correlator.adapters.settings import SourceSettings
-from correlator.adapters.transport import Received, Transport
-from correlator.adapters.turns import Turn
-from correlator.contexts.live_state import LiveState, decode_turn, encode, read_state
+from correlator.contexts.feeds.live_state import LiveState, decode_turn, encode, read_state
 from correlator.runtime.events import EventTypes
 
 NOW = 1_000_000.0
@@ -157,7 +157,7 @@ def test_a_stray_quote_holds_up_the_next_rows_only_until_the_source_is_idle():
 
 
 def test_a_line_over_the_limit_is_dropped_as_it_comes(monkeypatch):
-    monkeypatch.setattr(live_decoder, "LINE_LIMIT", 1000)
+    monkeypatch.setattr(decoder, "LINE_LIMIT", 1000)
     bench = Bench()
     for data in [sales(a=1), *["x" * 600] * 5, "\n" + sales(b=2) + "{\n"]:
         bench.give(data)

@@ -7,7 +7,7 @@ from support.running import correlator, write
 
 SPOOL = """
 from pathlib import Path
-from correlator.adapters.transport import Received, Transport
+from correlator.adapters.live.transport import Received, Transport
 
 class Spool(Transport):
     class Options(Transport.Options):

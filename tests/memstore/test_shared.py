@@ -17,7 +17,7 @@ from correlator.memstore.layout import pack_record
 from correlator.memstore.settings import Settings
 from correlator.memstore.shared import SharedStore
 from correlator.persistence.snapshots import MemorySnapshots, Update
-from correlator.runtime.codec import Codec
+from correlator.runtime.storing.codec import Codec
 from correlator.testing import Harness
 
 KEY = b"t\0n"

@@ -6,9 +6,9 @@ from urllib.request import Request, urlopen
 
 import pytest
 
-from correlator.adapters.transport import RECEIPT_BYTES, RECEIPTS_KEPT
-from correlator.adapters.turns import Turn
-from correlator.contexts.receipts import Receipts
+from correlator.adapters.live.transport import RECEIPT_BYTES, RECEIPTS_KEPT
+from correlator.adapters.live.turns import Turn
+from correlator.contexts.feeds.receipts import Receipts
 from correlator.runtime.errors import ConfigError
 from support.brokers import opened, post
 from support.running import wait_until
@@ -71,7 +71,7 @@ def test_the_answer_waits_for_the_log_and_a_key_is_taken_once(later):
 
 
 def test_back_pressure_is_429_and_a_stop_is_503(later, monkeypatch):
-    monkeypatch.setattr("correlator.adapters.http_source._LONGEST_WAIT", 0)
+    monkeypatch.setattr("correlator.adapters.http.source._LONGEST_WAIT", 0)
     with opened(URL) as source:
         first = later(post, port_of(source), b"one")
         received = source.read(60)
@@ -84,7 +84,7 @@ def test_back_pressure_is_429_and_a_stop_is_503(later, monkeypatch):
 
 
 def test_the_bytes_that_wait_are_bounded(later, monkeypatch):
-    monkeypatch.setattr("correlator.adapters.http_source._HELD_BYTES", 10)
+    monkeypatch.setattr("correlator.adapters.http.source._HELD_BYTES", 10)
     with opened(URL) as source:
         later(post, port_of(source), b"x" * 6)
         wait_until(lambda: source.read(0.01))

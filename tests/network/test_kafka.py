@@ -82,7 +82,7 @@ def test_what_the_topic_has_is_not_sent_again(kafka, monkeypatch):
     topic, events = kafka.new_topic(3), [Alert(str(n), time=1) for n in range(30)]
     options = {"topic": topic, "key": "{id}", "headers": {"kind": "{type}"}}
     for start, end, pause in (0, 10, 60), (0, 15, 0), (0, 5, 0), (5, 20, 60), (5, 30, 0):
-        monkeypatch.setattr("correlator.adapters.kafka_sink._BOOKMARK_SECONDS", pause)
+        monkeypatch.setattr("correlator.adapters.kafka.sink._BOOKMARK_SECONDS", pause)
         with connected(kafka.url, **options) as sink:
             assert sink.send(delivery(sink, *events[start:end], first=start + 1, run=topic)) == {}
         kafka.publish(topic, "from another producer")
@@ -130,7 +130,7 @@ def test_a_certificate_that_is_not_trusted_ends_the_run(tls):
 def test_a_steady_flow_is_found_empty_between_its_messages(kafka, monkeypatch):
     """A real broker reports no end of a partition while messages keep coming."""
     monkeypatch.setattr(
-        "correlator.adapters.kafka_source.KafkaSource._take_notice", lambda *_: None
+        "correlator.adapters.kafka.source.KafkaSource._take_notice", lambda *_: None
     )
     topic = kafka.new_topic()
     kafka.publish(topic, '{"n": 0}')

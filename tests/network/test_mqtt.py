@@ -9,7 +9,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from correlator import Event
-from correlator.adapters.mqtt_topics import Topics
+from correlator.adapters.mqtt.topics import Topics
 from correlator.persistence.outages import Unavailable
 from correlator.runtime.errors import ConfigError
 from support.brokers import (

@@ -2,9 +2,9 @@
 
 import pytest
 
+from correlator.adapters.live.transport import make_transport
 from correlator.adapters.settings import SinkSettings, SourceSettings
 from correlator.adapters.sinks import make_sink
-from correlator.adapters.transport import make_transport
 from correlator.runtime.errors import ConfigError
 
 

@@ -6,9 +6,10 @@ from contextlib import closing
 import pytest
 
 from correlator import StateError
-from correlator.contexts.host import context_space
+from correlator.contexts.hosting.host import context_space
 from correlator.persistence.lmdb_snapshots import LmdbSnapshots
-from correlator.runtime import ending, restoring, shelf
+from correlator.runtime import ending
+from correlator.runtime.storing import restoring, shelf
 from correlator.testing import Harness
 from support.letters import notes, stream
 from support.resuming import HEADER, Installation

@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import pytest
 
-from correlator.runtime.saving import Saver
+from correlator.runtime.storing.saving import Saver
 from support.simulator import TARGETS, Simulation
 
 

@@ -10,8 +10,8 @@ import pytest
 
 from correlator import CorrelatorError
 from correlator.console.state import find_state, reading
-from correlator.contexts.saved_state import instances
-from correlator.contexts.storage import last_snapshot
+from correlator.contexts.snapshots.saved_state import instances
+from correlator.contexts.snapshots.storage import last_snapshot
 from support.running import correlator, kill_all, rows, started, wait_until, write
 from support.servers import count_rows, query
 

@@ -19,9 +19,9 @@ import confluent_kafka as kafka
 import trustme
 from paho.mqtt import client as mqtt
 
+from correlator.adapters.live.transport import make_transport
 from correlator.adapters.settings import SinkSettings, SourceSettings
 from correlator.adapters.sinks import Delivery, make_sink
-from correlator.adapters.transport import make_transport
 
 from .running import wait_until
 from .servers import Server, program

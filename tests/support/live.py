@@ -5,7 +5,7 @@ import signal
 import subprocess
 from contextlib import contextmanager
 
-from correlator.contexts.live_state import decode_turn
+from correlator.contexts.feeds.live_state import decode_turn
 from correlator.persistence.input_log import FOLDER_NAME, InputLog
 
 from .running import rows, started, wait_until, write

@@ -8,12 +8,12 @@ from importlib import invalidate_caches
 
 import msgspec
 
-from correlator.contexts.catalog import Catalog
-from correlator.contexts.config_file import read_app
-from correlator.contexts.host import Host
-from correlator.contexts.launch import Launch
-from correlator.contexts.links import InlineLinks
-from correlator.contexts.supervisor import supervise
+from correlator.contexts.app.catalog import Catalog
+from correlator.contexts.app.config_file import read_app
+from correlator.contexts.coordinating.launch import Launch
+from correlator.contexts.coordinating.links import InlineLinks
+from correlator.contexts.coordinating.supervisor import supervise
+from correlator.contexts.hosting.host import Host
 
 from .letters import stream
 from .running import rows

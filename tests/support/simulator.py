@@ -13,17 +13,18 @@ from itertools import groupby, product
 from pathlib import Path
 from unittest.mock import patch
 
-from correlator.contexts.config_file import read_app
-from correlator.contexts.host import context_space
-from correlator.contexts.ledger import read_ledger
-from correlator.contexts.supervisor import supervise
-from correlator.contexts.validation import validate
-from correlator.runtime import ending, restoring
-from correlator.runtime.codec import Codec
+from correlator.contexts.app.config_file import read_app
+from correlator.contexts.app.validation import validate
+from correlator.contexts.coordinating.supervisor import supervise
+from correlator.contexts.hosting.host import context_space
+from correlator.contexts.snapshots.ledger import read_ledger
+from correlator.runtime import ending
 from correlator.runtime.errors import Fatal
-from correlator.runtime.records import NodeRow
-from correlator.runtime.row_keys import FIRST_INSTANCE
-from correlator.runtime.shelf import by_instance
+from correlator.runtime.storing import restoring
+from correlator.runtime.storing.codec import Codec
+from correlator.runtime.storing.records import NodeRow
+from correlator.runtime.storing.row_keys import FIRST_INSTANCE
+from correlator.runtime.storing.shelf import by_instance
 
 from . import soak_app
 from .simulator_world import Killed, World

@@ -9,13 +9,13 @@ from unittest.mock import patch
 
 import msgspec
 
-from correlator.adapters.order import run_job
-from correlator.contexts import committer
-from correlator.contexts.catalog import Catalog
-from correlator.contexts.host import Host
-from correlator.contexts.launch import Launch
-from correlator.contexts.links import HostDied
+from correlator.adapters.files.order import run_job
+from correlator.contexts.app.catalog import Catalog
+from correlator.contexts.coordinating.launch import Launch
+from correlator.contexts.coordinating.links import HostDied
+from correlator.contexts.hosting.host import Host
 from correlator.contexts.messages import Epoch, Job, Reply, Request, Save, Start
+from correlator.contexts.snapshots import committer
 from correlator.persistence.snapshots import MemorySnapshots
 
 _encode = msgspec.msgpack.Encoder().encode

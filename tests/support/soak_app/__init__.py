@@ -5,9 +5,9 @@ import random
 import shutil
 from itertools import zip_longest
 
-from correlator.contexts.shared_parts import plugin_space
+from correlator.contexts.coordinating.shared_parts import plugin_space
 from correlator.memstore import layout
-from correlator.runtime.codec import Codec
+from correlator.runtime.storing.codec import Codec
 
 FILES = ("out.jsonl", "state/errors.jsonl")
 NEVER = 1e9

@@ -1,0 +1,245 @@
+"""Runs of input events as bytes, and the decoder that a context turns them into events with."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from itertools import compress
+from typing import Annotated, Any, NamedTuple, Union
+
+import msgspec
+
+from ...runtime.events import Event, EventTypes, Failure, Record, wire_name
+from .dated import dated_decoder, with_seconds
+from .problems import cause_of, row_failure
+
+_LEARNED_NAMES_LIMIT = 256
+
+
+TICK = "\0tick"
+"""The type of a row that only moves the clock."""
+
+
+class Block(msgspec.Struct, array_like=True):
+    """Rows of one channel, in the order in which they are processed."""
+
+    channel: str
+    data: bytes
+    rows: int
+    first_position: int
+    positions: list[int] | None = None
+    """Each row's position, if rows of other channels lie between them."""
+    file: str = ""
+    first_line: int | None = None
+    """Set if `data` is JSON Lines, a row to a line. Otherwise it is a MessagePack array."""
+    clocks: list[float] | None = None
+    """If some rows are late, the clock reading at which each row is delivered."""
+
+
+class Decoded(NamedTuple):
+    events: list[Event]
+    positions: Sequence[int]
+    failures: list[Failure]
+    ignored: Mapping[str, int]
+    clocks: Sequence[float] | None = None
+
+
+class Heading(msgspec.Struct, gc=False):
+    """What each line of a file that is sent as it stands must have."""
+
+    type: Annotated[str, msgspec.Meta(min_length=1)]
+    time: float
+
+
+class _Envelope(msgspec.Struct, tag="\0"):
+    """A row that is not a plain tagged event. With no content, it is only counted."""
+
+    name: str
+    packed: bytes = b""
+    json: bytes = b""
+
+
+_pack = msgspec.msgpack.Encoder().encode
+_read_heading = msgspec.json.Decoder(Heading).decode
+
+
+@cache
+def is_plain(kind: type[Event]) -> bool:
+    """Whether `kind` is written with the keys "type" and "time", and can join a tagged union."""
+    try:
+        msgspec.json.Decoder(kind | _Envelope)
+    except (TypeError, NameError):
+        return False
+    return kind.__struct_encode_fields__[kind.__struct_fields__.index("time")] == "time"
+
+
+def all_plain(kinds: list[type[Event]]) -> bool:
+    """Whether a context can decode them from JSON Lines as they stand."""
+    return all(map(is_plain, kinds)) and Record not in kinds
+
+
+def pack_events(kind: type[Event], events: list[Event]) -> list[bytes]:
+    """One item of a MessagePack block for each event."""
+    name = wire_name(kind)
+    try:
+        records = list(map(_pack, events))
+    except OverflowError:  # MessagePack has no integers beyond 64 bits.
+        if len(events) > 1:
+            return [pack_events(kind, [event])[0] for event in events]
+        return [_pack(_Envelope(name, json=msgspec.json.encode(events[0])))]
+    return records if is_plain(kind) else [_pack(_Envelope(name, record)) for record in records]
+
+
+def pack_ignored(name: str) -> bytes:
+    """The item of a MessagePack block for a row that is counted and dropped."""
+    return _pack(_Envelope(name))
+
+
+def join_records(records: Sequence[bytes]) -> bytes:
+    return b"".join([b"\xdd", len(records).to_bytes(4), *records])  # 0xdd opens an array.
+
+
+class BlockDecoder:
+    """Decodes a block in one call, and row by row only if that fails."""
+
+    _dated: Callable[[bytes], list[Any]] | None
+
+    def __init__(self, types: EventTypes) -> None:
+        self._types = types
+        self._start_afresh()
+
+    def decode(self, block: Block) -> Decoded:
+        if self._listened != len(self._types.listened):
+            self._start_afresh()
+        first = block.first_position
+        positions = block.positions or range(first, first + block.rows)
+        is_json = block.first_line is not None
+        try:
+            rows = self._decode_lines(block.data) if is_json else self._unpack(block.data)
+        except Exception:  # An event's __post_init__ may raise anything.
+            rows = []
+        if len(rows) != block.rows:
+            decoded = self._decode_singly(block, positions)
+        elif is_json and not self._learned:
+            decoded = Decoded(rows, positions, [], {})
+        else:
+            decoded = self._sift(rows, positions, [])
+        if block.clocks is None:
+            return decoded
+        clocks = dict(zip(positions, block.clocks, strict=True))
+        return decoded._replace(clocks=[clocks[position] for position in decoded.positions])
+
+    def time_of(self, line: bytes) -> float | None:
+        """The time of a line of JSON, or None if it is blank or goes to the error table."""
+        try:
+            self._read_line(line := with_seconds(line))
+            return _read_heading(line).time
+        except Exception:
+            return None
+
+    def _decode_lines(self, data: bytes) -> list[Any]:
+        first = data[: data.find(b"\n") + 1] or data
+        if with_seconds(first) is first:
+            return self._json.decode_lines(data)
+        self._dated = self._dated or dated_decoder(self._kinds)
+        return self._dated(data)
+
+    def _start_afresh(self) -> None:
+        self._listened = len(self._types.listened)
+        self._learned: dict[str, type] = {}
+        self._build_decoders()
+
+    def _build_decoders(self) -> None:
+        kinds = [*filter(is_plain, self._types.listened.values()), *self._learned.values()]
+        self._kinds = kinds
+        self._dated = None
+        self._json: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
+            Union[tuple(kinds or [_Envelope])]  # noqa: UP007
+        )
+        item: Any = Union[(*kinds, _Envelope)]
+        self._unpack: Callable[[bytes], list[Any]] = msgspec.msgpack.Decoder(list[item]).decode
+        self._unpack_one: Callable[[bytes], Any] = msgspec.msgpack.Decoder(item).decode
+
+    def _learn(self, name: str) -> type[Event] | None:
+        """Find the class named `name`, and let the next rows with that name decode at once."""
+        kind = self._types.find(name)
+        is_new = name not in self._learned and name not in self._types.listened and name != "\0"
+        if is_new and len(self._learned) < _LEARNED_NAMES_LIMIT and (not kind or is_plain(kind)):
+            self._learned[name] = kind or msgspec.defstruct("Unknown", [], tag=name, gc=False)
+            self._build_decoders()
+        return kind
+
+    def _decode_singly(self, block: Block, positions: Sequence[int]) -> Decoded:
+        careful: Callable[[bytes], Any]
+        if block.first_line is None:
+            items = list(map(bytes, msgspec.msgpack.decode(block.data, type=list[msgspec.Raw])))
+            quick, careful = self._unpack_one, self._read_record
+        else:
+            items = block.data.split(b"\n")[: block.rows]
+            quick, careful = self._json.decode, self._read_line
+        rows: list[Any] = []
+        failures = []
+        remaining = iter(items)
+        while len(rows) < len(items):
+            with suppress(Exception):  # What was decoded before the bad row stays in the list.
+                rows.extend(map(quick, remaining))
+                break
+            item, row = items[len(rows)], None
+            try:
+                row = careful(item)
+            except Exception as error:
+                if block.first_line is None:
+                    failures.append(Failure(cause_of(error), file=block.file or None))
+                elif item.strip():
+                    line = block.first_line + len(rows)
+                    failures.append(row_failure(block.file, line, cause_of(error), item))
+            rows.append(row)
+        return self._sift(rows, positions, failures)
+
+    def _read_line(self, line: bytes) -> Any:
+        line = with_seconds(line)
+        with suppress(Exception):
+            return self._json.decode(line)
+        return self._read_as(_read_heading(line).type, msgspec.json.decode, line)
+
+    def _read_record(self, record: bytes) -> Any:
+        with suppress(Exception):
+            return self._unpack_one(record)
+        name = msgspec.msgpack.decode(record, type=Heading).type
+        return self._read_as(name, msgspec.msgpack.decode, record)
+
+    def _read_as(self, name: str, decode: Callable[..., Any], data: bytes) -> Any:
+        if kind := self._learn(name):
+            try:
+                return decode(data, type=kind)
+            except Exception:
+                if self._types.is_heard(kind):
+                    raise
+        return _Envelope(name)
+
+    def _sift(self, rows: list[Any], positions: Sequence[int], failures: list[Failure]) -> Decoded:
+        """Count the rows that nothing listens for, and drop those that are not events."""
+        ignored: Counter[str] = Counter()
+        kinds = set(map(type, rows))
+        if _Envelope in kinds:
+            rows = [self._open(row, ignored) if type(row) is _Envelope else row for row in rows]
+            kinds = set(map(type, rows))
+        unheard = {kind for kind in kinds - {type(None)} if not self._types.is_heard(kind)}
+        if unheard:
+            for kind, count in Counter(map(type, rows)).items():
+                if kind in unheard:
+                    ignored[wire_name(kind)] += count
+        delivered = {kind for kind in kinds if issubclass(kind, Event)}
+        if delivered != kinds:
+            kept = list(map(delivered.__contains__, map(type, rows)))
+            rows, positions = list(compress(rows, kept)), list(compress(positions, kept))
+        return Decoded(rows, positions, failures, dict(ignored))
+
+    def _open(self, envelope: _Envelope, ignored: Counter[str]) -> Event | None:
+        if (envelope.packed or envelope.json) and (kind := self._types.find(envelope.name)):
+            if envelope.json:
+                return msgspec.json.decode(envelope.json, type=kind)
+            return msgspec.msgpack.decode(envelope.packed, type=kind)
+        if envelope.name != TICK:
+            ignored[envelope.name] += 1
+        return None

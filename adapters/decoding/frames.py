@@ -1,0 +1,89 @@
+"""Events from what a program has at hand: events, dicts, or the rows of a pandas DataFrame."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import islice
+from types import NoneType
+from typing import Any
+
+from ...runtime.events import UNTIMED, Event, EventTypes
+from ...runtime.fields import classes_of
+from ..formats.json_reader import converted
+from .kinds import data_fields, find_column
+from .times import USUAL_NAMES
+
+_AT_ONCE = 2000
+
+
+def batches_of(given: Any, kind: type[Event] | None) -> Iterator[list[Event]]:
+    """Raises TypeError or ValueError at the first batch that holds a row that is no event."""
+    if isinstance(given, Event | Mapping):
+        given = [given]
+    # What a generator gives next may be long in coming, so it is not waited for.
+    size = _AT_ONCE if isinstance(given, Sized) else 1
+    items = _rows(given) if hasattr(given, "iloc") and hasattr(given, "columns") else iter(given)
+    batch: list[Any]
+    while batch := list(islice(items, size)):
+        is_ready = all(issubclass(each, Event) for each in set(map(type, batch)))
+        yield batch if is_ready else _events(batch, kind)
+
+
+def _rows(frame: Any) -> Iterator[dict[str, Any]]:
+    if frame.index.dtype.kind == "M" and not _time_column(tuple(frame.columns)):
+        frame = frame.rename_axis("time").reset_index()
+    names = list(frame.columns)
+    for start in range(0, len(frame), 10 * _AT_ONCE):
+        part = frame.iloc[start : start + 10 * _AT_ONCE]
+        columns = [
+            each.astype(object).where(each.notna(), None).tolist() for _, each in part.items()
+        ]
+        yield from (dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True))
+
+
+def _events(rows: list[Any], kind: type[Event] | None) -> list[Event]:
+    if kind is not None and set(map(type, rows)) == {dict}:
+        with suppress(TypeError, ValueError):  # found again below, with its row
+            return _converted(kind, rows)
+    return [row if isinstance(row, Event) else _event(row, kind) for row in rows]
+
+
+def _event(row: Any, kind: type[Event] | None) -> Event:
+    if not isinstance(row, Mapping):
+        raise TypeError(f"send() takes events, dicts or a DataFrame, not {row!r}")
+    kind = kind or EventTypes().find(str(row.get("type")))
+    if kind is None:
+        raise TypeError(f'{row!r} has no "type" that names a class; give send() event=Class')
+    try:
+        return _converted(kind, [row])[0]
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{row!r} is not a {kind.__name__}: {error}") from None
+
+
+def _converted(kind: type[Event], given: Iterable[Mapping[str, Any]]) -> list[Event]:
+    rows = list(map(dict, given))
+    times = [_seconds(row[key]) if (key := _time_column(tuple(row))) else UNTIMED for row in rows]
+    for field in data_fields(kind):
+        name, classes = field.encode_name, classes_of(field.type)
+        for row in () if {NoneType, object} & set(classes) else rows:
+            if row.get(name, 0) is None and not field.required:
+                del row[name]
+            elif row.get(name, 0) is None and float in classes:
+                row[name] = math.nan
+    return converted(kind, rows, times, strict=False)
+
+
+@lru_cache(maxsize=256)
+def _time_column(columns: tuple[Any, ...]) -> str | None:
+    names = [name for name in columns if isinstance(name, str)]
+    return next(filter(None, (find_column(usual, names) for usual in USUAL_NAMES)), None)
+
+
+def _seconds(time: Any) -> float:
+    if isinstance(time, str):
+        time = datetime.fromisoformat(time)
+    if isinstance(time, datetime):
+        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    return float(time)

@@ -1,0 +1,132 @@
+"""Which event class a row is: the one that it names, or the only one that its columns fit."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+import msgspec
+
+from ...runtime.errors import ConfigError
+from ...runtime.events import Event, EventTypes, Record, wire_name
+from ..settings import SourceSettings, format_of
+from .problems import AmbiguousRow, RowError, quote, shorten
+
+Label = type[Event] | str
+"""A row's class, or else the type that it names, which for a `Record` may be empty."""
+Columns = tuple[str, ...]
+
+
+def fold(name: str) -> str:
+    """The form in which the names of columns are compared."""
+    return name.strip().casefold()
+
+
+def data_fields(kind: type[Event]) -> list[msgspec.structs.FieldInfo]:
+    return [field for field in msgspec.structs.fields(kind) if field.name != "time"]
+
+
+def find_column(name: str, columns: Iterable[str]) -> str | None:
+    """The column spelled exactly `name`, or else the one that differs in case or space only."""
+    near = [column for column in columns if fold(column) == fold(name)]
+    best = [column for column in near if column.strip() == name] or near
+    if len(best) > 1:
+        raise AmbiguousRow(f"{len(best)} columns are named {name!r}; rename all but one")
+    return best[0] if best else None
+
+
+class Chooser:
+    """Chooses the class of each row of one source."""
+
+    def __init__(
+        self,
+        settings: SourceSettings,
+        types: EventTypes,
+        listened: list[type[Event]],
+        declared: type[Event] | None,
+    ) -> None:
+        self.types = types
+        wanted = [declared] if declared else list(dict.fromkeys(listened))
+        self.takes_records = Record in wanted
+        self.candidates = [kind for kind in wanted if kind is not Record]
+        declared = None if declared is Record else declared
+        self.type_column = settings.type_field or "type"
+        self.choose = lru_cache(maxsize=4096)(self._choose)
+        self.has_class = lru_cache(maxsize=4096)(self._has_class)
+        self._declared = declared
+        self._is_explicit = settings.type_field is not None
+        # The keys of JSON are matched exactly, as they are when a file is sent as it stands.
+        self._fold = str if format_of(settings).name in ("jsonl", "msgpack") else fold
+        self._type_owners = [
+            kind
+            for kind in self.candidates
+            if not self._is_explicit and "type" in map(self._fold, kind.__struct_encode_fields__)
+        ]
+        self._is_typed = False
+
+    @property
+    def trusts_names(self) -> bool:
+        """Whether the type column always names a type, and so the other columns do not matter."""
+        return self._is_explicit or not (self._declared or self._type_owners)
+
+    def check(self, place: str, sample: list[tuple[str | None, Columns]]) -> None:
+        """Refuse a source if none of its first rows has a class: it needs a setting."""
+        self._is_typed = self.trusts_names and any(name for name, _ in sample)
+        errors = []
+        for name, columns in sample:
+            try:
+                self.choose(name, columns)
+                return
+            except RowError as error:
+                errors.append(error)
+        if errors:
+            raise ConfigError(f"{place}: {errors[0]}")
+
+    def _has_class(self, name: str) -> bool:
+        return self._find(name) is not None
+
+    def _find(self, name: str) -> type[Event] | None:
+        kind = self.types.find(name)
+        if self.takes_records and not (kind and issubclass(kind, tuple(self.candidates))):
+            return None
+        return None if kind is Record else kind
+
+    def _choose(self, name: str | None, columns: Columns) -> Label:
+        if name:
+            kind = self._find(name)
+            if self.trusts_names:
+                return kind or name
+            if self._declared and self._type_owners:
+                return self._declared
+            if kind and self.types.is_heard(kind):
+                return kind
+            if not self._declared and all(self._missing(k, columns) for k in self._type_owners):
+                return kind or name
+        return self._declared or self._only_fit(columns)
+
+    def _missing(self, kind: type[Event], columns: Columns) -> list[str]:
+        present = set(map(self._fold, columns))
+        needed = [field.encode_name for field in data_fields(kind) if field.required]
+        return [name for name in needed if self._fold(name) not in present]
+
+    def _only_fit(self, columns: Columns) -> Label:
+        missing = {kind: self._missing(kind, columns) for kind in self.candidates}
+        fits = [kind for kind in self.candidates if not missing[kind]]
+        if len(fits) == 1:
+            return fits[0]
+        if self.takes_records and not fits:
+            return ""
+        start = f"the row names no {self.type_column!r}, and"
+        fix = 'set the source\'s event = "module:Class", or type_field'
+        if fits:
+            # Among rows that name their type, one that does not is just a bad row.
+            error = RowError if self._is_typed else AmbiguousRow
+            raise error(f"{start} its columns fit {' and '.join(map(wire_name, fits))}; {fix}")
+        if not missing:
+            raise RowError(f"{start} nothing listens to this source; {fix}")
+        lacks = "; ".join(
+            f"{wire_name(kind)} needs {', '.join(map(repr, names))}"
+            for kind, names in missing.items()
+        )
+        raise RowError(
+            f"{start} its columns ({shorten(', '.join(map(quote, columns)), 200)}) fit no input"
+            f' type: {lacks}; rename the column, or bind the field with field(name="...")'
+        )

@@ -1,0 +1,44 @@
+"""What can be wrong with a row of input, and how it is put to the user."""
+
+from ...runtime.events import Failure
+
+NOT_UTF8 = 'the text is not UTF-8; set the source\'s encoding, such as "cp1252" or "utf-16"'
+
+_TEXT_LIMIT = 500
+
+
+class RowError(Exception):
+    """A row cannot be read. It goes to the error table, and the rest is processed."""
+
+
+class AmbiguousRow(RowError):
+    """A row can be read in two ways. The run stops, as other rows may have been misread."""
+
+
+def shorten(text: str, limit: int = _TEXT_LIMIT) -> str:
+    return text if len(text) <= limit else text[:limit] + "..."
+
+
+def is_shortened(text: str) -> bool:
+    return len(text) > _TEXT_LIMIT
+
+
+def quote(value: object) -> str:
+    return shorten(repr(value), 80)
+
+
+def cause_of(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "the value is nested too deeply"
+    if isinstance(error, RowError | ValueError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"
+
+
+def row_failure(file: str, line: int | None, cause: str, text: str | bytes) -> Failure:
+    if isinstance(text, bytes):
+        try:
+            text = text.decode()
+        except UnicodeDecodeError as error:
+            cause, text = NOT_UTF8, error.object.decode(errors="replace")
+    return Failure(shorten(cause), file=file, line=line, text=shorten(text.rstrip("\r\n")))

@@ -1,0 +1,203 @@
+"""The bytes of a source, as one finite UTF-8 file that can be read at any offset."""
+
+import codecs
+import io
+import os
+import re
+import stat
+import sys
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+from ...runtime.errors import ConfigError, CorrelatorError
+from ..settings import SourceSettings, descriptor_of, format_of, has_mapping, source_name
+
+LINE_LIMIT = 16 << 20
+PIECE = 1 << 16
+"""Bytes to work on at a time: few enough for the rows made from them to stay in the cache."""
+
+_JSON_LINE_END = re.compile(rb"\n")
+_CSV_LINE_END = re.compile(rb"\n|\r(?=[^\n])")
+_JSON_DOCUMENT = re.compile(
+    rb"""\s* (?: \[ \s* (?: \{ | \]\s*\Z )    # an array of objects
+               | \{ [ \t\r]* \n \s* "         # an indented object
+               | \{ [^\r\n]* \} \r \{ )       # lines that end in CR alone""",
+    re.VERBOSE,
+)
+
+
+def scratch_file(folder: Path | None) -> IO[bytes]:
+    """A file with no name, so that nothing is left behind however the process ends."""
+    import tempfile
+
+    if folder is not None:
+        folder.mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryFile(dir=folder)
+
+
+class Content:
+    """A plain file is read in place. A pipe, gzip or another encoding is copied on first use."""
+
+    is_live = False
+    """Whether rows are given out before the later ones have been seen."""
+    encoding: str | None = None
+    """That which the text was converted from."""
+    untimed_at = 0.0
+    """The time of a row that has none."""
+    on_wall_clock = False
+    """Whether rows with and without a time may be mixed, as their times do not move the clock."""
+    given: Mapping[str, Any] | None = None
+    """Fields that came beside a message, such as the levels of its topic."""
+
+    def __init__(self, settings: SourceSettings, scratch: Path | None = None) -> None:
+        self.settings = settings
+        self.format = format_of(settings)
+        self.name = source_name(settings)
+        self._path = None if descriptor_of(settings) == 0 else settings.path
+        self._scratch = scratch
+        self._line_end = _JSON_LINE_END if self.format.name == "jsonl" else _CSV_LINE_END
+        is_file = self._path is not None and _is_regular_file(self._path)
+        self.encoding = settings.encoding
+        if is_file and not self.format.gzip and self._may_be_utf16():
+            with open(settings.path, "rb") as file:
+                self.encoding = marked_encoding(file.read(2))
+        self.in_place = is_file and not self.format.gzip and self.encoding is None
+
+    @property
+    def is_mapped(self) -> bool:
+        return has_mapping(self.settings) or self.given is not None
+
+    @cached_property
+    def size(self) -> int:
+        """The length when first asked for. What is added later waits for the next run."""
+        return self._file.seek(0, os.SEEK_END)
+
+    @cached_property
+    def text_start(self) -> int:
+        return len(codecs.BOM_UTF8) if self._head.startswith(codecs.BOM_UTF8) else 0
+
+    @cached_property
+    def is_json_lines(self) -> bool:
+        """Whether it is JSON with one value to a line."""
+        return self.format.name == "jsonl" and not _JSON_DOCUMENT.match(self._head, self.text_start)
+
+    def read(self, start: int, end: int) -> bytes:
+        self._file.seek(start)
+        data = self._file.read(end - start)
+        if len(data) != end - start:
+            raise CorrelatorError(f"{self.name} became shorter while it was being read")
+        return data
+
+    def pieces(self, start: int, end: int) -> Iterator[bytes]:
+        for offset in range(start, end, PIECE):
+            yield self.read(offset, min(offset + PIECE, end))
+
+    def chunks(self, start: int, end: int, size: int = PIECE) -> Iterator[bytes]:
+        """Whole lines, cut at the same places from whichever cut the reading starts."""
+        while start < end:
+            stop = self.next_line((start // size + 1) * size, end)
+            yield self.read(start, stop)
+            start = stop
+
+    def next_line(self, offset: int, end: int) -> int:
+        """Where the first line at or after `offset` starts; `end` if there is none."""
+        reach = 256
+        while offset < end:
+            if found := self._line_end.search(self.read(offset - 1, min(offset + reach, end))):
+                return offset - 1 + found.end()
+            if offset + reach >= end:
+                break
+            if reach >= LINE_LIMIT:
+                raise ConfigError(
+                    f"{self.name}:{self.line_number(offset)}: the line is longer than"
+                    f" the limit of {LINE_LIMIT >> 20} MiB"
+                )
+            reach *= 16
+        return end
+
+    def line_number(self, offset: int) -> int:
+        return 1 + sum(piece.count(b"\n") for piece in self.pieces(0, offset))
+
+    def put_back(self, lines: list[str]) -> bool:
+        """Keep the last lines, which are half a row, until the rest comes. False if none will."""
+        return False
+
+    def checksum(self, start: int, end: int, so_far: int = 0) -> int:
+        for piece in self.pieces(start, end):
+            so_far = zlib.crc32(piece, so_far)
+        return so_far
+
+    def close(self) -> None:
+        if "_file" in vars(self):
+            self._file.close()
+
+    @cached_property
+    def _head(self) -> bytes:
+        return self.read(0, min(PIECE, self.size))
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        if self.in_place:
+            return open(self.settings.path, "rb")
+        import gzip
+
+        with ExitStack() as on_error:
+            copy = on_error.enter_context(scratch_file(self._scratch))
+            try:
+                copy.writelines(self._unpacked())
+            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+                raise ConfigError(
+                    f"{self.name} is cut short, damaged or not gzip: {error}"
+                ) from None
+            except UnicodeError as error:
+                raise ConfigError(
+                    f"{self.name} does not have the encoding {self.encoding!r}: {error}"
+                ) from None
+            except OSError as error:
+                raise CorrelatorError(
+                    f"cannot copy {self.name} to a scratch file: {error}"
+                ) from error
+            on_error.pop_all()
+        return copy
+
+    def _unpacked(self) -> Iterator[bytes]:
+        import gzip
+
+        with ExitStack() as stack:
+            stream: Any = (
+                stack.enter_context(open(self._path, "rb")) if self._path else sys.stdin.buffer
+            )
+            if self.format.gzip:
+                stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
+            if self._may_be_utf16():
+                self.encoding = marked_encoding(stream.peek(2))
+            if self.encoding:
+                stream = io.TextIOWrapper(stream, self.encoding, newline="")
+            while piece := stream.read(PIECE):
+                yield piece.encode() if self.encoding else piece
+
+    def _may_be_utf16(self) -> bool:
+        """XML says so itself, with a byte order mark."""
+        return self.format.is_xml and self.settings.encoding is None
+
+
+def marked_encoding(start: bytes) -> str | None:
+    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else None
+
+
+def _is_regular_file(path: str) -> bool:
+    """False for a pipe or device. Refuses what cannot be read at all."""
+    try:
+        mode = os.stat(path).st_mode
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    if stat.S_ISDIR(mode):
+        raise ConfigError(f"cannot read {path}: it is a folder")
+    if not os.access(path, os.R_OK):
+        raise ConfigError(f"cannot read {path}: permission denied")
+    # Another process would find another file under the name of a descriptor.
+    return stat.S_ISREG(mode) and not path.startswith("/dev/fd/")

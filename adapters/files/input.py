@@ -1,0 +1,189 @@
+"""An app's finite sources as one stream of batches, in time order, that can be resumed."""
+
+import gc
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from ...runtime.errors import CorrelatorError
+from ...runtime.events import Event, EventTypes, Failure
+from ..decoding.blocks import BlockDecoder, all_plain
+from ..settings import SourceSettings, check_source, has_plain_rows
+from .content import Content
+from .order import Chunk, Share, ordered_chunks
+from .position import Position, plan_segments
+from .segments import Batch, Step, direct_batches, sorted_batches, sorted_pages
+from .splitting import Split
+from .spool import SOURCE_SHIFT, Page, Spool
+
+
+class FileInput:
+    """Call `check_order`, then `prepare`, then `next_batch` until it gives None.
+
+    `saved` is a former `position()`, which can only be resumed if it was made with `fingerprint`.
+    With `spans`, what can be sent as it stands is left in the file.
+    """
+
+    def __init__(
+        self,
+        sources: dict[str, SourceSettings],
+        saved: bytes | None,
+        scratch: Path | None,
+        batch_bytes: int = 256 * 1024,
+        *,
+        fingerprint: bool = True,
+        spans: bool = False,
+    ) -> None:
+        self.untimed: list[str] = []
+        self._saved = saved
+        self._scratch = scratch
+        self._batch_bytes = batch_bytes
+        self._fingerprint, self._spans = fingerprint, spans
+        self._chunks: dict[int, list[Chunk] | None] = {}
+        self._steps: list[Iterator[Step]] = []
+        self._spools: list[Spool] = []
+        self._current = self._done = self._total = 0
+        self._contents: dict[str, Content] = {}
+        with ExitStack() as stack:
+            for name, settings in sources.items():
+                check_source(settings)
+                self._contents[name] = Content(settings, scratch)
+                stack.callback(self._contents[name].close)
+            if saved is not None:
+                self._segments  # noqa: B018 (planning refuses a position that does not fit)
+            self._open_files = stack.pop_all()
+
+    @property
+    def unread_bytes(self) -> int:
+        return sum(segment.unread_bytes for segment in self._segments)
+
+    def check_order(self, share: Share | None = None, split: Split | None = None) -> None:
+        """Find what can be sent as it stands. `share` maps `order.run_job` over its jobs."""
+        for index, segment in enumerate(self._segments):
+            if index not in self._chunks:
+                self._chunks[index] = self._direct_chunks(segment, share, split)
+
+    def prepare(
+        self,
+        types: EventTypes,
+        inputs: dict[str, list[type[Event]]],
+        declared: dict[str, type[Event]],
+        progress: Callable[[int, int], None] | None = None,
+    ) -> None:
+        """Decode and sort all that cannot be sent as it stands. `progress` is given bytes."""
+        self.check_order()
+        self._total = self.unread_bytes
+        read = 0
+        for index, segment in enumerate(self._segments):
+            names = list(segment.unread)
+            chunks = self._chunks[index]
+            if not names:
+                self._steps.append(iter(()))
+            elif chunks and names[0] not in declared and all_plain(inputs.get(names[0], [])):
+                content, decoder = self._contents[names[0]], BlockDecoder(types)
+                self._steps.append(direct_batches(segment, content, chunks, decoder, self._spans))
+                read += segment.unread_bytes
+            else:
+                for size in self._sort(segment, types, inputs, declared):
+                    read += size
+                    if progress:
+                        progress(read, self._total)
+                channels = [self._contents[name].settings.channel for name in names]
+                spool = self._spools[-1]
+                self._steps.append(sorted_batches(segment, spool, channels, self._batch_bytes))
+
+    def pages(
+        self,
+        types: EventTypes,
+        inputs: dict[str, list[type[Event]]],
+        declared: dict[str, type[Event]],
+    ) -> Iterator[tuple[Page, list[Failure]]]:
+        """In place of `prepare` and `next_batch`, for rows that are to be merged with others."""
+        unread = [index for index, segment in enumerate(self._segments) if segment.unread]
+        for index in unread:
+            deque(self._sort(self._segments[index], types, inputs, declared), maxlen=0)
+
+        def read() -> Iterator[tuple[Page, list[Failure]]]:
+            for index, spool in zip(unread, self._spools, strict=True):
+                self._current = index
+                yield from sorted_pages(self._segments[index], spool, self._batch_bytes)
+            self._current = len(self._segments) - 1
+
+        return read()
+
+    def next_batch(self) -> Batch | None:
+        while (step := next(self._steps[self._current], None)) is None:
+            if self._current + 1 == len(self._steps):
+                self._done = self._total
+                return None
+            self._current += 1
+            self._segments[self._current].taken = self._segments[self._current - 1].taken
+        self._done += step[1]
+        return step[0]
+
+    def position(self) -> bytes:
+        """The place after the batches given out so far."""
+        return msgspec.msgpack.encode(self._segments[self._current])
+
+    def progress(self) -> tuple[int, int]:
+        return self._done, self._total
+
+    def close(self) -> None:
+        self._open_files.close()
+
+    @cached_property
+    def _segments(self) -> list[Position]:
+        return plan_segments(self._contents, self._saved, self._fingerprint)
+
+    def _direct_chunks(
+        self, segment: Position, share: Share | None, split: Split | None
+    ) -> list[Chunk] | None:
+        if len(segment.unread) != 1 or segment.after is not None:
+            return None
+        [(name, extent)] = segment.unread.items()
+        content = self._contents[name]
+        if content.is_json_lines and has_plain_rows(content.settings):
+            start, end = extent.start, extent.end
+            return ordered_chunks(content, start, end, self._batch_bytes, share, split)
+        return None
+
+    def _sort(
+        self,
+        segment: Position,
+        types: EventTypes,
+        inputs: dict[str, list[type[Event]]],
+        declared: dict[str, type[Event]],
+    ) -> Iterator[int]:
+        """Spool the segment, giving the number of bytes read at each step."""
+        from ..decoding.kinds import Chooser
+        from ..decoding.rows import read_pages
+        from ..formats.readers import open_reader
+
+        thresholds = gc.get_threshold()
+        gc.set_threshold(100_000)  # Rows hold no cycles, and most are gone before that many exist.
+        try:
+            spool = Spool(self._scratch, segment.after)
+            self._open_files.callback(spool.close)
+            for number, (name, extent) in enumerate(segment.unread.items()):
+                content = self._contents[name]
+                chooser = Chooser(content.settings, types, inputs.get(name, []), declared.get(name))
+                reader = open_reader(content, extent.end, chooser)
+                if not reader.timed and content.settings.time is None and name not in self.untimed:
+                    self.untimed.append(name)
+                offset = extent.start
+                for page, reached in read_pages(reader, offset, number << SOURCE_SHIFT):
+                    spool.add(page)
+                    yield reached - offset
+                    offset = reached
+                yield extent.end - offset
+            spool.finish()
+        except OSError as error:
+            place = self._scratch or "the temporary folder"
+            raise CorrelatorError(f"cannot sort the input in {place}: {error}") from error
+        finally:
+            gc.set_threshold(*thresholds)
+        self._spools.append(spool)

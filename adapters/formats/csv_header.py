@@ -1,0 +1,84 @@
+"""Finding the header of a CSV file, and the delimiter that goes with it."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from ...runtime.errors import ConfigError
+from ..decoding.kinds import fold
+from ..decoding.problems import NOT_UTF8
+from ..files.content import Content
+
+if TYPE_CHECKING:
+    from _csv import Reader
+
+_LINES_SEARCHED = 50
+_BLANK_LINES_LIMIT = 100_000
+_DELIMITERS = ",;\t|"
+
+
+class Header(NamedTuple):
+    columns: tuple[str, ...]
+    line: int
+    delimiter: str
+    is_spaced: bool
+    """Whether a space follows each delimiter."""
+    body_start: int
+    body_line: int
+
+    def rows(self, lines: Iterable[str]) -> "Reader":
+        return csv.reader(
+            lines, delimiter=self.delimiter, skipinitialspace=self.is_spaced, strict=True
+        )
+
+
+def text_lines(content: Content, start: int, end: int) -> Iterator[tuple[list[str], int]]:
+    """Lines with their ends, many at a time, and the offset that was reached."""
+    for data in content.chunks(start, end):
+        try:
+            lines = list(map(bytes.decode, data.splitlines(keepends=True)))
+        except UnicodeDecodeError as error:
+            line = content.line_number(start + data.index(error.object))
+            raise ConfigError(f"{content.name}:{line}: {NOT_UTF8}") from None
+        start += len(data)
+        yield lines, start
+
+
+def find_header(content: Content, end: int, expected: Iterable[str]) -> Header | None:
+    """The first of the rows at the top that has the most `expected` names; None if all is blank."""
+    lines: list[str] = []
+    top = None
+    for more, _ in text_lines(content, content.text_start, end):
+        lines += more
+        top = next((at for at, line in enumerate(lines) if line.strip(" \r\n,;\t")), None)
+        if top is None and len(lines) > _BLANK_LINES_LIMIT:
+            raise ConfigError(f"{content.name}: no header in the first {len(lines):,} lines")
+        if top is not None and len(lines) > top + _LINES_SEARCHED:
+            break
+    if top is None:
+        return None
+    delimiters = content.format.delimiter + _DELIMITERS
+    if stated := re.fullmatch(r'"?sep=([^"\r\n])"?\s*', lines[top], re.IGNORECASE):
+        delimiters, top = stated[1], top + 1
+    wanted = set(map(fold, expected))
+    best, best_rank = None, (0, 0, 0)
+    for at in range(top, min(top + _LINES_SEARCHED, len(lines))):
+        for delimiter in dict.fromkeys(content.settings.delimiter or delimiters):
+            is_spaced = lines[at].count(delimiter) == lines[at].count(delimiter + " ") > 0
+            header = Header((), at + 1, delimiter, is_spaced, 0, 0)
+            reader = header.rows(lines[at : at + _LINES_SEARCHED])
+            try:
+                columns = tuple(next(reader))
+            except csv.Error:
+                continue
+            rank = len(wanted.intersection(map(fold, columns))), -at, len(columns)
+            if best is None or rank > best_rank:
+                best = header._replace(columns=columns, body_line=at + reader.line_num + 1)
+                best_rank = rank
+    if best is None:
+        if top < len(lines):
+            raise ConfigError(f"{content.name}:{top + 1}: the header has a quote out of place")
+        return None
+    above = "".join(lines[: best.body_line - 1]).encode()
+    return best._replace(body_start=content.text_start + len(above))

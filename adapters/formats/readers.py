@@ -1,0 +1,39 @@
+"""The reader of each input format."""
+
+from ...runtime.errors import ConfigError
+from ..decoding.kinds import Chooser
+from ..decoding.problems import RowError
+from ..decoding.rows import Reader
+from ..files.content import Content
+from ..settings import is_table
+
+
+def open_reader(content: Content, end: int, chooser: Chooser) -> Reader:
+    """A reader of the bytes before `end`. Refuses a source whose first rows show it unusable."""
+    try:
+        if is_table(content.settings):
+            from ..sql.reader import SqlReader
+
+            return SqlReader(content, end, chooser)
+        if content.format.name == "jsonl":
+            from .json_reader import JsonReader
+
+            return JsonReader(content, end, chooser)
+        if content.format.name == "xml":
+            from .xml_reader import XmlReader
+
+            return XmlReader(content, end, chooser)
+        if content.format.name == "xes":
+            from .xes_reader import XesReader
+
+            return XesReader(content, end, chooser)
+        if content.format.has_records:
+            from .format_reader import open_format_reader
+
+            return open_format_reader(content, end, chooser)
+        from .csv_reader import CsvReader, MappedCsvReader
+
+        reader = MappedCsvReader if content.is_mapped else CsvReader
+        return reader(content, end, chooser)
+    except RowError as error:
+        raise ConfigError(f"{content.name}: {error}") from None

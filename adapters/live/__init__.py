@@ -1,0 +1,1 @@
+"""What every live source shares, and the two that are local: pipes and followed files."""

@@ -1,0 +1,154 @@
+"""Reads a transport on a thread of its own, a little ahead of the run, and reconnects it."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from ...persistence.outages import pauses
+from ...persistence.urls import shown
+from ...runtime.durations import seconds
+from ...runtime.errors import CorrelatorError
+from ...runtime.source_events import SourceDown, SourceUp
+from ..settings import source_name
+from .transport import Received, Transport
+
+_LOOK_EVERY = 0.02
+_STALL = 0.25
+_AHEAD_BYTES = 1 << 20
+_BYTES_PER_DELIVERY = 64
+_CLOSING_TIME = 2.0
+
+
+class Arrival(NamedTuple):
+    item: Received | SourceDown | SourceUp
+    at: float
+    is_backlog: bool
+    """Whether it may have waited to be read since long before `at`."""
+
+
+class Receiver:
+    """Read `empty_at` and `has_ended` before `waiting`: they are set after it is added to."""
+
+    def __init__(self, name: str, transport: Transport, ring: Callable[[], None]) -> None:
+        self.transport = transport
+        self.waiting: deque[Arrival] = deque()
+        self.empty_at = -math.inf
+        """When it was last found empty, not counting a time of grace."""
+        self.has_ended = False
+        self.error: BaseException | None = None
+        self._name, self._ring = name, ring
+        self._grace = seconds(transport.source.grace)
+        self._grace_ends = 0.0
+        self._listening_until = 0.0  # a read that is waiting would return if anything came
+        self._down_since: float | None = None
+        self._is_behind = True
+        self._added = self._taken = 0
+        self._room = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def start(self, positions: dict[str, Any], recovering: bool) -> None:
+        self._positions, self._needs_grace = positions, recovering
+        self._thread = threading.Thread(target=self._run, name=self._name, daemon=True)
+        self._thread.start()
+
+    @property
+    def backlog(self) -> int:
+        """About how many bytes are in `waiting`."""
+        return self._added - self._taken
+
+    def take(self) -> Arrival:
+        arrival = self.waiting.popleft()
+        if type(arrival.item) is Received:
+            self._taken += len(arrival.item.data) + _BYTES_PER_DELIVERY
+            if not self._room.is_set() and self.backlog <= _AHEAD_BYTES // 2:
+                self._room.set()
+        return arrival
+
+    def quiet_until(self) -> float:
+        """No input that came before this is still to be read. A long outage counts as quiet."""
+        now, since = time.time(), self._down_since
+        if since is not None and now >= since + self._grace:
+            return now
+        return now if now < self._listening_until else self.empty_at
+
+    def stop(self) -> None:
+        """Read no more. What is in `waiting` stays."""
+        self.transport.closing.set()
+        self._room.set()
+        if self._thread is not None:
+            self._thread.join(_CLOSING_TIME)
+        self._thread = None
+
+    def _run(self) -> None:
+        try:
+            self._stay_connected()
+        except EOFError:
+            self.has_ended = True
+        except CorrelatorError as error:
+            self.error = error
+        except BaseException as error:
+            name = source_name(self.transport.source)
+            self.error = CorrelatorError(f"cannot read {name}: {self._describe(error)}")
+        self._ring()
+
+    def _stay_connected(self) -> None:
+        transport, waits = self.transport, pauses()
+        while not transport.closing.is_set():
+            try:
+                transport.open(dict(self._positions))
+                self._read_on()
+            except transport.outages as error:
+                if self._down_since is None:
+                    self._add(SourceDown(self._name, self._describe(error)), time.time())
+                    self._down_since, waits = time.time(), pauses()
+            finally:
+                transport.close()
+            transport.closing.wait(next(waits))
+
+    def _read_on(self) -> None:
+        transport, before, timeout = self.transport, time.time(), 0.0
+        self._is_behind = True
+        if self._needs_grace:
+            self._grace_ends, self._needs_grace = before + self._grace, False
+        while not transport.closing.is_set():
+            self._listening_until = 0.0 if self._is_behind else before + _LOOK_EVERY
+            delivery = transport.read(timeout)
+            self._listening_until, now = 0.0, time.time()
+            if self._down_since is not None:  # not before a read, which shows that it works
+                self._down_since = None
+                self._add(SourceUp(self._name), now)
+            if delivery is None:
+                if now >= self._grace_ends:
+                    self._is_behind, self.empty_at = False, now
+                    self._ring()
+            else:
+                self._is_behind |= now - before > _STALL
+                self._positions[delivery.partition] = delivery.position
+                self._added += len(delivery.data) + _BYTES_PER_DELIVERY
+                self._add(delivery, now)
+                self._wait_for_room()
+            # A steady source is empty for too short a time to be found so by a read that waits.
+            before, timeout = now, 0.0 if delivery and self._is_behind else _LOOK_EVERY
+
+    def _add(self, item: Received | SourceDown | SourceUp, now: float) -> None:
+        self.waiting.append(Arrival(item, now, self._is_behind))
+        self._ring()
+
+    def _wait_for_room(self) -> None:
+        while self.backlog > _AHEAD_BYTES and not self.transport.closing.is_set():
+            self._is_behind = True
+            self._room.clear()
+            self._room.wait(_LOOK_EVERY)
+
+    def _describe(self, error: BaseException) -> str:
+        text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        url = self.transport.source.url or ""
+        text = text.replace(url, shown(url)) if url else text
+        password = url.partition("://")[2].rpartition("@")[0].partition(":")[2]
+        for secret in {password, unquote(password)} - {""}:
+            text = text.replace(secret, "***")
+        return text

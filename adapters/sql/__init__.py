@@ -1,0 +1,1 @@
+"""SQL sources and sinks."""

@@ -1,0 +1,51 @@
+"""Turns a source whose path is a folder or a pattern into one source for each file."""
+
+import os
+import resource
+from copy import copy
+from glob import glob, has_magic
+from pathlib import Path
+
+from ...adapters.settings import SourceSettings, has_known_suffix
+from .config import App
+from .config_file import Misfit
+
+MAX_FILES = 10_000
+
+
+def expand_sources(app: App) -> None:
+    """A file's source is named after it, so that saved state knows it whatever else is there."""
+    sinks = [*app.sinks.values(), *([app.errors] if app.errors else [])]
+    written = {Path(sink.path).resolve() for sink in sinks if sink.path}
+    sources = {}
+    for name, source in app.sources.items():
+        if (found := _matches(source)) is None:
+            sources[name] = source
+            continue
+        root, files = found
+        files = [f for f in files if (root / f).is_file() and (root / f).resolve() not in written]
+        if not 0 < len(files) <= MAX_FILES:
+            count = f"more than {MAX_FILES:,} files" if files else "no file that can be read"
+            raise Misfit(("sources", name, "path"), f"{source.path} has {count}")
+        for file in sorted(files):
+            sources[f"{name}/{file}"] = each = copy(source)
+            each.path = str(root / file)
+    app.sources = sources
+    _allow_open_files(len(sources) + 500)
+
+
+def _matches(source: SourceSettings) -> tuple[Path, list[str]] | None:
+    path = Path(source.path)
+    if source.path and path.is_dir():
+        files = glob("*", root_dir=path)
+        return path, files if source.format else list(filter(has_known_suffix, files))
+    if not has_magic(source.path) or os.path.lexists(path):
+        return None
+    root = next(folder for folder in path.parents if folder.is_dir())
+    return root, glob(str(path.relative_to(root)), root_dir=root, recursive=True)
+
+
+def _allow_open_files(count: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < count:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))

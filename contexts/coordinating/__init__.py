@@ -1,0 +1,1 @@
+"""The coordinator: it moves epochs through the hosts, and outlives their deaths."""

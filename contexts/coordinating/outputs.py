@@ -1,0 +1,225 @@
+"""An app's sinks and its error table, kept in step with the snapshots."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from ...adapters.files.output import FileSink, split_records, with_ids
+from ...adapters.settings import SinkSettings
+from ...adapters.sinks import encoder_for
+from ...persistence.snapshots import Snapshots, Update
+from ...runtime.events import UNTIMED
+from ...runtime.storing.records import Row
+from .. import logs
+from ..app.config import App
+from ..snapshots import error_table
+from ..snapshots.error_table import Entry
+from ..snapshots.ledger import Ledger
+from . import deliveries
+from .conductor import Finished
+from .deliveries import Deliveries, sink_is_gone
+from .merging import failures_of, ignored_in, interleaved, outputs_by_sink
+
+OUTBOX_LIMIT = 8 << 20
+"""This many bytes of waiting output bring the next snapshot forward."""
+
+ERRORS_FILE = "errors.jsonl"
+
+_ERRORS = "[errors]"
+_ENTRIES = "[error table]"
+_OUTBOX = "outbox"
+_ROW_BYTES = 16 << 10
+_OWED = (_OUTBOX, deliveries.SPACE)
+
+
+class Outputs:
+    """Checks the sinks when made, but touches none until `open`."""
+
+    def __init__(
+        self,
+        app: App,
+        ledger: Ledger,
+        snapshots: Snapshots | None,
+        stopping: Callable[[], bool] = lambda: False,
+        ring: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._ledger, self._snapshots = ledger, snapshots
+        self._settings = dict(app.sinks)
+        self._logs_errors = app.errors is None
+        if app.errors is not None:
+            self._settings[_ERRORS] = app.errors
+        elif app.persistence is not None and app.persistence.url is None:
+            file = Path(app.persistence.path, ERRORS_FILE)
+            self._settings[_ERRORS] = SinkSettings(path=str(file))
+            if not file.exists():  # users may clear it away
+                ledger.sinks.pop(_ERRORS, None)
+        self._paths = {name: each for name, each in self._settings.items() if each.url is None}
+        for name, settings in self._paths.items():
+            FileSink.check(settings, ledger.sinks.get(name))
+        urls = {name: each for name, each in self._settings.items() if each.url is not None}
+        self._deliveries = Deliveries(urls, ledger.ids, snapshots, stopping, ring)
+        self._sinks: dict[str, FileSink] = {}
+        self._early: list[Finished] | None = []
+        self._outbox: list[tuple[str, bytearray]] = []
+        self._entries: list[Row] = []
+        self._waiting_bytes = 0
+        self._files = ExitStack()
+        self.close = self._files.close
+
+    @property
+    def waiting_bytes(self) -> int:
+        return self._waiting_bytes + self._deliveries.waiting_bytes
+
+    @property
+    def streams(self) -> list[str]:
+        """The paths of the sinks that cannot be cut back."""
+        return [self._settings[name].path for name, sink in self._sinks.items() if not sink.durable]
+
+    @property
+    def repeaters(self) -> list[str]:
+        """The URLs of the sinks at which an event that is sent again may count twice."""
+        couriers = self._deliveries.couriers.values()
+        return [each.name for each in couriers if not each.sink.exactly_once]
+
+    def open(self, recovering: bool) -> None:
+        self._files.callback(self._deliveries.close)
+        self._deliveries.open(recovering)
+        for name, settings in self._paths.items():
+            self._sinks[name] = FileSink(settings, self._ledger.sinks.get(name))
+            self._files.callback(self._sinks[name].close)
+        self.release()
+        early, self._early = self._early, None
+        for finished in early or ():
+            self.take(finished)
+
+    def take(self, finished: Finished) -> None:
+        if self._early is not None:
+            self._early.append(finished)
+            return
+        totals = self._ledger.totals
+        for name, outputs in outputs_by_sink(finished).items():
+            if len(outputs) == 1:
+                self._write(name, outputs[0].data)
+            else:
+                split = partial(split_records, self._settings[name])
+                self._write(name, b"".join(interleaved(outputs, split)))
+        self._report(list(map(Entry, failures_of(finished))), finished.closing or 0.0)
+        self.collect()
+        totals.events += finished.batch.count if finished.batch else 0
+        totals.emitted += sum(done.emitted for done in finished.replies)
+        late = finished.batch.late if finished.batch else 0
+        totals.late += late or sum(done.late for done in finished.replies[:1])
+        for name, count in ignored_in(finished).items():
+            totals.ignored[name] = totals.ignored.get(name, 0) + count
+
+    def collect(self) -> bool:
+        """Take the sinks' refusals and responses. True if there were refusals."""
+        refused = self._deliveries.refused()
+        self._ledger.responses += self._deliveries.responses()
+        for failure, _ in refused.pop(_ERRORS, ()):  # to send it there would be refused in its turn
+            logs.logger(entry=failure.event).error(failure.cause)
+        for name, refusals in refused.items():
+            entries = [Entry(failure, name, record) for failure, record in refusals]
+            self._report(entries, self._ledger.clock or 0.0)
+        return bool(refused)
+
+    def cut(self) -> dict[str, Update]:
+        """Note each sink's place in the ledger. Call `sync` before the commit, `release` after."""
+        self.collect()
+        self._ledger.sinks = {name: sink.position() for name, sink in self._sinks.items()}
+        rows = [
+            (n.to_bytes(8), msgspec.msgpack.encode(each)) for n, each in enumerate(self._outbox)
+        ]
+        new = {_OUTBOX: rows, error_table.SPACE: self._entries}
+        self._outbox, self._entries, self._waiting_bytes = [], [], 0
+        return self._deliveries.cut() | {s: Update([], put) for s, put in new.items() if put}
+
+    def sync(self) -> None:
+        for sink in self._sinks.values():
+            sink.sync()
+
+    def committed(self) -> None:
+        """The last `cut` is durable. Called on another thread."""
+        self._deliveries.committed()
+
+    def deliver_all(self) -> bool:
+        """Wait for the sinks, as a run ends. True if a snapshot and another call must follow."""
+        left = self._deliveries.wait()
+        if self.collect() or self._deliveries.has_changes:
+            return True
+        for name in left:
+            logs.warn(f"{name} is still down; its output is saved, and the next run delivers it")
+        return False
+
+    def release(self) -> None:
+        """Write the committed outbox. A kill before it is cleared makes that happen again."""
+        if self._snapshots is None:
+            return
+        for key, row in list(self._snapshots.rows(_OUTBOX)):
+            name, data = msgspec.msgpack.decode(row)
+            if name not in self._sinks:
+                raise sink_is_gone(name)
+            self._sinks[name].write(data)
+            self._snapshots.commit({_OUTBOX: Update([key], [])})
+
+    def _write(self, name: str, data: bytes) -> None:
+        if name not in self._sinks:
+            self._deliveries.write(name, data)
+            return
+        settings, held = self._settings[name], self._snapshots and not self._sinks[name].durable
+        if held if settings.ids is None else settings.ids:
+            records, before = split_records(settings, data), self._ledger.ids.get(name, 0)
+            self._ledger.ids[name] = before + len(records)
+            data = b"".join(with_ids(settings, records, before + 1))
+        if not held:
+            self._sinks[name].write(data)
+        else:
+            # Each row costs a commit to release, and is what a crash may repeat.
+            if (
+                self._outbox
+                and self._outbox[-1][0] == name
+                and len(self._outbox[-1][1]) < _ROW_BYTES
+            ):
+                self._outbox[-1][1].extend(data)
+            else:
+                self._outbox.append((name, bytearray(data)))
+            self._waiting_bytes += len(data)
+
+    def _report(self, entries: list[Entry], now: float) -> None:
+        self._ledger.totals.errors += len(entries)
+        for entry in entries:
+            if entry.failure.time == UNTIMED:
+                entry.failure = msgspec.structs.replace(entry.failure, time=now)
+            if self._snapshots is not None:
+                number = self._ledger.ids[_ENTRIES] = self._ledger.ids.get(_ENTRIES, 0) + 1
+                self._entries.append(error_table.row_of(number, entry))
+                self._waiting_bytes += len(self._entries[-1][1])
+        failures = [entry.failure for entry in entries]
+        if failures and _ERRORS in self._settings:
+            self._write(_ERRORS, encoder_for(self._settings[_ERRORS])(list(failures)))
+        for failure in failures if self._logs_errors else ():
+            place = ":".join(str(part) for part in (failure.file, failure.line) if part)
+            fields = {
+                "context": failure.context,
+                "monitor": failure.monitor,
+                "row": failure.text,
+                "on": failure.event,
+                "exception": failure.traceback,
+            }
+            logs.logger(**{name: value for name, value in fields.items() if value}).error(
+                f"{place}: {failure.cause}" if place else failure.cause
+            )
+
+
+def without_output(snapshots: Snapshots, ledger: Ledger) -> dict[str, Update]:
+    """The updates that make a snapshot forget its sinks, and what it still owes them."""
+    ledger.sinks = {}
+    owed = {space: [key for key, _ in snapshots.rows(space)] for space in _OWED}
+    return {space: Update(keys, []) for space, keys in owed.items()} | ledger.update()
+
+
+def has_outbox(snapshots: Snapshots) -> bool:
+    return any(True for space in _OWED for _ in snapshots.rows(space))

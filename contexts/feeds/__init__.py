@@ -1,0 +1,1 @@
+"""What gives the coordinator its epochs: files, live sources or a recording."""

@@ -1,0 +1,1 @@
+"""The process that hosts a context, or one partition of it."""

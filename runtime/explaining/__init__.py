@@ -1,0 +1,1 @@
+"""Why a pattern matched, or did not."""

@@ -1,0 +1,1 @@
+"""Scenarios: state machines that become monitors."""

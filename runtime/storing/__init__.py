@@ -1,0 +1,1 @@
+"""A context's state as rows of bytes, and back."""
