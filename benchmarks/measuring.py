@@ -74,12 +74,12 @@ def workload(name: str, events: int, seed: int = 1, rules: int = 100_000) -> Pat
     return folder
 
 
-def ours(data: Path, *options: Word, snapshots: bool = False) -> Timing:
+def ours(data: Path, *options: Word, snapshots: bool = False, file: str = "events.jsonl") -> Timing:
     """`correlator run` on a workload, with `options` added."""
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "out.jsonl")
         command = [CORRELATOR, "run", HERE / "apps" / f"{_expected(data)['workload']}.py"]
-        command += ["--input", data / "events.jsonl", "--output", output, *options]
+        command += ["--input", data / file, "--output", output, *options]
         command += ["--state", Path(scratch, "state")] if snapshots else []
         timing = timed(command, {"RULES": data / "rules.jsonl"})
         check(data, output)
