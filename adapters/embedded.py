@@ -11,6 +11,7 @@ import msgspec
 
 from ..runtime.errors import ConfigError
 from ..runtime.events import Event, descendants
+from ..runtime.storing.names import stored_name
 from .decoding.blocks import pack_events
 from .live.decoder import LiveDecoder, Piece
 from .live.transport import Received, Transport
@@ -133,4 +134,4 @@ class Unpacker(dict[bytes, Callable[[bytes], Any]]):
 
 @cache
 def _class_name(kind: Any) -> bytes:
-    return f"{kind.__module__}:{kind.__qualname__}".replace(" ", "_").encode()
+    return stored_name(kind).replace(" ", "_").encode()

@@ -28,7 +28,7 @@ def dry_run(catalog: Catalog, snapshots: Snapshots | None, ledger: Ledger) -> li
     ledger.amendments = ledger.amendments.current(catalog.app)
     catalog.amend(ledger.amendments)
     plugins = configured_plugins(catalog)
-    stand_ins = {name: {"class": catalog.names.name(StandIn)} for name in plugins}
+    stand_ins = {name: {"class": f"{__name__}:{StandIn.__name__}"} for name in plugins}
     bare = Catalog(replace(catalog.app, plugins=stand_ins, memstore=None), catalog.names)
     links = InlineLinks(lambda start: Host(bare, replace(start, thorough=True), snapshots))
     conductor = Conductor(catalog.app, ledger, links, implicit_channels(plugins), lambda _: None)

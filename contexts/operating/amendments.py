@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from ...runtime.groups import MonitorSpec
+from ...runtime.storing.names import stored_module
 from ...runtime.storing.records import stable_text
 from ...runtime.storing.row_keys import digest
 from ..app.config import App, MonitorSettings
@@ -118,7 +119,7 @@ def starting(app: App, saved: Amendments, is_operated: bool) -> Amendments:
 
 def identity(spec: MonitorSpec) -> str:
     """Tells a monitor from one of the same name that another file brings."""
-    return f"{spec.cls.__module__}:{spec.name}"
+    return f"{stored_module(spec.cls.__module__)}:{spec.name}"
 
 
 def configured_text(app: App, context: str, monitor: str, parameter: str) -> str:

@@ -7,6 +7,12 @@ from importlib import import_module
 from types import NoneType
 from typing import Any
 
+from .own_names import PLACES
+
+_PACKAGE = __name__.partition(".")[0]
+_PLACES = {f"{_PACKAGE}:{key}": f"{_PACKAGE}.{place}" for key, place in PLACES.items()}
+_OWN_NAMES = {place: name for name, place in _PLACES.items()}
+
 
 class Names:
     def __init__(self) -> None:
@@ -20,15 +26,14 @@ class Names:
     def name(self, thing: Any) -> str:
         """Raises TypeError for what a later run could not find again."""
         if thing not in self._names:
-            module, path = getattr(thing, "__module__", None), getattr(thing, "__qualname__", "")
-            name = f"{module}:{path}"
-            if self.allow_local and isinstance(thing, type):
+            name = stored_name(thing)
+            if self.allow_local and isinstance(thing, type) and not name.startswith(f"{_PACKAGE}:"):
                 while self._things.get(name, thing) is not thing:
                     name += "'"
-            elif _walk(sys.modules.get(module or ""), path) is not thing:
+            elif _imported(name) is not thing:
                 raise TypeError(
-                    f"{path or repr(thing)} cannot be found again by name;"
-                    " define it at the top level of a module"
+                    f"{getattr(thing, '__qualname__', None) or repr(thing)} cannot be found again"
+                    " by name; define it at the top level of a module"
                 )
             self._things[name], self._names[thing] = thing, name
         return self._names[thing]
@@ -57,7 +62,7 @@ class Names:
     def find(self, name: str) -> Any:
         """Raises LookupError if the code no longer has it."""
         if name not in self._things:
-            module, _, path = name.partition(":")
+            module, _, path = _PLACES.get(name, name).partition(":")
             try:
                 thing = _walk(import_module(module), path)
             except ImportError:
@@ -68,6 +73,29 @@ class Names:
                 raise LookupError(f"{name} no longer exists")
             self._things[name] = thing
         return self._things[name]
+
+
+def stored_name(thing: Any) -> str:
+    """It does not depend on the files of the engine, nor on those of the standard library."""
+    module, path = str(getattr(thing, "__module__", None)), getattr(thing, "__qualname__", "")
+    top = module.partition(".")[0]
+    if top in sys.stdlib_module_names and _imported(f"{top}:{path}") is thing:
+        module = top
+    return _OWN_NAMES.get(f"{module}:{path}") or f"{stored_module(module)}:{path}"
+
+
+def plain_name(cls: type) -> str:
+    """With no module."""
+    return _OWN_NAMES.get(f"{cls.__module__}:{cls.__qualname__}", cls.__name__)
+
+
+def stored_module(module: str) -> str:
+    return _PACKAGE if module.startswith(f"{_PACKAGE}.") else module
+
+
+def _imported(name: str) -> Any:
+    module, _, path = _PLACES.get(name, name).partition(":")
+    return _walk(sys.modules.get(module), path)
 
 
 def _walk(module: Any, path: str) -> Any:

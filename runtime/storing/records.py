@@ -8,6 +8,7 @@ import msgspec
 
 from ..declarations import Declared
 from ..events import Event, wire_name
+from .names import plain_name
 from .row_keys import digest
 
 if TYPE_CHECKING:
@@ -143,6 +144,6 @@ def stable_text(value: Any) -> str:
         items = value.items() if isinstance(value, dict) else value
         return f"{{{','.join(sorted(map(stable_text, items)))}}}"
     if isinstance(value, type):
-        return wire_name(value) if issubclass(value, Event) else value.__name__
+        return wire_name(value) if issubclass(value, Event) else plain_name(value)
     text = repr(value)
     return "object" if callable(value) or " at 0x" in text else text

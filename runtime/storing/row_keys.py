@@ -13,6 +13,7 @@ A session with a timer also has an empty row that says when to fetch it at the l
     a zero byte + partition + that time + the session's row key
 """
 
+import dataclasses
 import struct
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -42,6 +43,8 @@ def key_bytes(key: Any) -> bytes:
         return b"n%x" % above if below == 1 else b"n%x/%x" % (above, below)
     if isinstance(key, msgspec.Struct):
         key = msgspec.structs.astuple(key)
+    elif dataclasses.is_dataclass(key):
+        key = tuple(getattr(key, each.name) for each in dataclasses.fields(key) if each.compare)
     if isinstance(key, tuple | frozenset):
         parts = [b"%d:%b" % (len(part), part) for part in map(key_bytes, key)]
         return b"t" + b"".join(parts if isinstance(key, tuple) else sorted(parts))

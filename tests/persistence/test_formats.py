@@ -1,19 +1,94 @@
 """State that any release has stored can be resumed. formats/make.py makes a version's folder."""
 
+import re
 import shutil
+from contextlib import closing
 from pathlib import Path
 
+import msgpack
 import pytest
 
+import correlator
+from correlator.persistence.lmdb_snapshots import LmdbSnapshots
 from correlator.persistence.snapshots import FORMAT_VERSION
-from support.running import correlator
+from correlator.runtime.conditions import Condition
+from correlator.runtime.events import Event, descendants
+from correlator.runtime.nodes import NODES
+from correlator.runtime.storing.names import Names, stored_name
+from correlator.runtime.storing.own_names import PLACES
+from correlator.runtime.streams.operands import Operand
+from support import stored_runs
+from support.running import ROOT, rows, started, wait_until
 
 FORMATS = Path(__file__).with_name("formats")
+VERSIONS = range(1, FORMAT_VERSION + 1)
+PACKAGES = "|".join(path.parent.name for path in ROOT.glob("*/__init__.py"))
+INNER_MODULE = re.compile(rf"\b(?:{PACKAGES})\.[a-z_.]+:|correlator\.(?:{PACKAGES})\b".encode())
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_stored_run_is_resumed_to_the_output_of_an_unbroken_one(version, tmp_path):
-    folder = shutil.copytree(FORMATS / str(version), tmp_path / "app")
-    log = correlator(folder, "run", "app.toml", status=3).stderr
+def copied(version, app, tmp_path):
+    return shutil.copytree(FORMATS / str(version) / app, tmp_path / app)
+
+
+def stored(folder):
+    """Every key and row of the snapshot, and the files of the input log."""
+    with closing(LmdbSnapshots(folder / "state", writable=False)) as snapshots:
+        found = dict(snapshots.stored())
+    logs = folder.glob("state/input-log/*")
+    return found | {b"log\0" + path.name.encode(): path.read_bytes() for path in logs}
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("app", ["files", "live"])
+def test_a_stored_run_goes_on_to_the_expected_output(version, app, tmp_path):
+    folder = copied(version, app, tmp_path)
+    output, log = stored_runs.resumed(folder)
     assert "recovered from the last snapshot" in log
-    assert (folder / "out.jsonl").read_bytes() == (folder / "expected.jsonl").read_bytes()
+    assert output.splitlines() == (folder / "expected.txt").read_text().splitlines()
+    assert not INNER_MODULE.findall(b"".join(stored(folder).values()))
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_sources_with_a_url_go_on_from_their_stored_places(version, tmp_path):
+    folder = copied(version, "servers", tmp_path)
+    with started(folder, "run", "app.toml") as run:
+        assert [stored_runs.post_order(folder, n) for n in (2, 4, 5)] == [True, True, False]
+        stored_runs.add_order(folder, 6)
+        assert wait_until(lambda: '"id":6' in (folder / "out.jsonl").read_text(), run)
+    counted = [(row["id"], row["count"]) for row in rows(folder / "out.jsonl")]
+    assert counted == [(n, n) for n in range(1, 7)]
+
+
+def test_the_newest_folder_has_every_kind_of_thing_and_names_no_inner_module(tmp_path):
+    apps = [stored(copied(FORMAT_VERSION, app, tmp_path)) for app in ("files", "live", "servers")]
+    spaces = {key.partition(b"\0")[0].partition(b" ")[0].decode() for app in apps for key in app}
+    owed = {"outbox", "deliveries", "errors"}
+    assert spaces == {"run", "context", "plug-in", "receipts", "log", *owed}
+    data = b"".join(row for app in apps for row in app.values())
+    assert not INNER_MODULE.findall(data)
+    names = [f"correlator:{key}" for key in PLACES if key != "sla.verdict"]  # only in a digest
+    steps = [name for name in vars(correlator.Stream) if name[0] != "_" and name != "having"]
+    words = [*names, *steps, *NODES.keys() - {"now"}, "not", "unmatched", "completed", "till.py"]
+    assert [word for word in words if msgpack.packb(word) not in data] == []
+
+
+@pytest.mark.parametrize("key", PLACES)
+def test_a_stored_name_leads_to_the_class_that_is_stored_under_it(key):
+    name = f"correlator:{key}"
+    assert Names().name(Names().find(name)) == name
+
+
+def test_each_class_of_the_engine_that_a_monitor_can_hold_has_a_stored_name():
+    Names().find("correlator:event.spawned")
+    bases = (Event, correlator.Pattern, Operand)
+    classes = [Condition, *(each for base in bases for each in descendants(base))]
+    for cls in classes:
+        if cls.__module__.startswith(("correlator.runtime", "correlator.contexts")):
+            assert Names().find(stored_name(cls)) is cls
+
+
+def test_an_inner_class_with_no_stored_name_is_refused():
+    names = Names()
+    names.allow_local = True
+    with pytest.raises(TypeError, match="cannot be found again"):
+        names.name(LmdbSnapshots)

@@ -2,10 +2,11 @@
 
 import random
 from contextlib import closing
+from dataclasses import dataclass, field
 
 import pytest
 
-from correlator import StateError
+from correlator import Event, Session, StateError, on
 from correlator.contexts.hosting.host import context_space
 from correlator.persistence.lmdb_snapshots import LmdbSnapshots
 from correlator.runtime import ending
@@ -182,3 +183,28 @@ def test_with_ever_new_keys_the_state_levels_off(tmp_path):
         sizes.append((rows, len(app.snapshot)))
     assert sizes[1][0] <= sizes[0][0] + 20 < 150
     assert sizes[1][1] <= sizes[0][1] * 1.5
+
+
+@dataclass(frozen=True)
+class Secret:
+    text: str = field(repr=False)
+
+
+def test_keys_that_look_alike_keep_their_own_sessions():
+    class Said(Event):
+        secret: Secret
+
+    class Counter(Session):
+        correlate_by = "secret"
+        times: int = 0
+
+        @on(Said)
+        def count(self, event):
+            self.times += 1
+            self.publish("times", self.times)
+
+    harness = Harness(Counter)
+    harness.send(Said(Secret("a")), Said(Secret("b")))
+    harness.restart()
+    harness.send(Said(Secret("a")), Said(Secret("b")))
+    assert [each.value for each in harness.emitted] == [1, 1, 2, 2]
