@@ -1,7 +1,7 @@
 """The plug-in that formats and parses times, in any zone but never the machine's."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Literal, get_args
 
@@ -9,16 +9,16 @@ import msgspec
 
 from ..runtime.errors import suggest
 from ..runtime.plugins import Plugin
+from .decoding.dated import EPOCH
 from .decoding.problems import RowError
-from .decoding.times import _check_pattern, _find_zone, _parse_date
+from .decoding.times import check_pattern, find_zone, parse_date
 
 Choice = Literal["error", "earlier", "later"]
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DIRECTIVE = re.compile("%.")
 
-_zone = lru_cache(maxsize=256)(_find_zone)
-_check = lru_cache(maxsize=256)(_check_pattern)
+_zone = lru_cache(maxsize=256)(find_zone)
+_check = lru_cache(maxsize=256)(check_pattern)
 
 
 class Settings(msgspec.Struct, forbid_unknown_fields=True):
@@ -40,7 +40,7 @@ class TimeFormat(Plugin):
     def local(self, time: float, zone: str | None = None) -> datetime:
         """`time`, in seconds since 1970 UTC, as the calendar and clocks of `zone` have it."""
         try:
-            return (_EPOCH + timedelta(seconds=time)).astimezone(_zone(zone or self.settings.zone))
+            return (EPOCH + timedelta(seconds=time)).astimezone(_zone(zone or self.settings.zone))
         except OverflowError:
             raise ValueError(f"the time {time!r} is not within the years 1 to 9999") from None
 
@@ -86,7 +86,7 @@ def _moment(text: str, pattern: str | None) -> datetime:
         _check(pattern)
         return datetime.strptime(text, pattern)
     try:
-        return _parse_date(text)
+        return parse_date(text)
     except RowError:
         raise ValueError(
             f"{text!r} is not a whole date that can be read in only one way;"

@@ -10,11 +10,11 @@ from typing import Annotated, Any, NamedTuple, Union
 import msgspec
 
 from ...runtime.events import Event, EventTypes, Failure, Record, wire_name
-from .dated import dated_decoder, with_seconds
+from .dated import DatedDecoder, dated_times, with_seconds
 from .problems import cause_of, row_failure
 
 _LEARNED_NAMES_LIMIT = 256
-
+_TIME: Any = [("time", float, 0.0)]
 
 TICK = "\0tick"
 """The type of a row that only moves the clock."""
@@ -34,6 +34,8 @@ class Block(msgspec.Struct, array_like=True):
     """Set if `data` is JSON Lines, a row to a line. Otherwise it is a MessagePack array."""
     clocks: list[float] | None = None
     """If some rows are late, the clock reading at which each row is delivered."""
+    times: list[float] | None = None
+    """Those of JSON Lines that has them as text, if they were read before it was sent."""
 
 
 class Decoded(NamedTuple):
@@ -102,7 +104,7 @@ def join_records(records: Sequence[bytes]) -> bytes:
 class BlockDecoder:
     """Decodes a block in one call, and row by row only if that fails."""
 
-    _dated: Callable[[bytes], list[Any]] | None
+    _dated: DatedDecoder | None
 
     def __init__(self, types: EventTypes) -> None:
         self._types = types
@@ -115,7 +117,7 @@ class BlockDecoder:
         positions = block.positions or range(first, first + block.rows)
         is_json = block.first_line is not None
         try:
-            rows = self._decode_lines(block.data) if is_json else self._unpack(block.data)
+            rows = self._decode_lines(block) if is_json else self._unpack(block.data)
         except Exception:  # An event's __post_init__ may raise anything.
             rows = []
         if len(rows) != block.rows:
@@ -137,12 +139,11 @@ class BlockDecoder:
         except Exception:
             return None
 
-    def _decode_lines(self, data: bytes) -> list[Any]:
-        first = data[: data.find(b"\n") + 1] or data
-        if with_seconds(first) is first:
-            return self._json.decode_lines(data)
-        self._dated = self._dated or dated_decoder(self._kinds)
-        return self._dated(data)
+    def _decode_lines(self, block: Block) -> list[Any]:
+        if not (times := block.times or dated_times(block.data, block.rows)):
+            return self._json.decode_lines(block.data)
+        self._dated = self._dated or DatedDecoder(self._kinds)
+        return self._dated.decode(block.data, times)
 
     def _start_afresh(self) -> None:
         self._listened = len(self._types.listened)
@@ -165,7 +166,7 @@ class BlockDecoder:
         kind = self._types.find(name)
         is_new = name not in self._learned and name not in self._types.listened and name != "\0"
         if is_new and len(self._learned) < _LEARNED_NAMES_LIMIT and (not kind or is_plain(kind)):
-            self._learned[name] = kind or msgspec.defstruct("Unknown", [], tag=name, gc=False)
+            self._learned[name] = kind or msgspec.defstruct("Unknown", _TIME, tag=name, gc=False)
             self._build_decoders()
         return kind
 

@@ -1,54 +1,93 @@
 """JSON Lines whose "time" is ISO 8601 text, decoded a block at a time."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import repeat
-from operator import call, sub
-from typing import Any, Union
+from operator import call, contains, sub
+from typing import Annotated, Any, Union
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from ...runtime.source import define
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
+
+
+class _DatedHeading(msgspec.Struct, gc=False):
+    type: Annotated[str, msgspec.Meta(min_length=1)]
+    time: str
+
+
+_decode_headings = msgspec.json.Decoder(_DatedHeading).decode_lines
 _decode_keys = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-def iso_seconds(texts: Sequence[str], naive_is_utc: bool = True) -> list[float]:
-    """Raises TypeError or ValueError unless all are ISO 8601, with an offset or all without."""
+def iso_moments(texts: Sequence[str]) -> list[datetime]:
+    """Raises TypeError or ValueError unless all are ISO 8601."""
     moments = list(map(datetime.fromisoformat, texts))
     # Digits alone are a number, even those that could be a date.
-    if texts and not ("-" in texts[0] and (moments[0].tzinfo or naive_is_utc)):
-        raise ValueError(texts[0])
-    epoch = _EPOCH if texts and moments[0].tzinfo else _NAIVE_EPOCH
+    if not all(map(contains, texts, repeat("-"))):
+        raise ValueError("a time has no hyphen")
+    return moments
+
+
+def seconds_of(moments: Sequence[datetime]) -> list[float]:
+    """Those with no offset are in UTC. Raises TypeError if only some have one."""
+    epoch = EPOCH if moments and moments[0].tzinfo else _NAIVE_EPOCH
     return list(map(timedelta.total_seconds, map(sub, moments, repeat(epoch))))
+
+
+def line_moments(data: bytes, lines: int) -> list[datetime]:
+    """Raises TypeError, ValueError or RecursionError unless each line has a type and a time."""
+    headings = _decode_headings(data)
+    if len(headings) != lines:
+        raise ValueError("not one value to a line")
+    return iso_moments([heading.time for heading in headings])
+
+
+def dated_times(data: bytes, lines: int) -> list[float] | None:
+    with suppress(TypeError, ValueError, RecursionError):
+        return seconds_of(line_moments(data, lines))
+    return None
 
 
 def with_seconds(line: bytes) -> bytes:
     """The line with a number for its ISO time, or else as it is."""
     with suppress(TypeError, ValueError, KeyError, RecursionError):
         row: dict[str, Any] = _decode_keys(line)
-        [row["time"]] = iso_seconds([msgspec.json.decode(row["time"], type=str)])
+        [row["time"]] = seconds_of(iso_moments([msgspec.json.decode(row["time"], type=str)]))
         return msgspec.json.encode(row)
     return line
 
 
-def dated_decoder(kinds: Sequence[Any]) -> Callable[[bytes], list[Any]]:
-    """Like `decode_lines` for a union of `kinds`. Each is first read as a twin with a text time."""
-    makers = dict(map(_twin, kinds))
-    decode = msgspec.json.Decoder(Union[tuple(makers)]).decode_lines  # noqa: UP007
+class DatedDecoder:
+    """Like `decode_lines` for a union of `kinds`, for lines whose times are given beside them."""
 
-    def decode_dated(data: bytes) -> list[Any]:
-        rows = decode(data)
-        times = iso_seconds([row.time for row in rows])
-        return list(map(call, map(makers.__getitem__, map(type, rows)), rows, times))
+    def __init__(self, kinds: Sequence[Any]) -> None:
+        self._makers = dict(map(_twin, kinds))
+        self._twins = msgspec.json.Decoder(Union[tuple(self._makers)]).decode_lines  # noqa: UP007
+        self._untimed = msgspec.json.Decoder(Union[tuple(kinds)]).decode_lines  # noqa: UP007
+        self._may_set_time = not any(hasattr(kind, "__post_init__") for kind in kinds)
 
-    return decode_dated
+    def decode(self, data: bytes, times: list[float]) -> list[Any]:
+        if self._may_set_time:
+            # Under another name the key is passed over, which is right if no other text has it.
+            hidden = data.replace(b'"time"', b'"time\x7f"')
+            if len(hidden) - len(data) == len(times):
+                with suppress(msgspec.ValidationError):
+                    events: list[Any] = self._untimed(hidden)
+                    deque(map(force_setattr, events, repeat("time"), times), maxlen=0)
+                    return events
+        rows = self._twins(data)
+        return list(map(call, map(self._makers.__getitem__, map(type, rows)), rows, times))
 
 
 def _twin(kind: Any) -> tuple[type, Callable[..., Any]]:
+    """A class like `kind` whose time is text, and what makes a `kind` of one and its seconds."""
     fields = [each for each in msgspec.structs.fields(kind) if each.name != "time"]
     config = kind.__struct_config__
     twin = msgspec.defstruct(
@@ -59,8 +98,7 @@ def _twin(kind: Any) -> tuple[type, Callable[..., Any]]:
         forbid_unknown_fields=config.forbid_unknown_fields,
         gc=config.gc,
     )
-    given = [f"{each.name}=row.{each.name}" for each in fields]
-    given += ["time=time"] * ("time" in kind.__struct_fields__)
+    given = ["time=time", *(f"{each.name}=row.{each.name}" for each in fields)]
     return twin, define("row, time", [f"return kind({', '.join(given)})"], {"kind": kind})
 
 

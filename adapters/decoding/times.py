@@ -13,7 +13,7 @@ import msgspec
 from ...runtime.errors import ConfigError, suggest
 from ..files.order import SECONDS_LIMIT
 from ..settings import SourceSettings
-from .dated import iso_seconds
+from .dated import EPOCH, iso_moments, seconds_of
 from .kinds import find_column
 from .numbers import Numbers
 from .problems import AmbiguousRow, RowError, quote
@@ -27,7 +27,6 @@ _DATES_AS_NUMBERS = {
     _SPREADSHEET: re.compile(r"(3[6-9]|4\d|5[0-4])\d{3}([.,]\d+)?"),  # About 1998 to 2050.
     "%Y%m%d": re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"),
 }
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PATTERN_FIX = 'set the source\'s time_format, such as "%d/%m/%Y %H:%M:%S"'
 
 
@@ -42,9 +41,9 @@ class TimeReader:
         self._numbers = numbers
         self._unit = _UNITS.get(form or "", 1)
         self._pattern = None if form in _UNITS else form
-        self._zone = UTC if settings.zone is None else _find_zone(settings.zone)
+        self._zone = UTC if settings.zone is None else find_zone(settings.zone)
         if self._pattern is not None and form != _SPREADSHEET:
-            _check_pattern(self._pattern)
+            check_pattern(self._pattern)
 
     def find_columns(self, columns: Iterable[str]) -> list[str]:
         """The columns that hold the time; none if any of them is not there."""
@@ -94,7 +93,7 @@ class TimeReader:
     def moment(self, text: str) -> datetime:
         """The date and time that `text` spells, with an offset only if it gives one."""
         if self._pattern is None:
-            return _parse_date(text)
+            return parse_date(text)
         try:
             if self._pattern == _SPREADSHEET:  # Days, which spreadsheets keep to the millisecond.
                 days = float(text.replace(",", "."))
@@ -113,7 +112,11 @@ class TimeReader:
                 counts = msgspec.convert(plain, list[float], strict=False)
                 return counts if self._unit == 1 else [count / self._unit for count in counts]
         with suppress(TypeError, ValueError):  # Not all ISO 8601, or only some with an offset.
-            return iso_seconds(values, naive_is_utc=self._zone is UTC)
+            moments = iso_moments(values)
+            if self._zone is not UTC and not any(moment.tzinfo for moment in moments):
+                moments = [datetime.combine(each, each.time(), self._zone) for each in moments]
+            if moments[0].tzinfo or self._zone is UTC:
+                return seconds_of(moments)
         return None
 
     def _one(self, value: Any) -> float:
@@ -129,10 +132,10 @@ class TimeReader:
         moment = self.moment(text)
         if moment.tzinfo is None:
             moment = datetime.combine(moment, moment.time(), self._zone)
-        return (moment - _EPOCH).total_seconds()
+        return (moment - EPOCH).total_seconds()
 
 
-def _find_zone(name: str) -> tzinfo:
+def find_zone(name: str) -> tzinfo:
     from zoneinfo import ZoneInfo
 
     with suppress(ValueError):
@@ -145,7 +148,7 @@ def _find_zone(name: str) -> tzinfo:
         ) from None
 
 
-def _check_pattern(pattern: str) -> None:
+def check_pattern(pattern: str) -> None:
     if "%" not in pattern:
         raise ValueError(
             f'time_format is a pattern such as "%d/%m/%Y %H:%M" or a unit, not {pattern!r}'
@@ -154,13 +157,13 @@ def _check_pattern(pattern: str) -> None:
     if "%Z" in pattern:
         raise ValueError("time_format cannot read a zone's name (%Z); use %z, or set zone")
     try:
-        datetime.strptime(_EPOCH.strftime(pattern), pattern)
+        datetime.strptime(EPOCH.strftime(pattern), pattern)
     except (ValueError, re.error) as error:
         raise ValueError(f"time_format {pattern!r} cannot be used: {error}") from None
 
 
 @lru_cache(maxsize=1024)
-def _parse_date(text: str) -> datetime:
+def parse_date(text: str) -> datetime:
     with suppress(ValueError):
         return datetime.fromisoformat(text.replace("/", "-", 2))
     # Read with opposite assumptions, a date that leaves nothing open comes out the same.

@@ -10,7 +10,7 @@ import msgspec
 
 from ...runtime.errors import CorrelatorError
 from ..decoding.blocks import Heading
-from ..decoding.dated import iso_seconds, with_seconds
+from ..decoding.dated import dated_times, line_moments, seconds_of, with_seconds
 from ..settings import SourceSettings
 from .content import Content
 from .splitting import Split, Splitter
@@ -23,13 +23,7 @@ Share = Callable[[list[bytes]], list[bytes]]
 _JOB_BYTES = 8 << 20
 _MOST_SPLIT_BYTES = 4 << 30  # a split keeps a byte in memory for each line
 
-
-class _DatedHeading(Heading):
-    time: str  # type: ignore[assignment]
-
-
 _headings = msgspec.json.Decoder(Heading)
-_dated_headings = msgspec.json.Decoder(_DatedHeading)
 
 
 class Chunk(msgspec.Struct, array_like=True, gc=False):
@@ -102,15 +96,24 @@ def _scan(
     for data in content.chunks(start, end, chunk_bytes):
         lines = data.count(b"\n") + (not data.endswith(b"\n"))
         keyed = splitter.read(data, lines) if splitter else None
-        times, owners = keyed or (line_times(data, lines), b"")
+        ends = None if keyed else _dated_ends(data, lines)
+        times, owners = keyed or (ends or line_times(data, lines), b"")
         if times is None or not in_order(times):
             return None
         if times:
             if not in_order([*found.bounds, times[0]]):
                 return None
             found.bounds = [*(found.bounds or times)[:1], times[-1]]
-        found.chunks.append(Chunk(len(data), lines, len(times), owners))
+        found.chunks.append(Chunk(len(data), lines, lines if ends else len(times), owners))
     return found
+
+
+def _dated_ends(data: bytes, lines: int) -> list[float] | None:
+    """The first and last of ISO times that are in order. The rest need not become numbers."""
+    with suppress(TypeError, ValueError, RecursionError):
+        if sorted(moments := line_moments(data, lines)) == moments:
+            return seconds_of([moments[0], moments[-1]])
+    return None
 
 
 def in_order(times: list[float]) -> bool:
@@ -125,10 +128,8 @@ def line_times(data: bytes, lines: int) -> list[float] | None:
         times: list[Any] = [heading.time for heading in _headings.decode_lines(data)]
         if len(times) == lines:
             return times
-    with suppress(TypeError, ValueError, RecursionError):
-        times = iso_seconds([heading.time for heading in _dated_headings.decode_lines(data)])
-        if len(times) == lines:
-            return times
+    if dated := dated_times(data, lines):
+        return dated
     times = []
     for line in data.split(b"\n"):
         try:

@@ -8,6 +8,7 @@ import msgspec
 
 from ...runtime.events import Failure
 from ..decoding.blocks import Block, BlockDecoder, join_records
+from ..decoding.dated import dated_times
 from .content import Content
 from .order import Chunk
 from .position import Position
@@ -51,6 +52,7 @@ def direct_batches(
             opening, closing = _time_span_from_ends(decoder, content, start, end)
         else:
             block.data = content.read(start, end)
+            block.times = dated_times(block.data, chunk.lines)  # while the hosts are the busier
             opening, closing = time_span(decoder, block.data)
         extent.start += chunk.size
         at.taken += chunk.lines

@@ -186,6 +186,22 @@ def test_iso_times_in_order_go_as_they_stand_and_give_what_sorting_gives(run, so
     assert direct.batches[-1].closing == direct.events[-1].time
 
 
+class Stamped(Event, tag="json.Stamped"):
+    symbol: str
+
+    def __post_init__(self):
+        assert self.time > 0
+
+
+def test_an_iso_time_changes_no_other_text_and_is_there_for_post_init(either_way):
+    day = "1970-01-02T00:00:00Z"
+    for extra in ({"time": day}, "time", ["time", 1]):
+        content = line(day, type="json.Sale", amount=1, extra=extra) + line(day)
+        sale = Sale(Decimal(1), extra, time=86400)
+        assert either_way(content, Sale, Quote).events == [sale, Quote("A", 1, time=86400)]
+    assert either_way(line(day, type="json.Stamped"), Stamped).events == [Stamped("A", time=86400)]
+
+
 def test_disorder_between_chunks_is_found(run, source):
     result = run(source("a.jsonl", line(1) + line(3) + line(2)), Quote, batch_bytes=1)
     assert [event.time for event in result.events] == [1, 2, 3]
