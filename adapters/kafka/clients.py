@@ -16,8 +16,9 @@ ANSWER_SECONDS = 10
 EARLIEST, LATEST = -2, -1
 """As times, these ask for the first offset and for the one after the last."""
 
-Offsets = dict[tuple[str, int], int]
-"""By topic and partition."""
+Key = tuple[str, int]
+"""A topic and a partition."""
+Offsets = dict[Key, int]
 
 _GUARANTEES = {
     "enable.idempotence": True,
@@ -44,6 +45,7 @@ class Clients:
     def __init__(
         self, settings: SourceSettings | SinkSettings, options: KafkaOptions, topics: list[str]
     ) -> None:
+        self.topics = topics
         endpoint = endpoint_of(settings, options, (9092, 9093))
         if endpoint.rest.strip("/"):
             raise ConfigError('a Kafka url has no path; set topic = "..."')
@@ -166,7 +168,7 @@ def places(offsets: Offsets) -> list[Any]:
     return [TopicPartition(*key, offset) for key, offset in offsets.items()]
 
 
-def bounds(consumer: Any, keys: list[tuple[str, int]], which: int) -> Offsets:
+def bounds(consumer: Any, keys: list[Key], which: int) -> Offsets:
     """The EARLIEST or LATEST offset of each partition."""
     found = consumer.offsets_for_times(places(dict.fromkeys(keys, which)), ANSWER_SECONDS)
     return {(each.topic, each.partition): each.offset for each in checked(found)}

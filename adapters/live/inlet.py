@@ -1,10 +1,12 @@
 """One live source: turns what it receives into rows, and says how far its time has come."""
 
 import math
+from collections import deque
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 from operator import lt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,13 +17,15 @@ from ..decoding.kinds import Chooser
 from ..files.segments import Batch, time_span
 from ..settings import format_of, has_plain_rows, source_name
 from .decoder import Lines, LiveDecoder, Piece
-from .receiver import Arrival, Receiver
+from .receiver import Arrival, Receiver, Resumed, weight
 from .transport import Received
 from .turns import AT_ONCE, Place, Run, Turn
 
 _SAME_MOMENT = 0.005
 """Deliveries that come this close together are decoded as one."""
 _JOINED_BYTES = 64 << 10
+_PARKED_BYTES = 2 << 20
+"""A partition is paused once this much of it is parked, and goes on at half as much."""
 
 
 class Reach(NamedTuple):
@@ -41,12 +45,20 @@ class Moment(NamedTuple):
     """The clock can move to this with no timer firing."""
     takes_plain: bool
     size: int
+    is_crowded: bool = False
+    """Whether so many rows wait for earlier ones that only the slowest input should be taken."""
 
 
 class _Partition:
     def __init__(self, place: Place, decoder: LiveDecoder, now: float) -> None:
         self.place, self.decoder, self.heard_at = place, decoder, now
         self.logged_head: bytes | None = None
+        self.parked: deque[Arrival] = deque()
+        """What came while it was ahead of another. That is neither decoded nor logged yet."""
+        self.parked_bytes = 0
+        self.is_paused = False
+        self.pauses = 0
+        """How many the receiver has yet to end."""
 
 
 class Inlet:
@@ -67,6 +79,7 @@ class Inlet:
         self._lateness, self._idle_after = seconds(source.lateness), seconds(source.idle_after)
         self._is_json = format_of(source).name == "jsonl"
         self._partitions: dict[str, _Partition] = {}
+        self._parking: dict[str, _Partition] = {}
         self._stamp = self._current_at = -math.inf
         self.retype(types, listened, declared)
 
@@ -94,10 +107,10 @@ class Inlet:
         return next(iter(self._partitions.values()), self._default).decoder.on_wall_clock
 
     def is_done(self) -> bool:
-        return self.receiver.has_ended and not self.receiver.waiting
+        return self.receiver.has_ended and not (self.receiver.waiting or self._parking)
 
     def has_work(self) -> bool:
-        return bool(self.receiver.waiting) or self._stuck() is not None
+        return bool(self.receiver.waiting or self._parking) or self._stuck() is not None
 
     def reach(self) -> Reach:
         receiver, partitions = self.receiver, self._partitions.values()
@@ -113,7 +126,8 @@ class Inlet:
         bounds = [
             each.place.latest - self._lateness
             for each in partitions
-            if not is_done and current - each.heard_at < self._idle_after
+            if each.parked
+            or (not is_done and (each.pauses or current - each.heard_at < self._idle_after))
         ]
         if is_waiting and not bounds:
             bounds = [max(each.place.latest for each in partitions) - self._lateness]
@@ -126,24 +140,66 @@ class Inlet:
         if not waiting and (stuck := self._stuck()) is not None:
             nothing = Received(b"", self._partitions[stuck].place.position, stuck)
             waiting.appendleft(Arrival(nothing, self.receiver.empty_at, False))
-        while waiting and room > 0 and turn.plain is None:
-            first = self.receiver.take()
-            if not isinstance(first.item, Received):
-                self._announce(first.item, first, turn, moment)
-                continue
-            deliveries = [first.item]
-            room -= len(first.item.data) + 1
-            while room > 0 and waiting and self._joins(first, deliveries[-1], waiting[0]):
-                deliveries.append(self.receiver.take().item)  # type: ignore[arg-type]
+        while room > 0 and turn.plain is None and (found := self._next(turn, moment)):
+            first, queue, take = found
+            deliveries: list[Any] = [first.item]
+            name, room = deliveries[0].partition, room - len(deliveries[0].data) - 1
+            while room > 0 and queue and self._joins(first, deliveries[-1], queue[0]):
+                deliveries.append(take().item)
                 room -= len(deliveries[-1].data) + 1
             if self._decode(deliveries, first, turn, moment):
-                touched[first.item.partition] = self._partitions[first.item.partition]
+                touched[name] = self._partitions[name]
         for name, partition in touched.items():
             progress = partition.decoder.progress
             same_head, partition.logged_head = partition.logged_head is progress.head, progress.head
             logged = msgspec.structs.replace(progress, head=b"" if same_head else progress.head)
             place = msgspec.structs.replace(partition.place, progress=logged)
             turn.places.append((self.name, name, place, same_head))
+
+    def _next(
+        self, turn: Turn, moment: Moment
+    ) -> tuple[Arrival, deque[Arrival], Callable[[], Arrival]] | None:
+        """The delivery to decode next, those that follow it, and what takes one of them."""
+        receiver = self.receiver
+        parks = moment.is_crowded and receiver.transport.can_pause and not self.on_wall_clock
+        bound = self.reach().bound if parks else math.inf
+        if self._parking:
+            name, slowest = min(self._parking.items(), key=lambda each: each[1].place.latest)
+            if slowest.place.latest - self._lateness <= bound:
+                return self._unpark(name), slowest.parked, partial(self._unpark, name)
+        while receiver.waiting:
+            arrival = receiver.take()
+            if isinstance(item := arrival.item, Resumed):
+                self._partitions[item.partition].pauses -= 1
+                self._partitions[item.partition].heard_at = arrival.at
+            elif not isinstance(item, Received):
+                self._announce(item, arrival, turn, moment)
+            elif (own := self._partitions.get(item.partition)) and (
+                own.parked or own.place.latest - self._lateness > bound
+            ):
+                self._park(own, item, arrival)
+            else:
+                return arrival, receiver.waiting, receiver.take
+        return None
+
+    def _park(self, partition: _Partition, delivery: Received, arrival: Arrival) -> None:
+        self._parking[delivery.partition] = partition
+        partition.parked.append(arrival)
+        partition.parked_bytes += weight(delivery)
+        if partition.parked_bytes > _PARKED_BYTES and not partition.is_paused:
+            partition.is_paused, partition.pauses = True, partition.pauses + 1
+            self.receiver.pause(delivery.partition, True)
+
+    def _unpark(self, name: str) -> Arrival:
+        partition = self._parking[name]
+        arrival = partition.parked.popleft()
+        partition.parked_bytes -= weight(arrival.item)  # type: ignore[arg-type]
+        if partition.is_paused and partition.parked_bytes <= _PARKED_BYTES // 2:
+            partition.is_paused = False
+            self.receiver.pause(name, False)
+        if not partition.parked:
+            del self._parking[name]
+        return arrival
 
     def _partition_at(self, place: Place, now: float) -> _Partition:
         kind, form = self.receiver.transport.decoder or LiveDecoder, format_of(self._source)
@@ -195,13 +251,14 @@ class Inlet:
             piece = decoder.message(data, first.at, plain_from, last.fields)
         else:
             piece = Piece()
-        place.position, partition.heard_at = last.position, first.at
-        if last.ends and not self.receiver.transport.is_stream:
+        place.position, partition.heard_at = last.position, max(partition.heard_at, first.at)
+        # A partition that has been paused since then may have more by now.
+        if last.ends and not self.receiver.transport.is_stream and partition.heard_at == first.at:
             partition.heard_at = -math.inf
         if receipts := b"".join([each.receipt for each in deliveries]):
             turn.receipts[self.name] = turn.receipts.get(self.name, b"") + receipts
         if not first.is_backlog:
-            self._current_at = first.at
+            self._current_at = max(self._current_at, first.at)
         acknowledgements = [each.acknowledge for each in deliveries if each.acknowledge]
         self.acknowledgements += acknowledgements
         turn.failures += piece.failures

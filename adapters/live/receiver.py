@@ -23,11 +23,23 @@ _BYTES_PER_DELIVERY = 64
 _CLOSING_TIME = 2.0
 
 
+class Resumed(NamedTuple):
+    partition: str
+
+
+Item = Received | Resumed | SourceDown | SourceUp
+
+
 class Arrival(NamedTuple):
-    item: Received | SourceDown | SourceUp
+    item: Item
     at: float
     is_backlog: bool
     """Whether it may have waited to be read since long before `at`."""
+
+
+def weight(delivery: Received) -> int:
+    """About how many bytes it takes to keep."""
+    return len(delivery.data) + _BYTES_PER_DELIVERY
 
 
 class Receiver:
@@ -48,6 +60,8 @@ class Receiver:
         self._is_behind = True
         self._added = self._taken = 0
         self._room = threading.Event()
+        self._wishes: deque[tuple[str, bool]] = deque()
+        self._paused: set[str] = set()
         self._thread: threading.Thread | None = None
 
     def start(self, positions: dict[str, Any], recovering: bool) -> None:
@@ -63,10 +77,14 @@ class Receiver:
     def take(self) -> Arrival:
         arrival = self.waiting.popleft()
         if type(arrival.item) is Received:
-            self._taken += len(arrival.item.data) + _BYTES_PER_DELIVERY
+            self._taken += weight(arrival.item)
             if not self._room.is_set() and self.backlog <= _AHEAD_BYTES // 2:
                 self._room.set()
         return arrival
+
+    def pause(self, partition: str, is_paused: bool) -> None:
+        """Each wish to go on is answered with a Resumed."""
+        self._wishes.append((partition, is_paused))
 
     def quiet_until(self) -> float:
         """No input that came before this is still to be read. A long outage counts as quiet."""
@@ -108,13 +126,19 @@ class Receiver:
             finally:
                 transport.close()
             transport.closing.wait(next(waits))
+            self._grant_wishes()  # or the clock would wait for a paused partition beyond the grace
 
     def _read_on(self) -> None:
         transport, before, timeout = self.transport, time.time(), 0.0
         self._is_behind = True
         if self._needs_grace:
             self._grace_ends, self._needs_grace = before + self._grace, False
+        if self._paused:
+            transport.pause(self._paused)
         while not transport.closing.is_set():
+            if self._wishes:
+                self._grant_wishes()
+                transport.pause(self._paused)
             self._listening_until = 0.0 if self._is_behind else before + _LOOK_EVERY
             delivery = transport.read(timeout)
             self._listening_until, now = 0.0, time.time()
@@ -128,13 +152,23 @@ class Receiver:
             else:
                 self._is_behind |= now - before > _STALL
                 self._positions[delivery.partition] = delivery.position
-                self._added += len(delivery.data) + _BYTES_PER_DELIVERY
+                self._added += weight(delivery)
                 self._add(delivery, now)
                 self._wait_for_room()
             # A steady source is empty for too short a time to be found so by a read that waits.
             before, timeout = now, 0.0 if delivery and self._is_behind else _LOOK_EVERY
 
-    def _add(self, item: Received | SourceDown | SourceUp, now: float) -> None:
+    def _grant_wishes(self) -> None:
+        while self._wishes:
+            partition, is_paused = self._wishes.popleft()
+            if is_paused:
+                self._paused.add(partition)
+            else:
+                self._paused.discard(partition)
+                self._is_behind = True
+                self._add(Resumed(partition), time.time())
+
+    def _add(self, item: Item, now: float) -> None:
         self.waiting.append(Arrival(item, now, self._is_behind))
         self._ring()
 

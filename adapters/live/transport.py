@@ -1,7 +1,7 @@
 """How bytes reach a live source. A transport knows nothing of formats, clocks or the input log."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from typing import Any, ClassVar, NamedTuple
 
 import msgspec
@@ -62,6 +62,8 @@ class Transport:
     """A subclass of LiveDecoder, for deliveries that are in no format."""
     can_resend = True
     """Whether what was read, but not logged, comes again after a restart."""
+    can_pause: ClassVar[bool] = False
+    """Whether it has `pause`, without which a partition that is far ahead waits in memory."""
 
     is_logged = False
     """Whether the run has persistence. This and the next two are set before the first `open`."""
@@ -88,6 +90,9 @@ class Transport:
         None says that nothing was waiting just now, and so lets the clock move on.
         """
         raise NotImplementedError
+
+    def pause(self, partitions: Set[str]) -> None:
+        """Read all but these. One that was paused counts as waiting until it is found empty."""
 
     def close(self) -> None:
         """Follows each `open`, even one that raised."""

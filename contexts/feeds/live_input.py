@@ -26,7 +26,7 @@ from .receipts import Receipts
 _BACKLOG_BYTES = 64 << 10
 _BACKLOG_SECONDS = 0.002
 _HELD_ROWS = 20_000
-"""With more rows than this waiting, only the source that they wait for is read."""
+"""With more rows than this waiting, only the source and partition that they wait for are read."""
 
 
 class LiveInput:
@@ -171,10 +171,10 @@ class LiveInput:
     def take(self, turn: Turn, clock: float | None, ceiling: float, held: int) -> None:
         inlets: Sequence[Inlet | FileInlet] = [each for each in self._inlets if not each.is_done()]
         size = self._launch.app.engine.batch_bytes
-        moment = Moment(clock, ceiling, len(inlets) == 1 and not held, size)
+        moment = Moment(clock, ceiling, len(inlets) == 1 and not held, size, held > _HELD_ROWS)
         if self._launch.stopping:
             inlets = self._live
-        elif held > _HELD_ROWS and inlets:
+        elif moment.is_crowded and inlets:
             inlets = [min(inlets, key=lambda inlet: inlet.reach().bound)]
         for inlet in inlets:
             if inlet.has_work():

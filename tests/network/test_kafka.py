@@ -129,9 +129,7 @@ def test_a_certificate_that_is_not_trusted_ends_the_run(tls):
 
 def test_a_steady_flow_is_found_empty_between_its_messages(kafka, monkeypatch):
     """A real broker reports no end of a partition while messages keep coming."""
-    monkeypatch.setattr(
-        "correlator.adapters.kafka.source.KafkaSource._take_notice", lambda *_: None
-    )
+    monkeypatch.setattr("correlator.adapters.kafka.fetcher.Fetcher._take_notice", lambda *_: None)
     topic = kafka.new_topic()
     kafka.publish(topic, '{"n": 0}')
     with opened(kafka.url, topic=topic) as source:
