@@ -57,6 +57,7 @@ class Receiver:
         self._grace_ends = 0.0
         self._listening_until = 0.0  # a read that is waiting would return if anything came
         self._down_since: float | None = None
+        self._is_open = False
         self._is_behind = True
         self._added = self._taken = 0
         self._room = threading.Event()
@@ -89,7 +90,7 @@ class Receiver:
     def quiet_until(self) -> float:
         """No input that came before this is still to be read. A long outage counts as quiet."""
         now, since = time.time(), self._down_since
-        if since is not None and now >= since + self._grace:
+        if since is not None and now >= since + self._grace and not self._is_open:
             return now
         return now if now < self._listening_until else self.empty_at
 
@@ -118,8 +119,12 @@ class Receiver:
         while not transport.closing.is_set():
             try:
                 transport.open(dict(self._positions))
+                self._is_open = True
                 self._read_on()
             except transport.outages as error:
+                self._is_open = False
+                self._needs_grace |= bool(transport.source.url)  # a server takes time to resend
+                self._is_behind |= time.time() > self._listening_until + _STALL
                 if self._down_since is None:
                     self._add(SourceDown(self._name, self._describe(error)), time.time())
                     self._down_since, waits = time.time(), pauses()
