@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 # Text that has such apostrophes already gets one more, so that reading can always drop one.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
+TRUTHS = dict.fromkeys(("true", "yes", "y", "1"), True)
+TRUTHS |= dict.fromkeys(("false", "no", "n", "0"), False)
+_NO_VALUE = ("-", "na", "n/a", "#n/a", "none", "null", "\\n")
+
 _TEXT = (inspect.StrType, inspect.AnyType)
 _NUMBER = (inspect.IntType, inspect.FloatType, inspect.DecimalType)
 _NESTED = (
@@ -89,6 +93,9 @@ class ColumnReader:
         self._is_whole = not may_be((inspect.FloatType, inspect.DecimalType))
         self._is_nested = may_be(_NESTED) and not self._is_text
         self._is_moment = may_be(inspect.DateTimeType)
+        self._words: dict[str, bool | None] = {}
+        self._words |= dict.fromkeys(_NO_VALUE) if may_be(inspect.NoneType) else {}
+        self._words |= TRUTHS if may_be(inspect.BoolType) else {}
         self.fill: Callable[[], Any] | None = None
         if field.default_factory is not msgspec.NODEFAULT:
             self.fill = field.default_factory
@@ -129,6 +136,8 @@ class ColumnReader:
                 return msgspec.json.decode(text, type=kind)
             return msgspec.convert(text, kind, strict=False)
         except msgspec.DecodeError as error:
+            if text.lower() in self._words:
+                return self._words[text.lower()]
             if self._is_moment:
                 return msgspec.convert(self._clock.moment(text), kind)
             expected = str(error).removesuffix(", got `str`")

@@ -9,8 +9,11 @@ from itertools import islice
 from types import NoneType
 from typing import Any
 
+from msgspec.structs import replace
+
 from ...runtime.events import UNTIMED, Event, EventTypes
 from ...runtime.fields import classes_of
+from ..files.order import SECONDS_LIMIT
 from ..formats.json_reader import converted
 from .kinds import data_fields, find_column
 from .times import USUAL_NAMES
@@ -20,7 +23,7 @@ _AT_ONCE = 2000
 
 def batches_of(given: Any, kind: type[Event] | None) -> Iterator[list[Event]]:
     """Raises TypeError or ValueError at the first batch that holds a row that is no event."""
-    if isinstance(given, Event | Mapping):
+    if isinstance(given, Event | Mapping | str) or not isinstance(given, Iterable):
         given = [given]
     # What a generator gives next may be long in coming, so it is not waited for.
     size = _AT_ONCE if isinstance(given, Sized) else 1
@@ -28,7 +31,10 @@ def batches_of(given: Any, kind: type[Event] | None) -> Iterator[list[Event]]:
     batch: list[Any]
     while batch := list(islice(items, size)):
         is_ready = all(issubclass(each, Event) for each in set(map(type, batch)))
-        yield batch if is_ready else _events(batch, kind)
+        events = batch if is_ready else _events(batch, kind)
+        if not {type(event.time) for event in events} <= {float, int}:
+            events = [replace(event, time=_seconds(event.time)) for event in events]
+        yield events
 
 
 def _rows(frame: Any) -> Iterator[dict[str, Any]]:
@@ -44,18 +50,30 @@ def _rows(frame: Any) -> Iterator[dict[str, Any]]:
 
 
 def _events(rows: list[Any], kind: type[Event] | None) -> list[Event]:
-    if kind is not None and set(map(type, rows)) == {dict}:
+    if set(map(type, rows)) == {dict}:
         with suppress(TypeError, ValueError):  # found again below, with its row
-            return _converted(kind, rows)
+            return _converted(kind, rows) if kind else _of_their_types(rows)
     return [row if isinstance(row, Event) else _event(row, kind) for row in rows]
+
+
+def _of_their_types(rows: list[dict[str, Any]]) -> list[Event]:
+    by_type: dict[Any, list[dict[str, Any]]] = {}
+    for row in rows:
+        by_type.setdefault(row.get("type"), []).append(row)
+    events = {name: iter(_converted(_class_of(own[0]), own)) for name, own in by_type.items()}
+    return [next(events[row.get("type")]) for row in rows]
+
+
+def _class_of(row: Mapping[str, Any]) -> type[Event]:
+    if (kind := EventTypes().find(str(row.get("type")))) is None:
+        raise TypeError(f'{row!r} has no "type" that names a class; give send() event=Class')
+    return kind
 
 
 def _event(row: Any, kind: type[Event] | None) -> Event:
     if not isinstance(row, Mapping):
         raise TypeError(f"send() takes events, dicts or a DataFrame, not {row!r}")
-    kind = kind or EventTypes().find(str(row.get("type")))
-    if kind is None:
-        raise TypeError(f'{row!r} has no "type" that names a class; give send() event=Class')
+    kind = kind or _class_of(row)
     try:
         return _converted(kind, [row])[0]
     except (TypeError, ValueError) as error:
@@ -86,4 +104,6 @@ def _seconds(time: Any) -> float:
         time = datetime.fromisoformat(time)
     if isinstance(time, datetime):
         return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    if time != UNTIMED and not abs(float(time)) < SECONDS_LIMIT:
+        raise ValueError(f"the time {time!r} is out of range; give seconds, or a datetime")
     return float(time)

@@ -1,5 +1,6 @@
 """Which event class a row is: the one that it names, or the only one that its columns fit."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -14,10 +15,13 @@ Label = type[Event] | str
 """A row's class, or else the type that it names, which for a `Record` may be empty."""
 Columns = tuple[str, ...]
 
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[\s_()\[\]-]+")  # not in front: _id is no id
 
+
+@lru_cache(maxsize=4096)
 def fold(name: str) -> str:
-    """The form in which the names of columns are compared."""
-    return name.strip().casefold()
+    """The form in which the names of columns are compared: `Weight (kg)` is `weight_kg`."""
+    return _BETWEEN_WORDS.sub("", name.strip().casefold())
 
 
 def data_fields(kind: type[Event]) -> list[msgspec.structs.FieldInfo]:
@@ -25,9 +29,10 @@ def data_fields(kind: type[Event]) -> list[msgspec.structs.FieldInfo]:
 
 
 def find_column(name: str, columns: Iterable[str]) -> str | None:
-    """The column spelled exactly `name`, or else the one that differs in case or space only."""
+    """The column spelled exactly `name`, or else but for its case, or else as `fold` allows."""
     near = [column for column in columns if fold(column) == fold(name)]
-    best = [column for column in near if column.strip() == name] or near
+    close = [column for column in near if column.strip().casefold() == name.strip().casefold()]
+    best = [column for column in close if column.strip() == name] or close or near
     if len(best) > 1:
         raise AmbiguousRow(f"{len(best)} columns are named {name!r}; rename all but one")
     return best[0] if best else None
@@ -128,5 +133,6 @@ class Chooser:
         )
         raise RowError(
             f"{start} its columns ({shorten(', '.join(map(quote, columns)), 200)}) fit no input"
-            f' type: {lacks}; rename the column, or bind the field with field(name="...")'
+            f' type: {lacks}; rename the column, or bind the field with field(name="...").'
+            ' For a class that only an action listens for, set the source\'s event = "module:Class"'
         )

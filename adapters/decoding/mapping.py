@@ -12,15 +12,12 @@ from ...runtime.documents import text_of
 from ...runtime.errors import ConfigError, suggest
 from ...runtime.paths import own_text
 from ..files.content import Content
+from .cells import TRUTHS
 from .lookup import Lookup, Row
 from .numbers import Numbers
 from .problems import AmbiguousRow, RowError, cause_of, quote
 
 Converter = Callable[[Any], Any]
-
-_TRUTHS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(
-    ("false", "no", "n", "0"), False
-)
 
 
 class RowMapping:
@@ -130,6 +127,6 @@ def _number(numbers: Numbers, whole: bool, value: Any) -> float:
 
 
 def _truth(value: Any) -> bool:
-    if (truth := _TRUTHS.get(text_of(value).strip().lower())) is None:
-        raise ValueError(f"it is none of {', '.join(_TRUTHS)}")
+    if (truth := TRUTHS.get(text_of(value).strip().lower())) is None:
+        raise ValueError(f"it is none of {', '.join(TRUTHS)}")
     return truth

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
+from itertools import product
 from typing import Any
 
 import msgspec
@@ -27,6 +28,7 @@ _DATES_AS_NUMBERS = {
     _SPREADSHEET: re.compile(r"(3[6-9]|4\d|5[0-4])\d{3}([.,]\d+)?"),  # About 1998 to 2050.
     "%Y%m%d": re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"),
 }
+_WEB_LOG = "%d/%b/%Y:%H:%M:%S %z"
 _PATTERN_FIX = 'set the source\'s time_format, such as "%d/%m/%Y %H:%M:%S"'
 
 
@@ -156,6 +158,10 @@ def check_pattern(pattern: str) -> None:
         )
     if "%Z" in pattern:
         raise ValueError("time_format cannot read a zone's name (%Z); use %z, or set zone")
+    if ("%I" in pattern) != ("%p" in pattern):  # strptime would take the afternoon for the morning
+        raise ValueError(
+            f"time_format {pattern!r} needs %I and %p for hours with AM or PM, or else %H alone"
+        )
     try:
         datetime.strptime(EPOCH.strftime(pattern), pattern)
     except (ValueError, re.error) as error:
@@ -166,6 +172,8 @@ def check_pattern(pattern: str) -> None:
 def parse_date(text: str) -> datetime:
     with suppress(ValueError):
         return datetime.fromisoformat(text.replace("/", "-", 2))
+    with suppress(ValueError):
+        return datetime.strptime(text, _WEB_LOG)
     # Read with opposite assumptions, a date that leaves nothing open comes out the same.
     year_is_first = re.match(r"\d{4}", text) is not None
     one = _guess_date(text, datetime(2000, 1, 1), day_first=False)
@@ -178,8 +186,20 @@ def parse_date(text: str) -> datetime:
             f' source\'s time = ["date column", "time column"], or else {_PATTERN_FIX}'
         )
     raise AmbiguousRow(
-        f"the order of day, month and year in the time {quote(text)} is unclear; {_PATTERN_FIX}"
+        f"the order of day, month and year in the time {quote(text)} is unclear; {_fix_for(text)}"
     )
+
+
+def _fix_for(text: str) -> str:
+    """Names the usual patterns that fit, so that the right one can be copied."""
+    fitting = []
+    clocks = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+    for order, year, mark, clock in product(("dm", "md"), "Yy", "/.-", clocks):
+        pattern = mark.join(f"%{part}" for part in order + year) + clock
+        with suppress(ValueError):
+            datetime.strptime(text, pattern)
+            fitting.append(f'"{pattern}"')
+    return f"set the source's time_format to {' or '.join(fitting)}" if fitting else _PATTERN_FIX
 
 
 def _guess_date(text: str, default: datetime, day_first: bool) -> datetime:

@@ -185,3 +185,28 @@ def test_real_logs_give_the_reference_durations(run, name):
     with open(LOGS / f"{name}.durations.csv") as file:
         expected = {row["case"]: float(row["seconds"]) for row in csv.DictReader(file)}
     assert {case: last[case] - first[case] for case in first} == pytest.approx(expected, abs=1e-3)
+
+
+class Parcel(Event, tag="csv.Parcel"):
+    order_id: str
+    weight_kg: float | None
+    insured: bool
+
+
+@pytest.mark.parametrize("settings", [{}, {"drop": ["note"]}])
+def test_headers_and_words_as_an_office_writes_them(run, source, settings):
+    content = "Time Stamp,OrderID,Weight (kg),Insured\n1,-,N/A,Yes\n2,NA,-,no\n3,c,2,-\n4,d,2,N\n"
+    result = run(source("a.csv", content, **settings), Parcel)
+    assert result.events == [
+        Parcel("-", None, True, time=1),
+        Parcel("NA", None, False, time=2),
+        Parcel("d", 2, False, time=4),
+    ]
+    assert result.failed_lines == [4]
+
+
+def test_the_closest_spelling_of_a_column_wins(run, source):
+    content = "time,_total,to tal,TOTAL\n1,7,8,9\n"
+    assert run(source("a.csv", content), Count).events == [Count(9, time=1)]
+    with pytest.raises(ConfigError, match="needs 'total'"):
+        run(source("b.csv", "time,_total\n1,7\n"), Count)

@@ -2,6 +2,8 @@ import time
 
 import pytest
 
+from correlator.adapters.decoding.times import TimeReader
+from correlator.adapters.settings import SourceSettings
 from correlator.runtime.errors import ConfigError
 from correlator.runtime.events import Event
 
@@ -46,6 +48,7 @@ def read(run, source):
         ("1/31/2024 12:00 PM", {}),
         ("Wed, 31 Jan 2024 12:00:00 GMT", {}),
         ("Jan 31 2024 14:00:00 GMT+0200", {}),
+        ("31/Jan/2024:13:00:00 +0100", {}),
         ("45322.5", {"time_format": "spreadsheet"}),
         ("20240131120000", {"time_format": "%Y%m%d%H%M%S"}),
     ],
@@ -94,3 +97,14 @@ def test_milliseconds_are_never_taken_for_seconds(run, source):
 def test_an_unreadable_time_fails_its_row(read, stamp):
     result = read(1, stamp, 2)
     assert (result.events, result.failed_lines) == ([Ping(time=1), Ping(time=2)], [3])
+
+
+def test_an_ambiguous_date_is_offered_the_patterns_that_fit_it(read):
+    with pytest.raises(ConfigError, match=r'to "%d.%m.%Y %H:%M" or "%m.%d.%Y %H:%M"$'):
+        read("02.04.2026 12:50")
+
+
+@pytest.mark.parametrize("clock", ["%H:%M %p", "%I:%M"])
+def test_a_pattern_that_would_lose_the_afternoon_is_refused(clock):
+    with pytest.raises(ValueError, match="needs %I and %p"):
+        TimeReader(SourceSettings(time_format=f"%Y-%m-%d {clock}"))
