@@ -15,6 +15,7 @@ from .events import Event, type_name
 from .expressions import Form, Parameter
 from .fields import ATOMS, NUMBERS
 from .keys import key_fields
+from .mistakes import attribute_mistakes, scope_mistakes
 from .patterns import Pattern, Template, every, flattened
 from .plans import Plan
 
@@ -108,9 +109,10 @@ class Declarations:
 
     def _read_attributes(self) -> dict[str, list[tuple[Pattern, str]]]:
         triggers = {}
-        state = set()
+        state, declared = set(), set(_SETTINGS)
         for base in reversed(self.cls.__mro__):
             for name, annotation in _own_annotations(base).items():
+                declared.add(name)
                 if "ClassVar" not in str(annotation) and name not in _SETTINGS:
                     state.add(name)
             for name, value in vars(base).items():
@@ -124,6 +126,7 @@ class Declarations:
             parameter = Parameter(default)
             parameter.__set_name__(self.cls, name)
             setattr(self.cls, name, parameter)
+        self._problems += [f"{caller()}: {each}" for each in attribute_mistakes(self.cls, declared)]
         for name in sorted(state - set(self.parameters)):
             value = getattr(self.cls, name, None)
             if value is not None and not callable(value):
@@ -156,6 +159,7 @@ class Declarations:
         plan = self.plan(form)
         self._problems += plan.problems(flat.templates, where)
         self._problems += [f"{where}: {each}" for each in action_problems(function, 1, plan)]
+        self._problems += [f"{where}: {each}" for each in scope_mistakes(self.cls, flat.constants)]
         standing = self.keyed and plan.root.repeats and plan.root.template.phase == "ordinary"
         constants, templates = flat.constants, list(flat.templates)
         self.listeners.append(

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any, dataclass_transform
+from typing import Any, NoReturn, dataclass_transform
 
 import msgspec
 
-from .errors import DefinitionError
+from .errors import DefinitionError, caller
 from .paths import compiled, is_path, own_text
 
 UNTIMED = -math.inf
@@ -36,7 +36,24 @@ class _EventMeta(msgspec.StructMeta):
         # Set on each class, so that a subclass does not inherit its parent's wire name.
         options.setdefault("tag", name)
         options.setdefault("gc", bool(options.get("dict")) or _may_hold_others(bases, namespace))
-        return super().__new__(cls, name, bases, namespace, **options)
+        if namespace.get("__annotations__", {}).get("time", float) not in (float, "float"):
+            raise DefinitionError(
+                f"{caller()}: every event has a time, as float seconds; take it out of {name}."
+                " datetime.fromtimestamp(event.time, UTC) gives it as a date"
+            )
+        try:
+            return super().__new__(cls, name, bases, namespace, **options)
+        except ValueError as error:
+            if "tag_field='type'" not in str(error):
+                raise
+        raise DefinitionError(
+            f'{caller()}: "type" is the key that names the class, so {name} cannot have it as a'
+            ' field. Call the field kind, and give the source rename = { type = "kind" }'
+        )
+
+    def __rshift__(cls, other: object) -> NoReturn:
+        name = cls.__name__
+        raise DefinitionError(f"{caller()}: {name} is not a pattern; write match({name})")
 
 
 class Event(msgspec.Struct, metaclass=_EventMeta, frozen=True, kw_only=True):

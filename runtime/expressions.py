@@ -52,6 +52,14 @@ def _refuse(self: "Expression", *_: object) -> NoReturn:
     )
 
 
+def _refuse_use(self: "Expression", *_: object, **__: object) -> NoReturn:
+    raise DefinitionError(
+        f"{caller()}: a field reference or parameter has no value yet, so it cannot be called, put"
+        " in text or looked up in a dict. Make a table a parameter, as in limits = param({...}) and"
+        " limits[order.level]; or call self.listen in an action, where the event is at hand"
+    )
+
+
 class Expression:
     """Attribute names here start with an underscore, as the others name fields."""
 
@@ -82,7 +90,7 @@ class Expression:
     __mod__, __rmod__ = _forward("%"), _reflected("%")
     __pow__, __rpow__ = _forward("**"), _reflected("**")
     __bool__ = __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = __iter__ = _refuse
-    __hash__ = object.__hash__
+    __hash__ = __format__ = __str__ = _refuse_use
 
 
 OPERATIONS = (
@@ -98,6 +106,8 @@ class Operation(Expression):
     def __init__(self, source: str, *operands: Any) -> None:
         self._source = source
         self._operands = operands
+
+    __call__ = _refuse_use
 
     def _form(self, flat: Flattening) -> Form:
         return ("operation", OPERATIONS.index(self._source), *map(flat.value, self._operands))

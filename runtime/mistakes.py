@@ -1,0 +1,100 @@
+"""What Python allows in the body of a monitor class, but would not do what its writer meant."""
+
+import ast
+import builtins
+import dataclasses
+import dis
+import inspect
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from textwrap import dedent
+from types import FunctionType
+from typing import Any
+
+import msgspec
+
+from .expressions import Parameter
+from .patterns import Pattern
+
+_CONTAINERS = (list, dict, set, deque, bytearray)
+_READ_ONLY = {"copy", "get", "items", "keys", "values", "most_common", "count", "index"}
+_CHANGERS = {name for kind in _CONTAINERS for name in dir(kind)} - _READ_ONLY
+_CHANGERS -= {name for kind in (frozenset, bytes) for name in dir(kind)}
+_FIELDS = (dataclasses.Field, type(msgspec.field()))
+
+
+def attribute_mistakes(cls: type, declared: Collection[str]) -> Iterator[str]:
+    """`declared` names the attributes that are annotated, parameters or settings."""
+    members = {name: value for base in cls.__mro__[::-1] for name, value in vars(base).items()}
+    methods = [value for value in members.values() if isinstance(value, FunctionType)]
+    hooks = {_letters(name): name for base in cls.__mro__ if _is_ours(base) for name in vars(base)}
+    for name, value in members.items():
+        if isinstance(value, _FIELDS):
+            yield f"{name} takes a plain default, such as [], which each instance gets a copy of"
+        elif isinstance(value, FunctionType):
+            hook = hooks.get(_letters(name), name)
+            if hook.startswith("on_") and hook != name and name in vars(cls) and not vars(value):
+                yield f"{name} would never be called; the hook is named {hook}"
+        elif name in declared or name.startswith(("__", "_engine_")):
+            continue
+        elif isinstance(value, _CONTAINERS) and (
+            not value or any(_changes(method, name) for method in methods)
+        ):
+            kind = type(value).__name__
+            yield (
+                f"{name} has no annotation, so all instances would share it and no snapshot"
+                f" would hold it. Write {name}: {kind} = ... for state, or"
+                f" {name}: ClassVar[{kind}] = ... to share it"
+            )
+
+
+def scope_mistakes(cls: type, constants: Iterable[Any]) -> Iterator[str]:
+    """A function in a class body does not see the names of that body."""
+    for function in constants:
+        if isinstance(function, FunctionType):
+            for step in dis.get_instructions(function):
+                name = step.argval
+                if (
+                    step.opname == "LOAD_GLOBAL"
+                    and name not in function.__globals__
+                    and not hasattr(builtins, name)
+                    and isinstance(getattr(cls, name, None), Parameter | Pattern)
+                ):
+                    yield (
+                        f"a function cannot see {name}, which is a name of the class. Use it in a"
+                        " condition, as in price=above(limit), or pass it to a step of a stream,"
+                        " as in having(lambda tick, n, limit: n > limit, limit)"
+                    )
+
+
+def _letters(name: str) -> str:
+    return name[:1] + name[1:].replace("_", "").lower()
+
+
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.startswith(f"{__package__}.")
+
+
+def _changes(method: FunctionType, name: str) -> bool:
+    """Whether its source shows that it changes the attribute in place."""
+    if name not in method.__code__.co_names:
+        return False
+    try:
+        tree = ast.parse(dedent(inspect.getsource(method)))
+    except (OSError, SyntaxError):
+        return False
+    changed: ast.expr
+    for node in ast.walk(tree):
+        if isinstance(node, ast.AugAssign):
+            changed = node.target
+        elif (isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)) or (
+            isinstance(node, ast.Attribute) and node.attr in _CHANGERS
+        ):
+            changed = node.value
+        else:
+            continue
+        while isinstance(changed, ast.Subscript):
+            changed = changed.value
+        if ast.unparse(changed) == f"self.{name}":
+            return True
+    return False
