@@ -3,12 +3,13 @@
 import os
 import weakref
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, Self
 
 from msgspec.structs import replace
 
 from ..adapters.decoding.blocks import Block, Decoded
+from ..adapters.decoding.frames import batches_of
 from ..adapters.files.segments import Batch
 from ..adapters.settings import SinkSettings
 from ..persistence.snapshots import MemorySnapshots
@@ -97,19 +98,21 @@ class Harness:
     def plugin(self, name: str) -> Any:
         return next(iter(self._links.hosts.values())).services.plugins[name]
 
-    def send(self, *events: Event, channel: str | None = None) -> None:
+    def send(
+        self, *events: Any, event: type[Event] | None = None, channel: str | None = None
+    ) -> None:
         """Give events as input, in this order. One with no time happens now.
 
+        Each may also be a dict, an iterable or a DataFrame, with `event` as the class of its rows.
         The default `channel` is the one that the app's sources feed.
         """
         channel = self._channel(channel)
         timed, clock = [], self._conductor.ledger.clock
-        for event in events:
-            if not isinstance(event, Event):
-                raise TypeError(f"send() takes events, not {event!r}")
-            event = replace(event, time=clock or 0.0) if event.time == UNTIMED else event
-            clock = event.time if clock is None else max(clock, event.time)
-            timed.append(event)
+        parts = [events] if all(isinstance(each, Event) for each in events) else events
+        for each in chain.from_iterable(b for part in parts for b in batches_of(part, event)):
+            each = replace(each, time=clock or 0.0) if each.time == UNTIMED else each
+            clock = each.time if clock is None else max(clock, each.time)
+            timed.append(each)
         if timed:
             self._input = timed
             block = Block(channel, b"", len(timed), self._conductor.ledger.taken)
