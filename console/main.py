@@ -44,12 +44,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    chosen = parser
     for name, summary in (_COMMANDS | _REMOTE_COMMANDS).items():
         command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
         if words[:1] == [name]:
             module = import_module(f"{__package__}.{name if name in _COMMANDS else 'remote'}")
-            module.add_arguments(command)
-    arguments = parser.parse_args(words)
+            module.add_arguments(chosen := command)
+    arguments, rest = parser.parse_known_args(words)
+    if getattr(arguments, "input", None) and all(map(os.path.exists, rest)):
+        arguments.input += rest  # as the shell leaves --input *.csv
+    elif rest:
+        chosen.error(f"unrecognized arguments: {' '.join(rest)}")
     if arguments.version:
         from importlib.metadata import version
 

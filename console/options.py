@@ -3,16 +3,20 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from itertools import product
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from ..adapters.settings import STANDARD_STREAM, SinkSettings, SourceSettings
 from ..contexts.app.catalog import Catalog
-from ..contexts.app.config import DEFAULT_CHANNEL, App, ContextSettings, state_at
-from ..contexts.app.config_file import Misfit, read_app
+from ..contexts.app.config import DEFAULT_CHANNEL, App, ContextSettings, MonitorSettings, state_at
+from ..contexts.app.config_file import Misfit, convert, read_app
 from ..contexts.app.globs import expand_sources
 from ..contexts.app.validation import validate
 from ..persistence.urls import scheme_of
-from ..runtime.errors import ConfigError
+from ..runtime.errors import ConfigError, suggest
+from .assignments import assignments
 
 End = TypeVar("End", SourceSettings, SinkSettings)
 
@@ -34,6 +38,20 @@ def add_app_arguments(
         metavar="FILE",
         help="a file, a folder or a quoted pattern; - is standard input. Repeat it for several."
         " SOURCE=FILE says which source of the config it replaces",
+    )
+    add(
+        "--source",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a setting for every source, as in the config, such as zone=Europe/Berlin",
+    )
+    add(
+        "--param",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a value for each monitor that has this parameter",
     )
     add("--memstore", action="store_true", help="opt in to the MemoryStore")
     if only_input:
@@ -68,12 +86,19 @@ def app_of(arguments: argparse.Namespace) -> Iterator[App]:
         yield app
     except Misfit as misfit:
         raise misfit.located(arguments.app or "") from None
+    except ConfigError as error:
+        if "the source" in str(error) and str(arguments.app).endswith(".py"):
+            error.args = (f"{error}\nWith no config, a source takes --source KEY=VALUE.",)
+        raise
 
 
 def _override(app: App, arguments: argparse.Namespace) -> None:
     read = {channel for context in app.contexts.values() for channel in context.channels}
     channel = read.pop() if len(read) == 1 else DEFAULT_CHANNEL
     _redirect(app.sources, arguments.input, "input", SourceSettings(path="", channel=channel))
+    _set_sources(app, assignments(arguments.source))
+    if arguments.param:
+        _set_params(app, assignments(arguments.param))
     for source in app.sources.values():
         if arguments.follow and source.follow is None and source.url is None:
             source.follow = True
@@ -87,6 +112,32 @@ def _override(app: App, arguments: argparse.Namespace) -> None:
         _partition(app, arguments.partitions, arguments.partition_by)
     elif arguments.partition_by:
         raise ConfigError("--partition-by needs --partitions")
+
+
+def _set_sources(app: App, settings: dict[str, Any]) -> None:
+    try:
+        given = convert(settings, SourceSettings, ())
+    except Misfit as misfit:
+        raise ConfigError(f"--source {misfit}") from None
+    for source, key in product(app.sources.values(), settings):
+        setattr(source, key, getattr(given, key))
+
+
+def _set_params(app: App, params: dict[str, Any]) -> None:
+    catalog, known = Catalog(app), set[str]()
+    for name, context in app.contexts.items():
+        entries: list[str | MonitorSettings] = []
+        for entry in context.monitors:
+            entry = MonitorSettings(entry) if isinstance(entry, str) else entry
+            for spec in catalog.specs_of([entry], ("contexts", name, "monitors")):
+                declared = spec.cls._engine_declarations.parameters
+                own = {key: value for key, value in params.items() if key in declared}
+                cls = entry.cls.replace("*", spec.cls.__name__)
+                entries.append(replace(entry, cls=cls, params=entry.params | own))
+                known.update(declared)
+        context.monitors = entries
+    for name in params.keys() - known:
+        raise ConfigError(f"--param: no monitor has the parameter {name!r}{suggest(name, known)}")
 
 
 def _redirect(ends: dict[str, End], given: list[str], option: str, default: End) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 
 from ..runtime.errors import ConfigError, CorrelatorError, suggest
 from . import reports
+from .assignments import assignments
 from .client import Client
 
 Arguments = argparse.Namespace
@@ -74,7 +75,7 @@ def main(arguments: Arguments) -> int:
 
 def _inject(client: Client, arguments: Arguments) -> None:
     ((file, text),) = _texts([arguments.file], arguments.path).items()
-    body = {"file": file, "text": text, "params": _params(arguments.param)}
+    body = {"file": file, "text": text, "params": assignments(arguments.param)}
     changed = client.call("POST", "monitors", body=body | {"context": arguments.context})
     _report(arguments, changed, reports.change, f"injected {file}")
 
@@ -91,7 +92,7 @@ def _remove(client: Client, arguments: Arguments) -> None:
 
 
 def _set(client: Client, arguments: Arguments) -> None:
-    params = _params(arguments.param)
+    params = assignments(arguments.param)
     path, context = ("monitors", arguments.monitor), arguments.context
     changed = client.call("PATCH", *path, body={"params": params}, context=context)
     _report(arguments, changed, reports.change, f"set {', '.join(params)}")
@@ -186,7 +187,7 @@ def _scenario(client: Client, arguments: Arguments) -> None:
     if instance is None:
         raise ConfigError(f"write: correlator scenario {action} SCENARIO INSTANCE")
     method = {"create": "POST", "edit": "PATCH", "delete": "DELETE"}[action]
-    body = None if action == "delete" else {"params": _params(arguments.param)}
+    body = None if action == "delete" else {"params": assignments(arguments.param)}
     path = "scenarios", name, "instances", instance
     done = client.call(method, *path, body=body, context=arguments.context)
     _report(arguments, done, lambda _: [f"{action.removesuffix('e')}ed {instance}"])
@@ -228,19 +229,6 @@ def _texts(files: list[Path], path: str | None) -> dict[str, str]:
     if len(texts) < len(files):
         raise ConfigError("two of the files have one name; replace each with --as")
     return texts
-
-
-def _params(pairs: list[str]) -> dict[str, Any]:
-    params = {}
-    for pair in pairs:
-        name, equals, text = pair.partition("=")
-        if not equals:
-            raise ConfigError(f"a parameter is given as NAME=VALUE, not as {pair!r}")
-        try:
-            params[name] = json.loads(text, parse_constant=str)
-        except ValueError:
-            params[name] = text
-    return params
 
 
 def _pieces(file: str) -> Iterator[bytes]:

@@ -6,16 +6,19 @@ import math
 import signal
 import sys
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from ..adapters.decoding.kinds import fold
 from ..contexts import logs
 from ..contexts.app.config import App
 from ..contexts.coordinating.attempt import Summary
 from ..contexts.coordinating.launch import Launch
 from ..contexts.coordinating.supervisor import supervise
 from ..runtime.errors import ConfigError
+from ..runtime.events import Event, descendants, wire_name
 from .options import add_app_arguments, app_of
 
 
@@ -143,6 +146,7 @@ def _summarise(summary: Summary, seconds: float) -> None:
     if totals.ignored:
         commonest = sorted(totals.ignored.items(), key=lambda item: -item[1])[:20]
         log.warning("nothing listens for these types", counts=dict(commonest))
+        _suggest_tags(dict(commonest))
     log.info(
         summary.outcome,
         events=totals.events,
@@ -153,3 +157,11 @@ def _summarise(summary: Summary, seconds: float) -> None:
         open_sessions=summary.sessions,
         seconds=round(seconds, 2),
     )
+
+
+def _suggest_tags(ignored: Iterable[str]) -> None:
+    own = (kind for kind in descendants(Event) if not kind.__module__.startswith("correlator."))
+    classes = {fold(wire_name(kind)): kind for kind in own}
+    for name in ignored:
+        if (kind := classes.get(fold(name))) and wire_name(kind) != name:
+            logs.warn(f'to take the type {name}, write class {kind.__name__}(Event, tag="{name}")')

@@ -106,9 +106,16 @@ class App(Settings):
     """Where it was read from; no config sets it. Its other paths have been resolved."""
 
     @property
+    def all_sinks(self) -> dict[tuple[str, ...], SinkSettings]:
+        """With that of the error table, each by its place in the config."""
+        sinks: dict[tuple[str, ...], SinkSettings]
+        sinks = {("sinks", name): sink for name, sink in self.sinks.items()}
+        return sinks | ({("errors",): self.errors} if self.errors else {})
+
+    @property
     def writes_to_stdout(self) -> bool:
-        sinks = [*self.sinks.values(), *([self.errors] if self.errors else [])]
-        return any(sink.path in (STANDARD_STREAM, "/dev/stdout") for sink in sinks)
+        paths = {sink.path for sink in self.all_sinks.values()}
+        return not paths.isdisjoint((STANDARD_STREAM, "/dev/stdout"))
 
     @property
     def response_channels(self) -> dict[str, str]:

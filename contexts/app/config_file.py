@@ -56,13 +56,13 @@ def read_app(file: str) -> App:
     except Misfit as misfit:
         raise misfit.located(file) from None
     app.file = file
-    for each in (*app.sources.values(), *app.sinks.values(), app.errors, app.persistence):
+    ends: list[Any] = [*app.sources.values(), *app.all_sinks.values()]
+    for each in (*ends, app.persistence):
         if each is not None and each.url:
             each.url = resolved(each.url, path.parent)
         if each is not None and each.path not in ("", STANDARD_STREAM):
             each.path = str(path.parent / Path(each.path).expanduser())
-    ends: list[Any] = [*app.sources.values(), *app.sinks.values(), app.errors]
-    for end in filter(None, ends):
+    for end in ends:
         for key in ("ca_file", "certificate", "private_key"):
             if isinstance(end.options.get(key), str):
                 end.options[key] = str(path.parent / Path(end.options[key]).expanduser())

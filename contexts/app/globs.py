@@ -15,8 +15,7 @@ MAX_FILES = 10_000
 
 def expand_sources(app: App) -> None:
     """A file's source is named after it, so that saved state knows it whatever else is there."""
-    sinks = [*app.sinks.values(), *([app.errors] if app.errors else [])]
-    written = {Path(sink.path).resolve() for sink in sinks if sink.path}
+    written = {Path(sink.path).resolve() for sink in app.all_sinks.values() if sink.path}
     sources = {}
     for name, source in app.sources.items():
         if (found := _matches(source)) is None:

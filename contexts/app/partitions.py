@@ -131,14 +131,21 @@ class Partitioning:
             later = [step for step in keyed if step not in stream.children]
             anchor = {stream.label: row_fields(stream, self.fields)}
             tied = all(source in keyed for source in stream.children)
-            tied = tied and is_keyed(stream, self.fields) and self._tied(later, anchor)
+            tied = tied and is_keyed(stream, self.fields) and not self._untied(later, anchor)
             remedy = (
                 "before each window, join and once_per() put a by() that names the key's fields,"
                 " and give each later template the stream's key"
             )
         else:
             tied = bool(keyed) and keyed[0] is _first(plan.root)
-            tied = tied and self._tied(keyed[1:], self._keys(keyed[:1]))
+            if tied and (loose := self._untied(keyed[1:], self._keys(keyed[:1]))):
+                kind, tied = loose.template.kind, False
+                first = self.fields(keyed[0].template.kind)
+                pairs = map("{}=first.{}".format, self.fields(kind), first)
+                remedy = (
+                    f"give its {kind.__name__} the first template's key, as in"
+                    f" match({kind.__name__}, {', '.join(pairs)})"
+                )
         is_scenario = issubclass(group.cls, Scenario)
         if is_scenario and any(s.template.kind not in COMMANDS or self._is_fixed(s) for s in keyed):
             tied = False  # an instance is in one partition, so it cannot wait for every key
@@ -147,7 +154,7 @@ class Partitioning:
         if not self._anywhere[plan]:
             fixed = [step for step in keyed if self._is_fixed(step)]
             rest = [step for step in keyed if step not in fixed]
-            if (self.loading and not is_scenario) or not self._tied(rest, self._keys(fixed)):
+            if (self.loading and not is_scenario) or self._untied(rest, self._keys(fixed)):
                 raise self._refusal(
                     f"{what} is not tied to the partition key",
                     f"{remedy}; or move it to another context",
@@ -156,8 +163,8 @@ class Partitioning:
     def _keys(self, steps: list[Step]) -> dict[int, Fields]:
         return {step.template.number: self.fields(step.template.kind) for step in steps}
 
-    def _tied(self, steps: list[Step], keys: dict[int, Fields]) -> bool:
-        """Whether each step's key equals one of `keys`, or that of a step before it that does."""
+    def _untied(self, steps: list[Step], keys: dict[int, Fields]) -> Step | None:
+        """The first step whose key equals neither one of `keys` nor that of a step before it."""
         for step in steps:
             fields = self.fields(step.template.kind)
             forms = list(map(step.template.equal_to.get, fields))
@@ -166,9 +173,9 @@ class Partitioning:
                 for place, form in enumerate(forms)
                 if form
             ):
-                return False
+                return step
             keys[step.template.number] = fields
-        return True
+        return None
 
     def _is_fixed(self, step: Step) -> bool:
         forms = list(map(step.template.equal_to.get, self.fields(step.template.kind)))

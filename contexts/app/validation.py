@@ -102,8 +102,7 @@ def _check_transport(source: SourceSettings, keys: Keys) -> None:
 def _check_sinks(app: App) -> None:
     taken = {_identity(app.file): "the app"}
     taken |= {_identity(each.path): "an input" for each in app.sources.values()}
-    sinks = [(("sinks", name), sink) for name, sink in app.sinks.items()]
-    for keys, sink in [*sinks, *([(("errors",), app.errors)] if app.errors else [])]:
+    for keys, sink in app.all_sinks.items():
         if bool(sink.path) == (sink.url is not None):
             raise Misfit(keys, "a sink has either a path or a url")
         try:

@@ -1,5 +1,6 @@
 """An app's sinks and its error table, kept in step with the snapshots."""
 
+import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -11,7 +12,7 @@ from ...adapters.files.output import FileSink, split_records, with_ids
 from ...adapters.settings import SinkSettings
 from ...adapters.sinks import encoder_for
 from ...persistence.snapshots import Snapshots, Update
-from ...runtime.events import UNTIMED
+from ...runtime.events import UNTIMED, Failure
 from ...runtime.storing.records import Row
 from .. import logs
 from ..app.config import App
@@ -49,6 +50,7 @@ class Outputs:
         self._ledger, self._snapshots = ledger, snapshots
         self._settings = dict(app.sinks)
         self._logs_errors = app.errors is None
+        self._logged_frames: set[tuple[str, ...]] = set()
         if app.errors is not None:
             self._settings[_ERRORS] = app.errors
         elif app.persistence is not None and app.persistence.url is None:
@@ -205,13 +207,22 @@ class Outputs:
             fields = {
                 "context": failure.context,
                 "monitor": failure.monitor,
+                "action": failure.action,
                 "row": failure.text,
                 "on": failure.event,
-                "exception": failure.traceback,
+                "exception": self._if_new(failure),
             }
             logs.logger(**{name: value for name, value in fields.items() if value}).error(
                 f"{place}: {failure.cause}" if place else failure.cause
             )
+
+    def _if_new(self, failure: Failure) -> str | None:
+        """A traceback, the first time that its lines of code are seen."""
+        frames = tuple(re.findall(r'File ".*', failure.traceback or ""))
+        if frames in self._logged_frames:
+            return None
+        self._logged_frames.add(frames)
+        return failure.traceback
 
 
 def without_output(snapshots: Snapshots, ledger: Ledger) -> dict[str, Update]:

@@ -91,7 +91,8 @@ class Services:
             choices = [*self.settings.outputs, *self.graph.contexts]
             raise ValueError(
                 f"context {self.name} cannot send to {to!r}: it is not a context, nor a channel"
-                f" in its outputs{suggest(str(to), choices)}"
+                f" in its outputs{suggest(str(to), choices)}. Add it to outputs, in the config or"
+                " the Harness"
             )
 
     def subscribe(self, channel: str, wanted: bool) -> None:

@@ -49,7 +49,7 @@ def _get_ready(app: App) -> None:
 
 
 def _output_files(app: App) -> list[Path]:
-    sinks = [*app.sinks.values(), *([app.errors] if app.errors else [])]
+    sinks = app.all_sinks.values()
     return [Path(sink.path) for sink in sinks if sink.path and is_durable(sink.path)]
 
 

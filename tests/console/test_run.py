@@ -203,3 +203,38 @@ def test_speed_paces_the_files_and_changes_no_result(folder):
     paced = correlator(folder, "run", "app.toml", "--speed", 3600).stdout
     assert time.monotonic() - began >= 1
     assert paced == correlator(folder, "run", "app.toml").stdout
+
+
+def test_a_source_and_a_parameter_are_set_with_no_config(folder):
+    (folder / "in.csv").write_bytes("At;Sensor;Value\n02.01.1970 01:00;Köln;7,5\n".encode("cp1252"))
+    command = ["run", "monitors.py", "--input", "in.csv"]
+    assert "--source KEY=VALUE" in correlator(folder, *command, status=2).stderr
+    assert "--source zon: unknown key; did you mean 'zone'" in (
+        correlator(folder, *command, "--source", "zon=UTC", status=2).stderr
+    )
+    assert "did you mean 'ceiling'" in (
+        correlator(folder, *command, "--param", "celing=7", status=2).stderr
+    )
+    for setting in "encoding=cp1252", "time=At", "time_format=%d.%m.%Y %H:%M", "zone=+01:00":
+        command += ["--source", setting]
+    result = correlator(folder, *command, "--param", "ceiling=7")
+    assert rows(result.stdout) == [{"type": "High", "sensor": "Köln", "time": 86400}]
+
+
+def test_input_takes_all_the_files_that_the_shell_found(folder):
+    write(folder, more_jsonl=READINGS)
+    command = ["run", "monitors.py", "--input", "in.jsonl", "more.jsonl"]
+    assert rows(correlator(folder, *command).stdout) == HIGH * 2
+    assert "usage: correlator run" in correlator(folder, *command, "--zone", status=2).stderr
+
+
+def test_a_type_that_is_spelled_otherwise_gets_its_tag_suggested(folder):
+    write(folder, in_jsonl=[{**READINGS[1], "type": "READING"}])
+    assert 'class Reading(Event, tag="READING")' in correlator(folder, "run", "app.toml").stderr
+
+
+def test_a_traceback_is_logged_once_and_each_failure_has_a_line(folder):
+    broken = MONITORS.replace("High(reading.sensor)", "{}[reading.sensor]")
+    write(folder, monitors_py=broken, in_jsonl=[{**READINGS[1], "sensor": s} for s in "xyz"])
+    log = correlator(folder, "run", "app.toml", status=3).stderr
+    assert (log.count("Traceback"), log.count("[error] KeyError")) == (1, 3)

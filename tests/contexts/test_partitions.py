@@ -282,7 +282,7 @@ def listening(pattern):
     ("body", "message"),
     [
         (listening("every(first) >> match(Tick)"), "not tied to the partition key"),
-        (listening("every(first) >> match(Tick, venue=first.venue)"), "not tied"),
+        (listening("every(first) >> match(Tick, venue=first.venue)"), "symbol=first.symbol"),
         (listening("first >> match(Tick, symbol=first.symbol)"), "not tied"),
         (listening("every(wait(5))"), "not tied"),
         (listening("stream(Tick).within(5).aggregate(count())"), "by()"),
