@@ -15,7 +15,7 @@ from .events import Event
 from .matcher import key_source
 from .nodes import NO_ARGUMENT
 from .sessions import SessionGroup
-from .source import define, indent
+from .source import Globals, define, indent
 
 if TYPE_CHECKING:
     from .context import Context
@@ -121,21 +121,10 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
         return define(arguments, body, self._names.values)
 
 
-class _Names:
-    """The globals of generated source."""
-
+class _Names(Globals):
     def __init__(self, context: "Context") -> None:
-        self.values: dict[str, Any] = {
-            "context": context,
-            "partial": partial,
-            "stale": False,
-        }
+        super().__init__({"context": context, "partial": partial, "stale": False})
         self._deliver = ""
-
-    def name(self, value: Any) -> str:
-        name = f"g{len(self.values)}"
-        self.values[name] = value
-        return name
 
     def deliver(self, lines: Callable[[str], list[str]]) -> str:
         self._deliver = self._deliver or self.name(
@@ -241,11 +230,9 @@ class _Writer:
 
         Waiters of one rank are gathered, as one event reaches them together.
         """
-        sequencer = self.context.sequencer
-        one, several = self.name(sequencer.advance), self.name(sequencer.advance_each)
+        advance = self.name(self.context.sequencer.advance_each)
         # A stream's source has a function of its own, and counts what comes out.
         counts, counted = self.context.counts, count_source("waiter.meter")
-        advance = f"({one} if len(gathered) == 1 else {several})"
         return [
             f"if len({hits}) > 1:",
             f"    if len({hits}) > 2: {hits}.sort(key={self.name(attrgetter('rank'))})",
@@ -260,6 +247,9 @@ class _Writer:
             "        gathered = None",
             "    action = waiter.function",
             "    if action is None:",
+            f"        if len({hits}) == 1:",
+            "            waiter.step.advance(waiter, event)",
+            "            break",
             "        gathered = [waiter]",
             "        continue",
             "    owner, argument = waiter.owner, waiter.argument",

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from .actions import action_problems
+from .compiling.functions import equip
 from .declarations import Declared
 from .errors import DefinitionError, caller, user_traceback
 from .expressions import Form
 from .fields import ATOMS
 from .monitors import Monitor, Session, end
-from .nodes import NODES
 from .parameters import configured
 from .patterns import Pattern, flattened
 from .plans import Plan
@@ -190,9 +190,7 @@ class Group:
             plan = self.declarations.plan(form)
             if problems := plan.problems(templates, caller()):
                 raise DefinitionError("\n".join(problems))
-            for step in plan.steps:
-                if not hasattr(step, "node"):  # the steps of a stream name their own
-                    step.node = NODES[step.operator]
+            equip(plan, plan.root, self.context)
             for step in plan.templates():
                 self.context.types.add(step.template.kind)
                 step.table = self.context.matcher.table(step.template.shape)

@@ -1,14 +1,14 @@
 """The index of waiting templates: a hash on their equalities, then a tree on their ranges."""
 
 from collections.abc import Callable, Iterator
-from operator import attrgetter, gt, lt
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
 from .events import Event
 from .fields import field_classes
-from .source import grouped, indent
+from .source import Globals, define, grouped, indent
 from .sweeps import SHORT, Axis, Bounds, Entry, Space, Sweep
 
 
@@ -86,30 +86,48 @@ class Forest:
 class Table:
     """The waiting templates of one shape."""
 
-    __slots__ = ("_forests", "_wider", "loose", "roots", "shape", "space")
+    __slots__ = ("_forests", "add", "loose", "remove", "roots", "shape", "space")
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
         self.space = Space(shape.axes)
-        self.loose: dict[Any, Loose] = {}
+        self.loose: dict[Any, dict[Any, Bounds]] = {}
         self.roots: dict[Any, Sweep | Forest] = {}  # a lone tree stands for its forest
         self._forests: dict[Any, Forest] = {}
-        self._wider = None if not shape.axes else lt if shape.axes[0].low else gt
+        names = Globals({})
+        add = ["bounds = item.bounds", *self.add_source(names.name, "item")]
+        self.add = define("key, item", add, names.values)
+        self.remove = define("key, item", self.remove_source(names.name, "item"), names.values)
 
-    def add(self, key: Any, item: Indexed) -> None:
-        loose, bounds = self.loose.get(key), item.bounds
-        if loose is None:
-            loose = self.loose[key] = Loose()
-        if self._wider is not None and (not loose or self._wider(bounds[0], loose.reach)):
-            loose.reach = bounds[0]
-        loose[item] = bounds
+    def add_source(self, name: Callable[[Any], str], item: str) -> list[str]:
+        """Lines that put `item` under `key`, with its `bounds`."""
+        loose = name(self.loose)
+        if not self.shape.axes:
+            return [
+                f"if key in {loose}: {loose}[key][{item}] = ()",
+                f"else: {loose}[key] = {{{item}: ()}}",
+            ]
+        wider = "<" if self.shape.axes[0].low else ">"
+        return [
+            f"loose = {loose}.get(key)",
+            "if loose is None:",
+            f"    loose = {loose}[key] = {name(Loose)}()",
+            "    loose.reach = bounds[0]",
+            f"elif bounds[0] {wider} loose.reach: loose.reach = bounds[0]",
+            f"loose[{item}] = bounds",
+        ]
 
-    def remove(self, key: Any, item: Indexed) -> None:
-        loose = self.loose.get(key)
-        if loose is not None and loose.pop(item, None) is not None:
-            if not loose:
-                del self.loose[key]
-        elif (survivors := self._forests[key].remove(item)) is not None:
+    def remove_source(self, name: Callable[[Any], str], item: str) -> list[str]:
+        """Lines that take `item` from under `key`."""
+        loose = name(self.loose)
+        find = [f"loose = {loose}[key]", "if len(loose) > 1:"]
+        if self.shape.axes:
+            unpack = f"if {item} not in loose: {name(self._unpack)}(key, {item})"
+            find = [f"loose = {loose}.get(key, ())", unpack, "elif len(loose) > 1:"]
+        return [*find, f"    del loose[{item}]", f"else: del {loose}[key]"]
+
+    def _unpack(self, key: Any, item: Indexed) -> None:
+        if (survivors := self._forests[key].remove(item)) is not None:
             self._note_root(key)
             for _, survivor in survivors:
                 self.add(key, survivor)

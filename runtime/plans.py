@@ -1,6 +1,6 @@
 """A pattern's form, checked and turned into the tree of steps that its listeners share."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from .durations import seconds
@@ -8,7 +8,7 @@ from .errors import place
 from .events import Event
 from .expressions import MAX_DEPTH, Form
 from .matcher import Table
-from .source import as_tuple, define
+from .source import define
 from .templates import HELPERS, Admits, Scope, TemplatePlan, Values
 
 KeyFields = Callable[[type[Event]], tuple[str, ...]]
@@ -19,18 +19,26 @@ class Step:
     """One operator or template. "now" is a `~` outside `&`, which is true as it starts."""
 
     __slots__ = (
+        "advance",
         "children",
         "cron",
         "duration",
+        "duration_source",
         "index",
+        "lost",
         "negated",
         "node",
         "number",
         "operator",
+        "parent",
         "recurring",
         "repeats",
         "slots",
+        "start",
+        "stop",
         "table",
+        "take",
+        "tell",
         "template",
         "zero",
     )
@@ -39,13 +47,28 @@ class Step:
     table: Table
     node: Any  # the class of its running copies
     duration: Callable[..., float]
+    duration_source: str
     zero: bool
     cron: tuple[str, str]
+
+    # `compiling` writes these for the context that the plan is tied to.
+    start: Callable[..., Any]
+    """Of `listener, parent, bound`. Returns the new node."""
+    stop: Callable[[Any], None]
+    take: Callable[[Any, Event | None], Sequence[Any]]
+    """An event or its time reaches a leaf. Returns the firings."""
+    tell: Callable[[Any, Sequence[Any], Event | None], Sequence[Any]]
+    """Gives a node's firings to its parent, and returns the parent's; or else to the action."""
+    advance: Callable[[Any, Event | None], object]
+    """`take`, then `tell` up to the action, for an event that reaches one leaf of the listener."""
+    lost: Callable[[], "Step"]
+    """A leaf that stands in for it if its values cannot be worked out, and fails at once."""
 
     def __init__(self, operator: str, number: int) -> None:
         self.operator = operator
         self.number = number
         self.children: list[Step] = []
+        self.parent: Step | None = None
         self.index = 0  # among its siblings
         self.negated = False  # whether it stands after ~ in a conjunction
         self.repeats = False  # a template that stays, which is all that every(template) needs
@@ -69,8 +92,9 @@ class Plan:
         self.parameters = self._values.parameters_used
         # Each action gets its own copy of a list, which other partial matches may share.
         copy = "bound[{0}] and bound[{0}].copy()"
-        events = [(copy if self.slots[n][1] else "bound[{0}]").format(n) for n in self.arguments]
-        self.events = define("bound", [f"return {as_tuple(events)}"], {})
+        self.event_sources = [
+            (copy if self.slots[n][1] else "bound[{0}]").format(n) for n in self.arguments
+        ]
 
     def templates(self) -> Iterator[Step]:
         return (step for step in self.steps if step.operator == "match")
@@ -107,11 +131,11 @@ class Plan:
         else:
             if operator in ("wait", "within"):
                 duration, step.zero, *operands = operands
-                source = f"return seconds({self._values.source(duration, scope, None)[0]})"
-                if duration is float:
-                    source = source.replace("seconds", "")
+                source = self._values.source(duration, scope, None)[0]
+                source = source if duration is float else f"seconds({source})"
+                step.duration_source = source
                 names = {**HELPERS, "seconds": seconds}
-                step.duration = define("bound, constants, owner", [source], names)
+                step.duration = define("bound, constants, owner", [f"return {source}"], names)
             scope = self._operands(step, operands, scope, passed, depth + 1)
         step.slots = slice(first_slot, len(self._values.slots))
         if operator == "every" and any(_outcomes(step.children[0], timers=False)):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from .errors import place
 from .events import Event
-from .nodes import NO_ARGUMENT, Bound, Branch, Firings, Node, Or, Waiter, start
+from .nodes import NO_ARGUMENT, Bound, Branch, Firings, Node, Or, Waiter
 from .plans import Plan
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class Listener:
                 if tracer := self.context.tracer:
                     alive = self.owner._engine_alive
                     tracer.ending(root, "it was quit" if alive else "its instance ended")
-                root.stop()
+                root.step.stop(root)
             self.owner._engine_group.forget(self)
 
     def __deepcopy__(self, memo: object) -> "Listener":
@@ -73,7 +73,7 @@ class Listener:
         return Listener()
 
     def begin(self) -> None:
-        self.attach(start(self.plan.root, self, None, self.plan.unbound))
+        self.attach(self.plan.root.start(self, None, self.plan.unbound))
 
     def attach(self, root: Node) -> None:
         self.root = root
@@ -104,6 +104,11 @@ class Listener:
                 except Exception as error:
                     self.context.report(self.owner, None, error)
 
+    def fail_later(self, cause: Any, error: Exception) -> None:
+        """`on_error` may quit the listener, so it waits until no change is half made."""
+        event = cause if isinstance(cause, Event) else None
+        self.context.routed.append(partial(self.context.fail, self.owner, event, error))
+
     @staticmethod
     def cause(bound: Bound) -> Event | None:
         """The last event of a partial match, to name in an error."""
@@ -127,6 +132,9 @@ class Sequencer:
         return passed
 
     def advance_each(self, hits: list[Any], event: Event) -> None:
+        if len(hits) == 1 or (len(hits) == 2 and hits[0].listener is hits[1].listener):
+            self.advance(hits, event)
+            return
         # The sessions of one class share a rank, and a broadcast reaches them all.
         for _, own in groupby(sorted(hits, key=_listener_serial), _listener_serial):
             self.advance(list(own), event)
@@ -144,35 +152,11 @@ class Sequencer:
 
     def advance(self, leaves: list[Node], event: Event | None) -> None:
         """One event, or one instant, reaches these nodes of one listener."""
-        node = leaves[0]
-        if len(leaves) > 1:
-            marked = _mark_paths(leaves)
-            if not marked:
-                return
-            node = marked[None][0]
-            firings = _descend(node, marked, event)
-        elif node.done:
-            return
-        else:
-            firings = node.take(event)
-            while (parent := node.parent) is not None:
-                if not (firings or node.done):
-                    return
-                firings = parent.hear([(node, firings)])
-                node = parent
-        listener = node.listener
-        for bound in firings:
-            if listener.root is None:
-                return
-            owner = listener.owner
-            if self.context.counts is not None:
-                listener.meter.count += 1.0
-            if tracer := self.context.tracer:
-                tracer.matched(listener, listener.plan.events(bound))
-            args = (owner, *listener.args) if listener.is_method else listener.args
-            self.context.call(owner, event, listener.function, *args, *listener.plan.events(bound))
-        if node.done:
-            listener.quit()
+        if len(leaves) == 1:
+            leaves[0].step.advance(leaves[0], event)
+        elif marked := _mark_paths(leaves):
+            root = marked[None][0]
+            root.step.tell(root, _descend(root, marked, event), event)
 
 
 def _mark_paths(leaves: list[Node]) -> dict[Node | None, list[Node]]:
@@ -189,11 +173,19 @@ def _mark_paths(leaves: list[Node]) -> dict[Node | None, list[Node]]:
 
 def _descend(node: Node, marked: dict[Node | None, list[Node]], event: Event | None) -> Firings:
     if node not in marked:
-        return node.take(event)
+        return node.step.take(node, event)
+    children = marked[node]
+    if len(children) == 1:
+        child = children[0]
+        return child.step.tell(child, _descend(child, marked, event), event)
     reports = []
-    for child in sorted(marked[node], key=_pattern_order):
+    for child in sorted(children, key=_pattern_order):
         firings = _descend(child, marked, event)
         reports.append((child, firings))
         if firings and type(node) is Or:
             break
-    return cast(Branch, node).hear(reports)
+    found: list[Bound] = []
+    for child, firings in cast(Branch, node).in_turn(reports):
+        if not node.done:
+            found += child.step.tell(child, firings, event)
+    return found

@@ -14,6 +14,18 @@ def define(arguments: str, body: Iterable[str], names: dict[str, Any]) -> Callab
     return function
 
 
+class Globals:
+    """The values that generated source refers to."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        self.values = values
+
+    def name(self, value: Any) -> str:
+        name = f"g{len(self.values)}"
+        self.values[name] = value
+        return name
+
+
 def indent(lines: Iterable[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 

@@ -103,6 +103,7 @@ class TemplatePlan:
     """The functions of one template. All take the listener's `constants`.
 
     `evaluate(bound, constants, owner)` gives the hash keys, the bounds, and the values for `test`.
+    Their sources hold after the lines of `preparation`.
     `test(event, values, constants)` tries what the index does not cover.
     `fits(event, constants, owner)` tries all that does not depend on an earlier match.
     """
@@ -119,9 +120,9 @@ class TemplatePlan:
         self._key = ["owner.key"] if session_key else []
         self._axes: list[tuple[Axis, list[str]]] = []
         self._choices = ""
-        self._steps: list[str] = []
+        self.preparation: list[str] = []
         self._tests: list[str] = []
-        self._tested_values: list[str] = []
+        self.tested_values: list[str] = []
         self._fits: list[str] = []
         self.names = dict(HELPERS)
         self.checks: list[Check] = []
@@ -138,6 +139,9 @@ class TemplatePlan:
         self._axes.sort(key=lambda pair: (-len(pair[1]), pair[0].field))
         axes = tuple(axis for axis, _ in self._axes)
         self.shape = Shape(self.kind, self.phase, tuple(self._equal), axes, bool(self._tests))
+        self.bounds = [name for _, names in self._axes for name in names]
+        key = self.key_source = grouped(self._key)
+        self.keys_source = f"{{{key} for choice in {self._choices}}}" if self._choices else None
         self.evaluate = self._make_evaluate()
         self.test = self._make_test() if self._tests else None
         self.fits = self._make_fits() if self._fits else None
@@ -160,15 +164,16 @@ class TemplatePlan:
         names, steps = self._prepare(field, operator, [source for source, _ in found])
         test = _test_source(f"event.{field}", operator, names)
         self.checks.append(Check(field, operator, [source for source, _ in found], steps, test))
-        self._steps += steps
+        self.preparation += steps
         if not any("bound[" in source for source, _ in found):
             self._fits += [*steps, f"if not ({test}): return False"]
         if operator == "equal":
             self.equal_to[field], self._equal_sources[field] = operands[0], found[0][0]
         if operator in _RANGES and (family := total_order(classes)):
-            self.names[f"family_{field}"] = family
-            self._steps += [
-                f"if not (isinstance({n}, family_{field}) and {n} == {n}): refuse({field!r}, {n})"
+            kinds = f"family_{self.number}_{field}"
+            self.names[kinds] = family
+            self.preparation += [
+                f"if not (isinstance({n}, {kinds}) and {n} == {n}): refuse({field!r}, {n})"
                 for n in names
             ]
             self._axes.append((Axis(field, *_RANGES[operator]), names))
@@ -178,12 +183,12 @@ class TemplatePlan:
             if operator == "one_of":
                 self._choices, names = names[0], ["choice"]
             elif not {int, str}.issuperset(classes):  # a dict would find NaN by identity
-                self._steps.append(f"if {names[0]} != {names[0]}: {names[0]} = object()")
+                self.preparation.append(f"if {names[0]} != {names[0]}: {names[0]} = object()")
             self._equal.append((field,))
             self._key += names
         else:
             self._tests.append(test)
-            self._tested_values += names
+            self.tested_values += names
 
     def _prepare(self, field: str, operator: str, found: list[str]) -> tuple[list[str], list[str]]:
         """Names for the values that the field is compared with, and the lines that set them."""
@@ -200,15 +205,13 @@ class TemplatePlan:
         return [a], [f"{a} = {found[0]}"]
 
     def _make_evaluate(self) -> Callable[..., tuple[Any, Any, Any]]:
-        key = grouped(self._key)
-        keys = f"{{{key} for choice in {self._choices}}}" if self._choices else f"({key},)"
-        bounds = as_tuple(name for _, names in self._axes for name in names)
-        result = f"return {keys}, {bounds}, {as_tuple(self._tested_values)}"
-        return define("bound, constants, owner", [*self._steps, result], self.names)
+        keys = self.keys_source or as_tuple([self.key_source])
+        result = f"return {keys}, {as_tuple(self.bounds)}, {as_tuple(self.tested_values)}"
+        return define("bound, constants, owner", [*self.preparation, result], self.names)
 
     def _make_test(self) -> Callable[..., object]:
         tests = " and ".join(f"({test})" for test in self._tests)
-        body = [f"{as_tuple(self._tested_values)} = values", f"return {tests}"]
+        body = [f"{as_tuple(self.tested_values)} = values", f"return {tests}"]
         return define("event, values, constants", body, self.names)
 
     def _make_fits(self) -> Callable[..., bool]:

@@ -6,7 +6,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, cast
 
 from ..events import Event
-from ..nodes import Branch, Firings, Reports, Waiter
+from ..nodes import Branch, Firings, Node, Waiter
 from ..plans import Step
 from .aggregate import Aggregate
 from .fragments import Fragment
@@ -60,23 +60,23 @@ class Flow(Branch):
 
     def begin(self) -> None:
         self._prepare()
-        Branch.begin(self)
+        for step in self.step.children:
+            step.start(self.listener, self, self.bound)
 
-    def hear(self, reports: Reports) -> Firings:
+    def hear(self, source: Node, firings: Firings) -> Firings:
         feeds, owner = cast(StreamStep, self.step).feeds, self.listener.owner
-        for source, firings in reports:
-            if source.done and not self.done:  # its values could not be worked out
-                self.stop()
-            for bound in () if self.done else firings:
-                event = bound[source.step.slots.start]
-                self.context.touch(owner)
-                try:
-                    feeds[source.step].function(owner, self, event)
-                except Exception as error:
-                    self._fail(event, error)
-        return self.take(None)
+        if source.done and not self.done:  # its values could not be worked out
+            self.stop()
+        for bound in () if self.done else firings:
+            event = bound[source.step.slots.start]
+            self.context.touch(owner)
+            try:
+                feeds[source.step].function(owner, self, event)
+            except Exception as error:
+                self._fail(event, error)
+        return self.take()
 
-    def take(self, event: Any) -> Firings:
+    def take(self) -> Firings:
         columns, firings = cast(StreamStep, self.step).columns, []
         for row in self.out:
             bound = self.bound.copy()
@@ -88,7 +88,7 @@ class Flow(Branch):
     def flush(self) -> None:
         """Called when a timer has moved a window."""
         if self.out:
-            self.context.sequencer.advance([self], None)
+            self.step.advance(self, None)
 
     def pass_on(self, stage: Stage, key: Any, rows: list[Row]) -> None:
         """Give the rows of a window to the steps after it. One that fails stops no other."""
@@ -102,11 +102,6 @@ class Flow(Branch):
             except Exception as error:
                 self._fail(row[0], error)
 
-    def fail_later(self, cause: Any, error: Exception) -> None:
-        """`on_error` may quit the listener, so it waits until no change is half made."""
-        event = cause if isinstance(cause, Event) else None
-        self.context.routed.append(partial(self.context.fail, self.listener.owner, event, error))
-
     def add_unusual(self, aggregate: Aggregate, value: Any, cause: Any) -> Any:
         """Returns the value, or None if the aggregate has not taken it."""
         try:
@@ -114,7 +109,7 @@ class Flow(Branch):
                 aggregate.add(value)
                 return value
         except Exception as error:
-            self.fail_later(cause, error)
+            self.listener.fail_later(cause, error)
         return None
 
     def remove_unusual(self, aggregate: Aggregate, value: Any) -> None:
@@ -182,4 +177,4 @@ class Flow(Branch):
                 self.listener.owner, cause if isinstance(cause, Event) else None, error
             )
         else:
-            self.fail_later(cause, error)
+            self.listener.fail_later(cause, error)

@@ -41,7 +41,7 @@ class Part(NamedTuple):
             f"    elif not {call}: {v} = None" if self.sparse else f"    else: {call}",
             "except Exception as error:",
             f"    {v} = None",
-            f"    $node.fail_later({cause}, error)",
+            f"    $node.listener.fail_later({cause}, error)",
         ]
 
     def remove_source(self, a: str, v: str, if_missing: str = "") -> list[str]:
@@ -52,7 +52,7 @@ class Part(NamedTuple):
             "try:",
             f"    if {v} is not None: {a}.remove({self.arguments(v)})",
             "except Exception as error:",
-            "    $node.fail_later(None, error)",
+            "    $node.listener.fail_later(None, error)",
         ]
 
     def result_source(self, a: str, target: str, cause: str) -> list[str]:
@@ -61,7 +61,7 @@ class Part(NamedTuple):
             f"try: {target} = {result.format(a=a)}",
             "except Exception as error:",
             f"    {target} = None",
-            f"    $node.fail_later({cause}, error)",
+            f"    $node.listener.fail_later({cause}, error)",
         ]
 
     def _usually(self, usual: str, a: str, v: str, other: str, if_missing: str) -> list[str]:
