@@ -10,7 +10,8 @@ import msgspec
 from msgspec import inspect
 
 from ...runtime.events import Event
-from ...runtime.source import define
+from ...runtime.source import as_tuple, define
+from .dated import may_set_time, with_times
 from .problems import RowError, quote
 
 if TYPE_CHECKING:
@@ -61,12 +62,21 @@ def alternatives(info: inspect.Type) -> list[inspect.Type]:
     return [info]
 
 
-def constructor(kind: type[Event], fields: Sequence[str]) -> Callable[..., Event]:
-    """Takes the time and those fields by position, since `map` cannot pass keywords."""
+def constructor(kind: type[Event], fields: Sequence[str]) -> Callable[..., list[Event]]:
+    """Makes events from a column of times and one for each of those fields."""
+
+    def by_position(times: list[float], *columns: Sequence[Any]) -> list[Event]:
+        return with_times(list(map(kind, *columns)), times)
+
+    is_positional = tuple(fields) == kind.__match_args__[: len(fields)]
+    if fields and is_positional and may_set_time(kind):
+        return by_position  # over twice as quick as a call with keywords
     names = ["time", *fields]
-    arguments = ", ".join(f"_{at}" for at in range(len(names)))
+    values = as_tuple(f"_{at}" for at in range(len(names)))
     keywords = ", ".join(f"{name}=_{at}" for at, name in enumerate(names))
-    return define(arguments, [f"return kind({keywords})"], {"kind": kind})
+    return define(
+        "*columns", [f"return [kind({keywords}) for {values} in zip(*columns)]"], {"kind": kind}
+    )
 
 
 class ColumnReader:

@@ -64,6 +64,19 @@ def with_seconds(line: bytes) -> bytes:
     return line
 
 
+def may_set_time(kind: Any) -> bool:
+    """Whether an event of the class can be made first, and be given its time afterwards."""
+    fields = msgspec.structs.fields(kind)
+    is_needed = any(field.required for field in fields if field.name == "time")
+    return not (is_needed or hasattr(kind, "__post_init__"))
+
+
+def with_times(events: list[Any], times: list[float]) -> list[Any]:
+    """For events that nothing else has seen yet."""
+    deque(map(force_setattr, events, repeat("time"), times), maxlen=0)
+    return events
+
+
 class DatedDecoder:
     """Like `decode_lines` for a union of `kinds`, for lines whose times are given beside them."""
 
@@ -71,7 +84,7 @@ class DatedDecoder:
         self._makers = dict(map(_twin, kinds))
         self._twins = msgspec.json.Decoder(Union[tuple(self._makers)]).decode_lines  # noqa: UP007
         self._untimed = msgspec.json.Decoder(Union[tuple(kinds)]).decode_lines  # noqa: UP007
-        self._may_set_time = not any(hasattr(kind, "__post_init__") for kind in kinds)
+        self._may_set_time = all(map(may_set_time, kinds))
 
     def decode(self, data: bytes, times: list[float]) -> list[Any]:
         if self._may_set_time:
@@ -79,9 +92,7 @@ class DatedDecoder:
             hidden = data.replace(b'"time"', b'"time\x7f"')
             if len(hidden) - len(data) == len(times):
                 with suppress(msgspec.ValidationError):
-                    events: list[Any] = self._untimed(hidden)
-                    deque(map(force_setattr, events, repeat("time"), times), maxlen=0)
-                    return events
+                    return with_times(self._untimed(hidden), times)
         rows = self._twins(data)
         return list(map(call, map(self._makers.__getitem__, map(type, rows)), rows, times))
 

@@ -1,5 +1,6 @@
 """Finding a value in a row that is a dict: by key, by a key spelled much like it, or by XPath."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 from operator import itemgetter
@@ -49,13 +50,15 @@ class Lookup:
             nodes = path.find(row, row.name) if path.steps else path.evaluate(row.element)
         return nodes[0] if len(nodes) == 1 else nodes or None
 
-    def key(self, name: str, row: Row) -> str:
-        """How the row spells `name`; as it is given, if the row lacks it."""
-        return name if name in row else _near_key(name, tuple(row))
+    def keyed(self, name: str, rows: list[Row]) -> Iterator[tuple[Row, str]]:
+        """Each row, and how it spells `name`; as that is given, if the row lacks it."""
+        keys = [name if name in row else _near_key(name, tuple(row)) for row in rows]
+        return zip(rows, keys, strict=True)
 
     def remove(self, name: str, row: Row) -> None:
         """Takes out a key, or all that a plain path matches."""
-        if (key := self.key(name, row)) in row or (path := self.path(name)) is None:
+        key = name if name in row else _near_key(name, tuple(row))
+        if key in row or (path := self.path(name)) is None:
             row.pop(key, None)
             return
         deep, last = path.steps[-1]

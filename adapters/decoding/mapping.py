@@ -42,25 +42,24 @@ class RowMapping:
         """Changes the rows in place."""
         lookup, settings = self._lookup, self._settings
         for name, value in (self._content.given or {}).items():
-            for row in rows:
-                row[lookup.key(name, row)] = value
+            for row, key in lookup.keyed(name, rows):
+                row[key] = value
         # All are read before any is written, so that two names can change places.
         moved = [(new, lookup.column(old, rows)) for old, new in settings.rename.items()]
         for old in settings.rename:
-            for row in rows:
-                row.pop(lookup.key(old, row), None)
+            for row, key in lookup.keyed(old, rows):
+                row.pop(key, None)
         for new, values in moved:
             for row, value in zip(rows, values, strict=True):
                 if value is not None and (value != "" or new not in row):
                     row[new] = value
         for name, convert in self._converters:
-            for row in rows:
-                key = lookup.key(name, row)
+            for row, key in lookup.keyed(name, rows):
                 if (value := own_text(row.get(key))) not in (None, ""):
                     row[key] = _converted(convert, name, value)
         for name, value in self._defaults.items():
-            for row in rows:
-                if row.get(key := lookup.key(name, row)) in (None, ""):
+            for row, key in lookup.keyed(name, rows):
+                if row.get(key) in (None, ""):
                     row[key] = value
         for name in settings.drop:
             for row in rows:

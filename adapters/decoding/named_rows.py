@@ -13,14 +13,14 @@ from ...runtime.documents import TEXT, text_of
 from ...runtime.errors import ConfigError, suggest
 from ...runtime.events import Event, Failure
 from ...runtime.paths import own_text
-from ..files.content import LINE_LIMIT, Content
+from ..files.content import Content
 from .cells import ColumnReader, alternatives, constructor
 from .kinds import Chooser, Columns, Label, data_fields
 from .lookup import Lookup, Row
 from .mapping import mapping_of
 from .numbers import Numbers
 from .problems import AmbiguousRow, RowError, quote
-from .rows import SAMPLE_ROWS, Rows
+from .rows import Rows, first_rows
 from .times import USUAL_NAMES, TimeReader
 
 _SEVERAL = (inspect.CollectionType, inspect.TupleType)
@@ -57,13 +57,13 @@ class NamedRowReader:
     def cut(self, start: int) -> Iterator[Rows | Failure]:
         raise NotImplementedError
 
-    def decode(self, raw: list[Any]) -> list[Row]:
+    def decode(self, raw: Any) -> list[Row]:
         raise NotImplementedError
 
     def text(self, raw: Any) -> str | bytes:
         raise NotImplementedError
 
-    def parse(self, raw: list[Any]) -> list[Row]:
+    def parse(self, raw: Any) -> list[Row]:
         rows = self.decode(raw)
         return self._mapping.apply(rows) if self._mapping else rows
 
@@ -96,11 +96,11 @@ class NamedRowReader:
         return [self.content.untimed_at] * len(rows)
 
     def events(
-        self, kind: type[Event], raw: list[Any], rows: list[Row], times: list[float]
+        self, kind: type[Event], raw: Any, rows: list[Row], times: list[float]
     ) -> list[Event]:
         make, fields = self._builder(kind)
         columns = [field.read(self._lookup.column(field.name, rows)) for field in fields]
-        return list(map(make, times, *columns))
+        return make(times, *columns)
 
     def fields(self, rows: list[Row]) -> list[Row]:
         return rows
@@ -128,13 +128,13 @@ class NamedRowReader:
         parts = [_single("the time", self._lookup.column(name, rows)) for name in names]
         return [" ".join(map(str, each)) if all(each) else "" for each in zip(*parts, strict=True)]
 
-    def _make_builder(self, kind: type[Event]) -> tuple[Callable[..., Event], list["_Field"]]:
+    def _make_builder(self, kind: type[Event]) -> tuple[Callable[..., list[Event]], list["_Field"]]:
         fields = data_fields(kind)
         readers = [_Field(field, self._numbers, self._clock) for field in fields]
         return constructor(kind, [field.name for field in fields]), readers
 
     def _check_first_rows(self) -> None:
-        line, sample = self._sample()
+        line, sample = first_rows(self)
         self.has_sample = bool(sample)
         if not sample:
             return
@@ -158,19 +158,6 @@ class NamedRowReader:
         self._clock.check(place, self._clock.names, list(filter(None, stamps)))
         self.chooser.check(place, named)
 
-    def _sample(self) -> tuple[int, list[Row]]:
-        """The first rows that can be read, and the line of the very first."""
-        first, sample = 0, []
-        for rows in self.cut(self.content.text_start):
-            if isinstance(rows, Rows):
-                for raw, line in zip(rows.raw, rows.lines, strict=True):
-                    with suppress(RowError):
-                        sample += self.parse([raw])
-                        first = first or line
-                    if len(sample) == SAMPLE_ROWS or rows.reached > LINE_LIMIT:
-                        return first, sample
-        return first, sample
-
 
 class _Field:
     """Reads what the rows have under one name as the values of one field."""
@@ -179,6 +166,7 @@ class _Field:
         self, field: msgspec.structs.FieldInfo, numbers: Numbers, clock: TimeReader
     ) -> None:
         self.name, self._type = field.encode_name, field.type
+        self._number_class = field.type if field.type in (int, float) else None
         self._info = inspect.type_info(field.type)
         self._cells = ColumnReader(field, numbers, clock, noun="field")
         kinds = alternatives(self._info)
@@ -190,6 +178,8 @@ class _Field:
 
     def read(self, values: list[Any]) -> list[Any]:
         kinds = set(map(type, values))
+        if kinds == {self._number_class}:
+            return values
         if not self._is_nested and kinds <= {str, type(None)}:
             if kinds == {str}:
                 return self._cells.read_text(values)
@@ -218,8 +208,10 @@ class _Field:
 
 def _single(what: str, values: list[Any]) -> list[Any]:
     """The values as text or None. Raises RowError for one that is not a single value."""
-    if set(map(type, values)) <= {str, type(None)}:
+    if (kinds := set(map(type, values))) <= {str, type(None)}:
         return values
+    if kinds <= {int, float}:
+        return list(map(str if kinds == {int} else text_of, values))
     texts = []
     for value in map(own_text, values):
         if type(value) is list:

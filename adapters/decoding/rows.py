@@ -1,18 +1,19 @@
 """From the rows of any format to pages of encoded events, many rows at a time."""
 
 from collections.abc import Iterator, Sequence
-from itertools import count, islice
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
 from ...runtime.errors import ConfigError
 from ...runtime.events import Event, Failure, Record, wire_name
-from ..files.content import Content
+from ..files.content import LINE_LIMIT, Content
 from ..files.spool import FAILED, Page
 from .blocks import TICK, pack_events, pack_ignored
 from .kinds import Chooser, Label
-from .problems import AmbiguousRow, cause_of, row_failure
+from .problems import AmbiguousRow, RowError, cause_of, row_failure
+from .table import picker
 
 SAMPLE_ROWS = 100
 """How many of its first rows show whether a source can be read with its settings."""
@@ -23,7 +24,7 @@ _PARTS = 16
 class Rows(NamedTuple):
     """Rows as they were cut from a source, with their lines and the offset that was reached."""
 
-    raw: list[Any]
+    raw: Sequence[Any]
     lines: Sequence[int]
     reached: int
 
@@ -38,32 +39,44 @@ class Reader(Protocol):
     """Where `cut` stops."""
 
     def cut(self, start: int) -> Iterator[Rows | Failure]: ...
-    def parse(self, raw: list[Any]) -> list[Any]: ...
-    def labels(self, rows: list[Any]) -> list[Label]: ...
-    def times(self, rows: list[Any]) -> list[float]: ...
-    def events(
-        self, kind: type[Event], raw: list[Any], rows: list[Any], times: list[float]
-    ) -> list[Event]: ...
-    def fields(self, rows: list[Any]) -> list[dict[str, Any]]:
+    def parse(self, raw: Any) -> Sequence[Any]: ...
+    def labels(self, rows: Any) -> list[Label]: ...
+    def times(self, rows: Any) -> list[float]: ...
+    def events(self, kind: type[Event], raw: Any, rows: Any, times: list[float]) -> list[Event]: ...
+    def fields(self, rows: Any) -> list[dict[str, Any]]:
         """The rows as a `Record` holds them."""
 
     def text(self, raw: Any) -> str | bytes: ...
 
 
+def first_rows(reader: Reader) -> tuple[int, list[Any]]:
+    """The line of the first row that can be read, and a sample of the rows from there on."""
+    first, sample = 0, list[Any]()
+    for rows in reader.cut(reader.content.text_start):
+        if isinstance(rows, Rows):
+            for at, line in enumerate(rows.lines):
+                with suppress(ValueError, RecursionError, RowError):
+                    sample += reader.parse(rows.raw[at : at + 1])
+                    first = first or line
+                if len(sample) == SAMPLE_ROWS or (sample and rows.reached > LINE_LIMIT):
+                    return first, sample
+    return first, sample
+
+
 def read_pages(reader: Reader, start: int, first_origin: int) -> Iterator[tuple[Page, int]]:
     """Every row from `start` on as an event or a failure, with the offset that was reached."""
-    origins = count(first_origin)
+    origin = first_origin
     for rows in reader.cut(start):
         if isinstance(rows, Failure):
             times, records = [FAILED], [msgspec.msgpack.encode(rows)]
         else:
             times, records = encode_rows(reader, rows.raw, rows.lines)
             start = rows.reached
-        yield Page(times, list(islice(origins, len(times))), records), start
+        yield Page(times, list(range(origin, origin := origin + len(times))), records), start
 
 
 def encode_rows(
-    reader: Reader, raw: list[Any], lines: Sequence[int]
+    reader: Reader, raw: Sequence[Any], lines: Sequence[int]
 ) -> tuple[list[float], list[bytes]]:
     """A time and a record for each row. That of a bad row is a Failure, at the time FAILED."""
     try:
@@ -84,7 +97,7 @@ def encode_rows(
     return times, records
 
 
-def _encode(reader: Reader, raw: list[Any]) -> tuple[list[float], list[bytes]]:
+def _encode(reader: Reader, raw: Sequence[Any]) -> tuple[list[float], list[bytes]]:
     rows = reader.parse(raw)
     times = reader.times(rows)
     labels = reader.labels(rows)
@@ -93,23 +106,17 @@ def _encode(reader: Reader, raw: list[Any]) -> tuple[list[float], list[bytes]]:
         return times, _encode_as(reader, labels[0], raw, rows, times)
     for index, label in enumerate(labels):
         groups[label].append(index)
-    records = {
-        label: iter(
-            _encode_as(
-                reader,
-                label,
-                [raw[index] for index in indexes],
-                [rows[index] for index in indexes],
-                [times[index] for index in indexes],
-            )
-        )
-        for label, indexes in groups.items()
-    }
+    records = {}
+    for label, indexes in groups.items():
+        pick = picker(indexes)
+        own = pick(rows)
+        own_raw = own if raw is rows else pick(raw)
+        records[label] = iter(_encode_as(reader, label, own_raw, own, pick(times)))
     return times, list(map(next, map(records.__getitem__, labels)))
 
 
 def _encode_as(
-    reader: Reader, label: Label, raw: list[Any], rows: list[Any], times: list[float]
+    reader: Reader, label: Label, raw: Sequence[Any], rows: Sequence[Any], times: list[float]
 ) -> list[bytes]:
     if isinstance(label, str):
         if reader.chooser.takes_records and label != TICK:

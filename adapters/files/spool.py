@@ -18,6 +18,8 @@ SOURCE_SHIFT = 44
 _RUN_MEMORY = 32 << 20
 _ROW_OVERHEAD = 170
 _FAN_IN = 64
+_PAGE_ROWS = range(100, 10_000)
+"""A page of such a size is written as it comes, if it is in order."""
 
 
 class Page(msgspec.Struct, array_like=True):
@@ -68,6 +70,9 @@ class Spool:
             rows = zip(page.times, page.origins, page.records, strict=True)
             page = Page(*map(list, zip(*(r for r in rows if r[:2] > self._after), strict=True)))
         self.rows += len(page)
+        if not self._held and len(page) in _PAGE_ROWS and self._continues(page.times):
+            self._append([page], page.times[0], page.times[-1])
+            return
         self._held.extend(page)
         self._held_memory += sum(map(len, page.records)) + _ROW_OVERHEAD * len(page)
         if self._held_memory >= _RUN_MEMORY:
@@ -78,7 +83,7 @@ class Spool:
         self._spill()
         while len(self._runs) > _FAN_IN:
             groups = [self._runs[at : at + _FAN_IN] for at in range(0, len(self._runs), _FAN_IN)]
-            self._runs = [self._write(self._merge(group)) for group in groups]
+            self._runs = [self._write(recut(self._merge(group), PIECE)) for group in groups]
         self._file.flush()
 
     def pages(self) -> Iterator[Page]:
@@ -90,16 +95,22 @@ class Spool:
     def _spill(self) -> None:
         page, self._held, self._held_memory = self._held.by_time(), Page(), 0
         if page:
-            # Input that is in order stays one run, and so needs no merging.
-            if page.times[0] < self._latest:
-                self._runs.append([])
-            self._runs[-1] += self._write([page])
-            self._latest = page.times[-1]
+            self._append(recut([page], PIECE), page.times[0], page.times[-1])
+
+    def _continues(self, times: list[float]) -> bool:
+        return (not self._runs or self._latest <= times[0]) and sorted(times) == times
+
+    def _append(self, pages: Iterable[Page], first: float, last: float) -> None:
+        # Input that is in order stays one run, and so needs no merging.
+        if first < self._latest:
+            self._runs.append([])
+        self._runs[-1] += self._write(pages)
+        self._latest = last
 
     def _write(self, pages: Iterable[Page]) -> _Run:
         return [
             (self._file.seek(0, 2), self._file.write(msgspec.msgpack.encode(page)))
-            for page in recut(pages, PIECE)
+            for page in pages
         ]
 
     def _read(self, run: _Run) -> Iterator[Page]:

@@ -33,24 +33,27 @@ class Header(NamedTuple):
         )
 
 
-def text_lines(content: Content, start: int, end: int) -> Iterator[tuple[list[str], int]]:
-    """Lines with their ends, many at a time, and the offset that was reached."""
+def text_lines(content: Content, data: bytes, end: int) -> list[str]:
+    """The lines, with their ends, of the chunk that reaches to `end`."""
+    try:
+        return list(map(bytes.decode, data.splitlines(keepends=True)))
+    except UnicodeDecodeError as error:
+        line = content.line_number(end - len(data) + data.index(error.object))
+        raise ConfigError(f"{content.name}:{line}: {NOT_UTF8}") from None
+
+
+def chunks_and_ends(content: Content, start: int, end: int) -> Iterator[tuple[bytes, int]]:
     for data in content.chunks(start, end):
-        try:
-            lines = list(map(bytes.decode, data.splitlines(keepends=True)))
-        except UnicodeDecodeError as error:
-            line = content.line_number(start + data.index(error.object))
-            raise ConfigError(f"{content.name}:{line}: {NOT_UTF8}") from None
         start += len(data)
-        yield lines, start
+        yield data, start
 
 
 def find_header(content: Content, end: int, expected: Iterable[str]) -> Header | None:
     """The first of the rows at the top that has the most `expected` names; None if all is blank."""
     lines: list[str] = []
     top = None
-    for more, _ in text_lines(content, content.text_start, end):
-        lines += more
+    for chunk in chunks_and_ends(content, content.text_start, end):
+        lines += text_lines(content, *chunk)
         top = next((at for at, line in enumerate(lines) if line.strip(" \r\n,;\t")), None)
         if top is None and len(lines) > _BLANK_LINES_LIMIT:
             raise ConfigError(f"{content.name}: no header in the first {len(lines):,} lines")

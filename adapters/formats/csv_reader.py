@@ -14,6 +14,7 @@ from ..decoding.named_rows import NamedRowReader
 from ..decoding.numbers import Numbers
 from ..decoding.problems import AmbiguousRow, RowError
 from ..decoding.rows import SAMPLE_ROWS, Rows
+from ..decoding.table import Table, dicts_maker
 from ..decoding.times import USUAL_NAMES, TimeReader
 from ..files.content import Content
 from .csv_rows import CELL_LIMIT, CsvRows, Row
@@ -41,45 +42,42 @@ class CsvReader(CsvRows):
         if columns:
             self._check_first_rows()
 
-    def parse(self, raw: list[Row]) -> list[Row]:
+    def parse(self, raw: Sequence[Row]) -> Table:
         return self.cells(raw)
 
-    def labels(self, rows: list[Row]) -> list[Label]:
+    def labels(self, rows: Table) -> list[Label]:
         columns, choose, index = self._header.columns, self.chooser.choose, self._type_column
         if index is None:
             return [choose(None, columns)] * len(rows)
-        names = [row[index] for row in rows]
+        names = rows.columns[index]
         labels = {name: choose(name.strip(), columns) for name in set(names)}
-        return [labels[name] for name in names]
+        return list(map(labels.__getitem__, names))
 
-    def times(self, rows: list[Row]) -> list[float]:
-        return (
-            self._clock.seconds(self._stamps(rows))
-            if self.timed
-            else [self.content.untimed_at] * len(rows)
-        )
+    def times(self, rows: Table) -> list[float]:
+        if self.timed:
+            return self._clock.seconds(self._stamps(rows))
+        return [self.content.untimed_at] * len(rows)
 
     def events(
-        self, kind: type[Event], raw: list[Row], rows: list[Row], times: list[float]
+        self, kind: type[Event], raw: Sequence[Row], rows: Table, times: list[float]
     ) -> list[Event]:
         make, readers, cells_needed = self._builder(kind)
-        if (cells := min(map(len, raw))) < cells_needed:
+        if raw is not rows and (cells := min(map(len, raw))) < cells_needed:
             raise RowError(f"the row has {cells} cells and the header {len(self._header.columns)}")
-        values = [reader.read([row[index] for row in rows]) for index, reader in readers]
-        return list(map(make, times, *values))
+        return make(times, *(reader.read(rows.columns[index]) for index, reader in readers))
 
-    def fields(self, rows: list[Row]) -> list[dict[str, Any]]:
+    def fields(self, rows: Table) -> list[dict[str, Any]]:
         return _named(self._header.columns, rows)
 
     def _find(self, name: str) -> int | None:
         column = find_column(name, self._header.columns)
         return None if column is None else self._header.columns.index(column)
 
-    def _stamps(self, rows: list[Row]) -> list[str]:
-        if len(self._time_columns) == 1:
-            index = self._time_columns[0]
-            return [row[index] for row in rows]
-        parts = ([row[index].strip() for index in self._time_columns] for row in rows)
+    def _stamps(self, rows: Table) -> Sequence[str]:
+        columns = [rows.columns[index] for index in self._time_columns]
+        if len(columns) == 1:
+            return columns[0]
+        parts = zip(*(map(str.strip, column) for column in columns), strict=True)
         return [" ".join(each) if all(each) else "" for each in parts]
 
     def _check_first_rows(self) -> None:
@@ -93,7 +91,8 @@ class CsvReader(CsvRows):
                 sample += [row for row in rows.raw[:SAMPLE_ROWS] if len(row) == len(columns)]
                 if len(sample) >= SAMPLE_ROWS or rows.reached > CELL_LIMIT:
                     break
-        self._clock.check(place, columns, list(filter(None, self._stamps(sample))))
+        stamps = self._stamps(self.cells(sample)) if sample else []
+        self._clock.check(place, columns, list(filter(None, stamps)))
         index = self._type_column
         names = [None] if index is None else [row[index].strip() for row in sample]
         self.chooser.check(place, [(name, columns) for name in names])
@@ -102,7 +101,7 @@ class CsvReader(CsvRows):
 
     def _make_builder(
         self, kind: type[Event]
-    ) -> tuple[Callable[..., Event], list[tuple[int, ColumnReader]], int]:
+    ) -> tuple[Callable[..., list[Event]], list[tuple[int, ColumnReader]], int]:
         """A constructor, the columns that feed it, and how many cells a row must have."""
         names, readers, cells_needed = [], [], 0
         for field in data_fields(kind):
@@ -127,13 +126,13 @@ class MappedCsvReader(CsvRows, NamedRowReader):
         numbers = Numbers(content.settings.decimal, self._header.delimiter)
         NamedRowReader.__init__(self, content, end, chooser, Lookup(), numbers)
 
-    def decode(self, raw: list[Row]) -> list[dict[str, Any]]:
+    def decode(self, raw: Sequence[Row]) -> list[dict[str, Any]]:
         return _named(self._header.columns, self.cells(raw))
 
 
-def _named(columns: Sequence[str], rows: list[Row]) -> list[dict[str, Any]]:
-    names = [name.strip() for name in columns]
+def _named(columns: Sequence[str], rows: Table) -> list[dict[str, Any]]:
+    names = tuple(name.strip() for name in columns)
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise AmbiguousRow(f"several columns are named {twice[0]!r}; rename all but one")
-    guarded = (map(unguard, row) if "'" in "".join(row) else row for row in rows)
-    return [dict(zip(names, row, strict=True)) for row in guarded]
+    cells = (map(unguard, each) if "'" in "".join(each) else each for each in rows.columns)
+    return dicts_maker(names)(*cells)

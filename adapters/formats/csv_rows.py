@@ -2,17 +2,18 @@
 
 import csv
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from ...runtime.errors import ConfigError
 from ...runtime.events import Failure
 from ..decoding.problems import RowError, row_failure
 from ..decoding.rows import Rows
+from ..decoding.table import Table
 from ..files.content import Content
-from .csv_header import Header, find_header, text_lines
+from .csv_header import Header, chunks_and_ends, find_header, text_lines
 
-Row = list[str]
+Row = Sequence[str]
 
 CELL_LIMIT = 4 << 20
 _ROW_LINES_LIMIT = 100_000
@@ -29,32 +30,59 @@ class CsvRows:
     def cut(self, start: int) -> Iterator[Rows | Failure]:
         header = self._header
         line = header.body_line if start <= header.body_start else self.content.line_number(start)
-        chunks = text_lines(self.content, max(start, header.body_start), self.end)
-        for lines, reached in chunks:
-            rows: list[Row] = []
-            with suppress(csv.Error):
-                rows = list(header.rows(lines))
-            is_tidy = set(map(len, rows)) == {len(header.columns)} and all(map(any, rows))
-            if is_tidy and len(rows) == len(lines):
-                yield Rows(rows, range(line, line + len(rows)), reached)
-                line += len(rows)
+        chunks = chunks_and_ends(self.content, max(start, header.body_start), self.end)
+        later = ((text_lines(self.content, data, end), end) for data, end in chunks)
+        for data, reached in chunks:
+            table = self._split(data) or self._parsed(text_lines(self.content, data, reached))
+            # Rows that are blank are left out one by one.
+            if table and any(all(map(str.strip, column)) for column in table.columns):
+                yield Rows(table, range(line, line + len(table)), reached)
+                line += len(table)
             else:
-                line = yield from self._cut_singly(deque(lines), line, reached, chunks)
+                waiting = deque(text_lines(self.content, data, reached))
+                line = yield from self._cut_singly(waiting, line, reached, later)
 
-    def cells(self, raw: list[Row]) -> list[Row]:
-        width = len(self._header.columns)
-        if set(map(len, raw)) == {width}:
+    def cells(self, raw: Sequence[Row]) -> Table:
+        if type(raw) is Table:
             return raw
-        for row in raw:
-            if "".join(row[width:]).strip():
-                raise RowError(
-                    f"the row has {len(row)} cells and the header {width};"
-                    f" a cell that holds {self._header.delimiter!r} needs quotes"
-                )
-        return [row + [""] * (width - len(row)) for row in raw]
+        width = len(self._header.columns)
+        if set(map(len, raw)) != {width}:
+            for row in raw:
+                if "".join(row[width:]).strip():
+                    raise RowError(
+                        f"the row has {len(row)} cells and the header {width};"
+                        f" a cell that holds {self._header.delimiter!r} needs quotes"
+                    )
+            raw = [[*row[:width], *[""] * (width - len(row))] for row in raw]
+        return Table(*zip(*raw, strict=True))
 
     def text(self, raw: Row) -> str:
         return self._header.delimiter.join(raw)
+
+    def _split(self, data: bytes) -> Table | None:
+        """Lines with no quote, that all fit the header, are split at once: twice as quick."""
+        if b'"' in data or self._header.is_spaced or len(data) > CELL_LIMIT:
+            return None
+        try:
+            text = (data.replace(b"\r\n", b"\n") if b"\r" in data else data).decode()
+        except UnicodeDecodeError:
+            return None
+        delimiter, step = self._header.delimiter, len(self._header.columns) + 1
+        marked = text.replace("\n", f"{delimiter}\n{delimiter}")  # each line end becomes a cell
+        cells, lines = marked.split(delimiter), (len(marked) - len(text)) // 2
+        if "\r" in text or cells.pop() or len(cells) != lines * step:
+            return None
+        if cells[step - 1 :: step].count("\n") != lines:
+            return None
+        return Table(*(cells[at::step] for at in range(step - 1)))
+
+    def _parsed(self, lines: list[str]) -> Table | None:
+        """None unless each line is one row that fits the header."""
+        with suppress(csv.Error):
+            rows = list(self._header.rows(lines))
+            if len(rows) == len(lines) and set(map(len, rows)) == {len(self._header.columns)}:
+                return Table(*zip(*rows, strict=True))
+        return None
 
     def _cut_singly(
         self, waiting: deque[str], line: int, reached: int, chunks: Iterator[tuple[list[str], int]]

@@ -5,6 +5,7 @@ as a line of JSON.
 """
 
 import csv
+import re
 from collections.abc import Callable
 from functools import cache
 
@@ -14,6 +15,7 @@ from ...runtime.errors import CorrelatorError
 from ...runtime.events import Event, Record, as_written, wire_name
 from ..decoding.cells import to_cell
 from ..decoding.problems import shorten
+from .flat_events import Slot, Writer, flat_writer
 
 _decode_rows = msgspec.json.Decoder(tuple[str, str]).decode_lines
 
@@ -29,20 +31,28 @@ class _Line:
 def make_csv_encoder(delimiter: str) -> Callable[[list[Event]], bytes]:
     join = csv.writer(_Line(), delimiter=delimiter).writerow
     encode_lines = msgspec.json.Encoder().encode_lines
+    is_plain = re.compile(rf"""(?![-'=+@\t])[^{delimiter}"\r\n]*""").fullmatch
 
     @cache
-    def layout(kind: type[Event]) -> tuple[str, str, list[str]]:
+    def layout(kind: type[Event]) -> tuple[str, Writer]:
         columns = dict(zip(kind.__struct_fields__, kind.__struct_encode_fields__, strict=True))
         fields = sorted(columns, key=lambda field: field != "time")
         header = join([kind.__struct_config__.tag_field, *map(columns.get, fields)])
-        return header, wire_name(kind), fields
+        name = wire_name(kind)
+
+        def in_full(event: Event) -> str:
+            line: str = join([name, *[to_cell(getattr(event, field)) for field in fields]])
+            return line
+
+        cells = (part for field in fields for part in (delimiter, Slot(field)))
+        return header, flat_writer(kind, [join([name])[:-1], *cells, "\n"], is_plain, in_full)
 
     def encode_one(event: Event) -> tuple[str, str]:
         if type(event) is Record:
             row = as_written(event)
             return join(map(to_cell, row)), join(map(to_cell, row.values()))
-        header, name, fields = layout(type(event))
-        return header, join([name, *[to_cell(getattr(event, field)) for field in fields]])
+        header, write = layout(type(event))
+        return header, write(event)
 
     return lambda events: encode_lines(map(encode_one, events))
 

@@ -1,17 +1,42 @@
 """Apama event files: one event to a line, its values by position, and lines that set the time."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
+from decimal import Decimal
+from functools import cache
+from itertools import chain
 from typing import Any
 
-from ...runtime.events import Event, Record
+import msgspec
+
+from ...runtime.events import Event, Record, wire_name
+from ...runtime.fields import field_classes
 from ..decoding.blocks import TICK
-from .evt_values import NAME, VALUES, by_position, call, parse_values, type_of, with_floats, written
+from ..decoding.table import dicts_maker
+from .evt_values import (
+    IS_NAME,
+    NAME,
+    VALUES,
+    by_position,
+    call,
+    fitted_column,
+    own_fields,
+    parse_values,
+    type_of,
+    with_floats,
+    written,
+)
+from .flat_events import Slot, Writer, flat_writer
 from .format import Format, Row
 
 _BATCH = re.compile(r"BATCH(?:\s+(\d+))?")
 _DIRECTIVES = ("&TIME", "&SETTIME", "&FLUSHING")
+_SIMPLE = re.compile(r'([^\W\d][\w.$]*+)\(((?:"[^"\\]*+"|[-+.,\d eE]++|true|false)*+)\)').fullmatch
+"""An event whose values are not nested, and are spelled as in JSON if JSON can read them."""
+_read_json = msgspec.json.Decoder(float_hook=Decimal).decode
+_NEEDS_NO_ESCAPE = re.compile(r'[^"\\\n\t\r]*').fullmatch
 
 
 class Evt(Format):
@@ -21,10 +46,18 @@ class Evt(Format):
 
     def decode(self, record: bytes) -> Row | None:
         line = record.decode().strip().removesuffix(";")
+        if simple := _SIMPLE(line):
+            with suppress(msgspec.DecodeError):
+                return self._timed({"type": simple[1], "values": _read_json(f"[{simple[2]}]")})
+        if line.startswith("&"):
+            return self._directive(line)
         if not line or line.startswith(("//", "#")):
             return None
-        if line.startswith("&") or _BATCH.fullmatch(line):
-            return self._directive(line)
+        if batch := _BATCH.fullmatch(line):
+            time, is_stated = self.state or (0.0, False)
+            if not is_stated:
+                self.state = [max(time, int(batch[1] or 0) / 1000), False]
+            return None
         try:
             *channel, event = parse_values(line)
         except ValueError as error:
@@ -36,16 +69,14 @@ class Evt(Format):
         row = {"type": event[NAME], "values": event[VALUES]}
         if channel:
             row["channel"] = channel[0]
+        return self._timed(row)
+
+    def _timed(self, row: Row) -> Row:
         if self.state:
             row["time"] = self.state[0]
         return row
 
     def _directive(self, line: str) -> Row | None:
-        if batch := _BATCH.fullmatch(line):
-            time, is_stated = self.state or (0.0, False)
-            if not is_stated:
-                self.state = [max(time, int(batch[1] or 0) / 1000), False]
-            return None
         name, _, argument = line.removesuffix(")").partition("(")
         if name not in _DIRECTIVES:
             raise ValueError(f"{name} is none of {', '.join(_DIRECTIVES)}")
@@ -63,17 +94,39 @@ class Evt(Format):
         if self.state and not self.state[1]:
             self.state = [0.0, False]
 
-    def _shaped(self, kind: type[Event], row: Row) -> Row:
-        return by_position(row["type"], row["values"], type_of(kind))
+    def _shaped(self, kind: type[Event], rows: list[Row]) -> list[Row]:
+        info, values = type_of(kind), [row["values"] for row in rows]
+        keys = [field.encode_name for field in own_fields(info)]
+        is_flat = set(map(type, chain.from_iterable(values))) <= {str, int, bool, Decimal}
+        if is_flat and keys and set(map(len, values)) == {len(keys)}:
+            columns = map(fitted_column, zip(*values, strict=True), own_fields(info))
+            return dicts_maker(tuple(keys))(*columns)
+        return [by_position(row["type"], row["values"], info) for row in rows]
 
     def _record_fields(self, row: Row) -> Row:
         return {name: with_floats(row[name]) for name in ("channel", "values") if name in row}
 
-    def _encode_event(self, event: Event) -> bytes:
-        return f"&TIME({event.time})\n{_line(event)}\n".encode()
+    def _encode_events(self, events: list[Event]) -> Iterable[bytes]:
+        return [_writer(type(event))(event).encode() for event in events]
 
     def _with_id(self, record: bytes, identity: int | str) -> bytes:
         return f"// _id {identity}\n".encode() + record
+
+
+@cache
+def _writer(kind: type[Event]) -> Writer:
+    def in_full(event: Event) -> str:
+        return f"&TIME({event.time})\n{_line(event)}\n"
+
+    classes = field_classes(kind)
+    fields = [name for name in kind.__struct_fields__ if name != "time"]
+    if not IS_NAME(wire_name(kind)) or any(len(classes[name]) > 1 for name in fields):
+        return in_full
+    layout: list[str | Slot] = ["&TIME(", Slot("time"), f")\n{wire_name(kind)}("]
+    for name in fields:
+        mark = '"' * (classes[name] == (str,))
+        layout += [f"{',' * (name != fields[0])}{mark}", Slot(name), mark]
+    return flat_writer(kind, [*layout, ")\n"], _NEEDS_NO_ESCAPE, in_full)
 
 
 def _line(event: Event) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import cache
 from typing import Any
@@ -31,7 +31,7 @@ _TOKEN = re.compile(
 _ESCAPED = re.compile(r"\\(.)")
 _MEANINGS = {"n": "\n", "t": "\t", "r": "\r"}
 _ESCAPES = str.maketrans({'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t", "\r": "\\r"})
-_IS_NAME = re.compile(r"(?:[^\W\d][\w.$]*)?").fullmatch
+IS_NAME = re.compile(r"(?:[^\W\d][\w.$]*)?").fullmatch
 _IS_WORD = re.compile(r"[^\W\d][\w.$]*(?:<[\w.$<>, ]*>)?").fullmatch
 _ANY_NAMES = {bool: "boolean", int: "integer", float: "float", Decimal: "decimal", str: "string"}
 
@@ -118,8 +118,17 @@ def fitted(value: Any, info: inspect.Type) -> Any:
     return with_floats(value)
 
 
+def fitted_column(values: Sequence[Any], field: inspect.Field) -> Sequence[Any]:
+    """`fitted` for values that are not nested."""
+    if Decimal not in map(type, values):
+        return values
+    if any(isinstance(kind, inspect.DecimalType) for kind in alternatives(field.type)):
+        return values
+    return [float(value) if type(value) is Decimal else value for value in values]
+
+
 def by_position(name: str, values: list[Any], kind: Any) -> dict[str, Any]:
-    fields = _own_fields(kind)
+    fields = own_fields(kind)
     if len(values) != len(fields):
         names = ", ".join(field.name for field in fields)
         raise ValueError(f"{name} has {len(values)} value(s), not one each for: {names}")
@@ -127,7 +136,7 @@ def by_position(name: str, values: list[Any], kind: Any) -> dict[str, Any]:
     return {field.encode_name: fitted(value, field.type) for field, value in pairs}
 
 
-def _own_fields(kind: Any) -> list[inspect.Field]:
+def own_fields(kind: Any) -> list[inspect.Field]:
     return [f for f in kind.fields if f.name != "time" or not issubclass(kind.cls, Event)]
 
 
@@ -145,7 +154,7 @@ def written(value: Any, info: inspect.Type | None = None) -> str:
         return _written_scalar(value)
     if isinstance(value, msgspec.Struct) or hasattr(value, "__dataclass_fields__"):
         name = wire_name(type(value)) if isinstance(value, Event) else type(value).__name__
-        fields = _own_fields(type_of(type(value)))
+        fields = own_fields(type_of(type(value)))
         return call(name, [written(getattr(value, field.name), field.type) for field in fields])
     parts = kinds[0] if len(kinds) == 1 else None
     if isinstance(value, dict):
@@ -162,7 +171,7 @@ def written(value: Any, info: inspect.Type | None = None) -> str:
 
 
 def call(name: str, values: list[str]) -> str:
-    if not _IS_NAME(name):
+    if not IS_NAME(name):
         raise ValueError(f"{quote(name)} cannot be the name of a type in an event file")
     return f"{name}({','.join(values)})"
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from ...runtime.errors import ConfigError
-from ...runtime.events import Event, as_written
+from ...runtime.events import Event, Record, as_written
 from ..settings import FORMAT_ENTRY_POINTS, RECORD_FORMATS, SinkSettings, SourceSettings, format_of
 
 Row = dict[str, Any]
@@ -55,17 +55,21 @@ class Format:
     def _look_ahead(self, records: list[bytes]) -> None:
         """Called with the first records of a file, before any is decoded."""
 
-    def _shaped(self, kind: type[Event], row: Row) -> Row:
-        return row
+    def _shaped(self, kind: type[Event], rows: list[Row]) -> list[Row]:
+        return rows
 
     def _record_fields(self, row: Row) -> Row:
         return row
 
-    def _encode_event(self, event: Event) -> bytes:
-        return self.encode(msgspec.to_builtins(as_written(event), builtin_types=[bytes]))
+    def _encode_events(self, events: list[Event]) -> Iterable[bytes]:
+        return map(self.encode, msgspec.to_builtins(rows_of(events), builtin_types=[bytes]))
 
     def _with_id(self, record: bytes, identity: int | str) -> bytes:
         return record
+
+
+def rows_of(events: list[Event]) -> list[Any]:
+    return list(map(as_written, events)) if Record in map(type, events) else events
 
 
 def make_format(settings: SourceSettings | SinkSettings) -> Format:
@@ -86,7 +90,7 @@ def make_format(settings: SourceSettings | SinkSettings) -> Format:
             raise ValueError("it is not a subclass of correlator.Format")
         if (
             getattr(cls, method) is getattr(Format, method)
-            and cls._encode_event is Format._encode_event
+            and cls._encode_events is Format._encode_events
         ):
             raise ValueError(f"it cannot be {'written' if method == 'encode' else 'read'}")
         return cls(settings, msgspec.convert(settings.format_options, cls.Options, strict=False))
@@ -98,8 +102,8 @@ def make_format(settings: SourceSettings | SinkSettings) -> Format:
 
 
 def make_line_encoder(settings: SinkSettings) -> Callable[[list[Event]], bytes]:
-    encode = make_format(settings)._encode_event
-    return lambda events: b"".join(map(b2a_base64, map(encode, events)))
+    encode = make_format(settings)._encode_events
+    return lambda events: b"".join(map(b2a_base64, encode(events)))
 
 
 def from_lines(lines: bytes) -> bytes:

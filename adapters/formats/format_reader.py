@@ -1,6 +1,7 @@
 """Events from the records of any `Format`."""
 
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 from ...runtime.errors import ConfigError
@@ -12,12 +13,10 @@ from ..decoding.named_rows import NamedRowReader
 from ..decoding.numbers import Numbers
 from ..decoding.problems import cause_of, row_failure
 from ..decoding.rows import Reader, Rows
+from ..decoding.table import Table
 from ..files.content import LINE_LIMIT, PIECE, Content
 from .format import Format, Row, make_format
 from .json_reader import JsonReader, converted
-
-Decoded = tuple[bytes, Row]
-"""A record is decoded as it is cut, since a format may need to see them all in order."""
 
 UNFINISHED = "the input ends in the middle of this record"
 TOO_LONG = f"the record is longer than the limit of {LINE_LIMIT >> 20} MiB"
@@ -37,16 +36,26 @@ def open_format_reader(
 def decode_records(
     form: Format, name: str, records: list[bytes], first: int
 ) -> tuple[Rows, list[Failure]]:
-    raw: list[Decoded] = []
-    lines, failures, decode = [], [], form.decode
-    for line, record in enumerate(records, first):
+    """Gives a table of records and their rows.
+
+    A record is decoded as it is cut, since a format may need to see them all in order.
+    """
+    rows: list[Row | None] = []
+    failures, remaining = [], iter(records)
+    while len(rows) < len(records):
         try:
-            if (row := decode(record)) is not None:
-                raw.append((record, row))
-                lines.append(line)
+            for record in remaining:
+                rows.append(form.decode(record))
         except Exception as error:  # A user's format may raise anything.
-            failures.append(row_failure(name, line, cause_of(error), shown(form, record)))
-    return Rows(raw, lines, 0), failures
+            text = shown(form, record)
+            failures.append(row_failure(name, first + len(rows), cause_of(error), text))
+            rows.append(None)
+    lines = range(first, first + len(records))
+    if None not in rows:
+        return Rows(Table(records, rows), lines, 0), failures
+    kept = [row is not None for row in rows]
+    table = Table(list(compress(records, kept)), list(compress(rows, kept)))
+    return Rows(table, list(compress(lines, kept)), 0), failures
 
 
 def shown(form: Format, record: bytes) -> str:
@@ -85,8 +94,11 @@ class _Records:
         if rest:
             yield row_failure(content.name, number, UNFINISHED, shown(form, rest))
 
-    def decode(self, raw: list[Any]) -> list[Row]:
-        return [row.copy() for _, row in raw]
+    def decode(self, raw: Any) -> list[Row]:
+        rows = raw.columns[1] if type(raw) is Table else [row for _, row in raw]
+        # Rows that are changed must be there as they came, should a bad one make them go again.
+        is_changed = self._form.has_types or self.content.is_mapped
+        return [row.copy() for row in rows] if is_changed else list(rows)
 
     def text(self, raw: Any) -> Any:
         return shown(self._form, raw[0])
@@ -101,13 +113,13 @@ class _TextReader(_Records, NamedRowReader):
 
 class _TypedReader(_Records, JsonReader):
     def labels(self, rows: list[Row]) -> list[Label]:
-        ticks = [row.get("type") == TICK for row in rows]
-        if not any(ticks):
+        others = [row for row in rows if row.get("type") != TICK]
+        if len(others) == len(rows):
             return super().labels(rows)
-        others = iter(super().labels([row for row in rows if row.get("type") != TICK]))
-        return [TICK if is_tick else next(others) for is_tick in ticks]
+        labels = iter(super().labels(others))
+        return [TICK if row.get("type") == TICK else next(labels) for row in rows]
 
     def events(
-        self, kind: type[Event], raw: list[Any], rows: list[Row], times: list[float]
+        self, kind: type[Event], raw: Any, rows: list[Row], times: list[float]
     ) -> list[Event]:
-        return converted(kind, [self._form._shaped(kind, row) for row in rows], times)
+        return converted(kind, self._form._shaped(kind, rows), times)

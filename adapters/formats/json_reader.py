@@ -18,7 +18,7 @@ from ..decoding.lookup import Lookup
 from ..decoding.mapping import mapping_of
 from ..decoding.numbers import Numbers
 from ..decoding.problems import NOT_UTF8, AmbiguousRow, RowError, cause_of, quote
-from ..decoding.rows import SAMPLE_ROWS, Rows
+from ..decoding.rows import Rows, first_rows
 from ..decoding.times import TimeReader
 from ..files.content import LINE_LIMIT, PIECE, Content
 
@@ -35,7 +35,7 @@ class JsonReader:
         self.end = end
         self._clock = TimeReader(content.settings)
         self._mapping = mapping_of(content, Lookup(), Numbers(content.settings.decimal))
-        line, sample = self._sample()
+        line, sample = first_rows(self)
         place = f"{content.name}:{line}"
         keys = list(dict.fromkeys(key for row in sample for key in row))
         found = (self._clock.find_columns(row) for row in sample)
@@ -58,7 +58,7 @@ class JsonReader:
         rows = self.decode(raw)
         return self._mapping.apply(rows) if self._mapping else rows
 
-    def decode(self, raw: list[Any]) -> list[Row]:
+    def decode(self, raw: Any) -> list[Row]:
         return list(map(_decode_row, raw))
 
     def labels(self, rows: list[Row]) -> list[Label]:
@@ -114,19 +114,6 @@ class JsonReader:
         if not parts or None in parts:
             return None
         return parts[0] if len(parts) == 1 else " ".join(map(str, parts))
-
-    def _sample(self) -> tuple[int, list[Row]]:
-        """The first objects of the file, and the line of the very first."""
-        first, sample = 0, []
-        for rows in self.cut(self.content.text_start):
-            if isinstance(rows, Rows):
-                for text, line in zip(rows.raw, rows.lines, strict=True):
-                    with suppress(ValueError, RecursionError, RowError):
-                        sample += self.parse([text])
-                        first = first or line
-                    if len(sample) == SAMPLE_ROWS or (sample and rows.reached > LINE_LIMIT):
-                        return first, sample
-        return first, sample
 
 
 def converted(

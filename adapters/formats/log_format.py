@@ -39,14 +39,16 @@ class Log(Format):
         if not line.strip() or (self._skip and self._skip.search(line)):
             return None
         row = self._fields(line)
+        if not self._types:
+            return row
         message = row.get("message", line) or ""
         for name, pattern in self._types:
             if found := pattern.search(message):
-                row.update(found.groupdict(), type=name)
+                row |= found.groupdict()
+                row["type"] = name
                 break
         else:
-            if self._types:
-                row["type"] = self.other_type
+            row["type"] = self.other_type
         if self._lends_time:
             row["time"] = self.state = row.get("time") or self.state
             return row if self.state else None
@@ -77,7 +79,7 @@ class Syslog(Log):
         else:
             raise ValueError("the line is not syslog; to pass over such lines, set skip")
         if priority := row.pop("priority"):
-            row["facility"], row["severity"] = map(str, divmod(int(priority), 8))
+            row["facility"], row["severity"] = _facility_and_severity(priority)
         return row
 
     def _dated(self, month_name: str, day: str, clock: str) -> str:
@@ -90,6 +92,11 @@ class Syslog(Log):
             year += (month < before - 6) - (month > before + 6)
             self.state = [year, month]
         return f"{year}-{month:02}-{int(day):02}T{clock}"
+
+
+@lru_cache(maxsize=256)
+def _facility_and_severity(priority: str) -> tuple[str, ...]:
+    return tuple(map(str, divmod(int(priority), 8)))
 
 
 @lru_cache(maxsize=256)

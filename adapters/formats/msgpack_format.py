@@ -1,12 +1,13 @@
 """MessagePack: one map for each event, with nothing between them."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 import msgpack
 import msgspec
 
-from ...runtime.events import Event, as_written
-from .format import Format, Row
+from ...runtime.events import Event
+from .format import Format, Row, rows_of
 
 _decode = msgspec.msgpack.Decoder(Row).decode
 _encode = msgspec.msgpack.Encoder().encode
@@ -15,6 +16,7 @@ _encode = msgspec.msgpack.Encoder().encode
 class MessagePack(Format):
     is_text = False
     has_types = True
+    decode = staticmethod(_decode)  # type: ignore[assignment]
 
     def cut(self, data: bytes, ends: bool) -> list[bytes]:
         unpacker, records, start = msgpack.Unpacker(max_buffer_size=len(data) or 1), [], 0
@@ -28,11 +30,8 @@ class MessagePack(Format):
                 return [*records, data[start:]]
         return records + [data[start:]] * (ends and start < len(data))
 
-    def decode(self, record: bytes) -> Row:
-        return _decode(record)
-
-    def _encode_event(self, event: Event) -> bytes:
-        return _encode(as_written(event))
+    def _encode_events(self, events: list[Event]) -> Iterable[bytes]:
+        return map(_encode, rows_of(events))
 
     def _with_id(self, record: bytes, identity: int | str) -> bytes:
         return _encode({**_decode(record), "_id": identity})
