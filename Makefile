@@ -1,7 +1,8 @@
 PYTHON ?= python3
+PYTHONS ?= python3.11 python3.12 python3.13
 BIN := .venv/bin
 
-.PHONY: demo test soak lint bench bytecode clean
+.PHONY: demo test soak lint installs bench bytecode clean
 
 demo: .venv/run.stamp
 	$(BIN)/correlator run samples/price_drop/app.toml
@@ -20,6 +21,11 @@ lint: .venv/lint.stamp
 	$(BIN)/pip install -q --no-deps --target build/installed .
 	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache correlator
 	cd build/installed && ../../$(BIN)/lint-imports --no-cache --config ../../pyproject.toml
+	$(BIN)/python tests/installing.py
+
+# What lint tries with a wheel on one Python: on each, from git too, and with the oldest dependencies.
+installs: .venv/lint.stamp
+	$(BIN)/python tests/installing.py --git --lowest $(PYTHONS)
 
 bench: .venv/bench.stamp bytecode
 	$(BIN)/python benchmarks/run.py
