@@ -151,9 +151,10 @@ class Status(Message):
 
 
 class Job(Message):
-    """A stretch of input to check the order of; and, as the reply, the result."""
+    """A stretch of input to check the order of or to decode; and, as the reply, the result."""
 
     data: bytes
+    decodes: bool = False
 
 
 class Manage(Message):

@@ -48,7 +48,7 @@ class Chooser:
         listened: list[type[Event]],
         declared: type[Event] | None,
     ) -> None:
-        self.types = types
+        self.types, self.listened, self.declared = types, listened, declared
         wanted = [declared] if declared else list(dict.fromkeys(listened))
         self.takes_records = Record in wanted
         self.candidates = [kind for kind in wanted if kind is not Record]

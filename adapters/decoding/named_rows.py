@@ -32,6 +32,7 @@ class NamedRowReader:
 
     usual_times: Sequence[str] = USUAL_NAMES
     usual_types: Sequence[str] = ("type",)
+    starts_at_any_line = False
 
     def __init__(
         self, content: Content, end: int, chooser: Chooser, lookup: Lookup, numbers: Numbers

@@ -26,13 +26,14 @@ class Numbers:
     def __init__(self, decimal: str | None = ".", delimiter: str = ",") -> None:
         self._decimal = decimal
         # Where a comma does not divide cells it may be the decimal mark, and 1.234 a thousand.
-        self._doubts_points = decimal is None and delimiter != ","
+        self.doubts_points = decimal is None and delimiter != ","
+        """If so, earlier numbers bear on how one is read."""
         self._seen_comma = False
         self._seen_three_places: str | None = None
 
     def respell_all(self, cells: Sequence[str]) -> Sequence[str] | None:
         """The cells, safe to read as JSON numbers; None if they need `respell`, one by one."""
-        if self._decimal != "," and not self._doubts_points:
+        if self._decimal != "," and not self.doubts_points:
             return cells
         text = "\n".join(cells)
         self._seen_comma = self._seen_comma or bool("," in text and _CLEAR_COMMA.search(text))
@@ -59,13 +60,13 @@ class Numbers:
 
     def _decimal_mark(self, cell: str, possible: str, whole: bool) -> str:
         """Of the marks that `cell` can be read with, the one that this file has shown it uses."""
-        if possible == "," and self._doubts_points:
+        if possible == "," and self.doubts_points:
             self._seen_comma = True
         elif possible == ".," and "," in cell:
             if not self._seen_comma:
                 raise _unclear(cell)
             possible = ","
-        elif possible == ".," and "." in cell and self._doubts_points:
+        elif possible == ".," and "." in cell and self.doubts_points:
             if whole:
                 raise _unclear(cell)
             self._seen_three_places = cell

@@ -37,6 +37,8 @@ class Reader(Protocol):
     timed: bool
     end: int
     """Where `cut` stops."""
+    starts_at_any_line: bool
+    """Whether a row reads the same whether or not the rows before it were read."""
 
     def cut(self, start: int) -> Iterator[Rows | Failure]: ...
     def parse(self, raw: Any) -> Sequence[Any]: ...
@@ -67,12 +69,15 @@ def read_pages(reader: Reader, start: int, first_origin: int) -> Iterator[tuple[
     """Every row from `start` on as an event or a failure, with the offset that was reached."""
     origin = first_origin
     for rows in reader.cut(start):
-        if isinstance(rows, Failure):
-            times, records = [FAILED], [msgspec.msgpack.encode(rows)]
-        else:
-            times, records = encode_rows(reader, rows.raw, rows.lines)
-            start = rows.reached
+        times, records = encode_cut(reader, rows)
+        start = start if isinstance(rows, Failure) else rows.reached
         yield Page(times, list(range(origin, origin := origin + len(times))), records), start
+
+
+def encode_cut(reader: Reader, rows: Rows | Failure) -> tuple[list[float], list[bytes]]:
+    if isinstance(rows, Failure):
+        return [FAILED], [msgspec.msgpack.encode(rows)]
+    return encode_rows(reader, rows.raw, rows.lines)
 
 
 def encode_rows(

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property
+from itertools import pairwise, starmap
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,7 +21,7 @@ LINE_LIMIT = 16 << 20
 PIECE = 1 << 16
 """Bytes to work on at a time: few enough for the rows made from them to stay in the cache."""
 
-_JSON_LINE_END = re.compile(rb"\n")
+_LINE_END = re.compile(rb"\n")
 _CSV_LINE_END = re.compile(rb"\n|\r(?=[^\n])")
 _JSON_DOCUMENT = re.compile(
     rb"""\s* (?: \[ \s* (?: \{ | \]\s*\Z )    # an array of objects
@@ -52,6 +53,8 @@ class Content:
     """Whether rows with and without a time may be mixed, as their times do not move the clock."""
     given: Mapping[str, Any] | None = None
     """Fields that came beside a message, such as the levels of its topic."""
+    known_line = 0, 1
+    """An offset and its line, from which later lines are counted."""
 
     def __init__(self, settings: SourceSettings, scratch: Path | None = None) -> None:
         self.settings = settings
@@ -59,7 +62,7 @@ class Content:
         self.name = source_name(settings)
         self._path = None if descriptor_of(settings) == 0 else settings.path
         self._scratch = scratch
-        self._line_end = _JSON_LINE_END if self.format.name == "jsonl" else _CSV_LINE_END
+        self._line_end = _CSV_LINE_END if self.format.has_header else _LINE_END
         is_file = self._path is not None and _is_regular_file(self._path)
         self.encoding = settings.encoding
         if is_file and not self.format.gzip and self._may_be_utf16():
@@ -97,11 +100,13 @@ class Content:
             yield self.read(offset, min(offset + PIECE, end))
 
     def chunks(self, start: int, end: int, size: int = PIECE) -> Iterator[bytes]:
-        """Whole lines, cut at the same places from whichever cut the reading starts."""
+        return starmap(self.read, pairwise(self.cuts(start, end, size)))
+
+    def cuts(self, start: int, end: int, size: int) -> Iterator[int]:
+        """Between whole lines, and at the same places from whichever cut the reading starts."""
+        yield start
         while start < end:
-            stop = self.next_line((start // size + 1) * size, end)
-            yield self.read(start, stop)
-            start = stop
+            yield (start := self.next_line((start // size + 1) * size, end))
 
     def next_line(self, offset: int, end: int) -> int:
         """Where the first line at or after `offset` starts; `end` if there is none."""
@@ -120,7 +125,15 @@ class Content:
         return end
 
     def line_number(self, offset: int) -> int:
-        return 1 + sum(piece.count(b"\n") for piece in self.pieces(0, offset))
+        start, line = self.known_line if self.known_line[0] <= offset else (0, 1)
+        for at in range(start, offset, PIECE):
+            size = min(PIECE, offset - at)
+            piece = self.read(at, min(at + size + 1, self.size))
+            line += piece.count(b"\n", 0, size)
+            if self.format.has_header and b"\r" in piece:  # CR alone ends a line of CSV too
+                line += piece.count(b"\r", 0, size) - piece.count(b"\r\n")
+        self.known_line = offset, line
+        return line
 
     def put_back(self, lines: list[str]) -> bool:
         """Keep the last lines, which are half a row, until the rest comes. False if none will."""

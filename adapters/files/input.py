@@ -73,8 +73,12 @@ class FileInput:
         inputs: dict[str, list[type[Event]]],
         declared: dict[str, type[Event]],
         progress: Callable[[int, int], None] | None = None,
+        share: Share | None = None,
     ) -> None:
-        """Decode and sort all that cannot be sent as it stands. `progress` is given bytes."""
+        """Decode and sort all that cannot be sent as it stands. `progress` is given bytes.
+
+        `share` maps `stretches.run_job` over its jobs.
+        """
         self.check_order()
         self._total = self.unread_bytes
         read = 0
@@ -88,7 +92,7 @@ class FileInput:
                 self._steps.append(direct_batches(segment, content, chunks, decoder, self._spans))
                 read += segment.unread_bytes
             else:
-                for size in self._sort(segment, types, inputs, declared):
+                for size in self._sort(segment, types, inputs, declared, share):
                     read += size
                     if progress:
                         progress(read, self._total)
@@ -157,11 +161,12 @@ class FileInput:
         types: EventTypes,
         inputs: dict[str, list[type[Event]]],
         declared: dict[str, type[Event]],
+        share: Share | None = None,
     ) -> Iterator[int]:
         """Spool the segment, giving the number of bytes read at each step."""
         from ..decoding.kinds import Chooser
-        from ..decoding.rows import read_pages
         from ..formats.readers import open_reader
+        from .stretches import shared_pages
 
         thresholds = gc.get_threshold()
         gc.set_threshold(100_000)  # Rows hold no cycles, and most are gone before that many exist.
@@ -175,7 +180,7 @@ class FileInput:
                 if not reader.timed and content.settings.time is None and name not in self.untimed:
                     self.untimed.append(name)
                 offset = extent.start
-                for page, reached in read_pages(reader, offset, number << SOURCE_SHIFT):
+                for page, reached in shared_pages(reader, offset, number << SOURCE_SHIFT, share):
                     spool.add(page)
                     yield reached - offset
                     offset = reached

@@ -1,7 +1,7 @@
 """The first pass over a JSON Lines file: can it be sent to the contexts as it stands?"""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from itertools import pairwise
 from typing import Any
@@ -18,7 +18,8 @@ from .splitting import Split, Splitter
 SECONDS_LIMIT = 1e11
 """As seconds this is the year 5138, as milliseconds 1973: larger times are in another unit."""
 
-Share = Callable[[list[bytes]], list[bytes]]
+Share = Callable[[Iterable[bytes]], Iterable[bytes]]
+"""Gives the results of jobs in their order, whichever processes do them."""
 
 _JOB_BYTES = 8 << 20
 _MOST_SPLIT_BYTES = 4 << 30  # a split keeps a byte in memory for each line
@@ -67,8 +68,7 @@ def ordered_chunks(
         parts.append(_scan(content, second, end, chunk_bytes, split))
     else:
         step = max(1, _JOB_BYTES // chunk_bytes) * chunk_bytes
-        marks = range((second // step + 1) * step, end, step)
-        cuts = [second, *(content.next_line(mark, end) for mark in marks), end]
+        cuts = content.cuts(second, end, step)
         path = os.path.abspath(content.settings.path)
         jobs = [_Job(path, *span, chunk_bytes, split) for span in pairwise(cuts)]
         results = share([msgspec.msgpack.encode(job) for job in jobs])

@@ -33,6 +33,7 @@ class CsvReader(CsvRows):
         self.chooser = chooser
         settings = content.settings
         self._numbers = Numbers(settings.decimal, self._header.delimiter)
+        self.starts_at_any_line = not self._numbers.doubts_points
         self._clock = TimeReader(settings, self._numbers)
         self._builder = cache(self._make_builder)
         columns = self._header.columns
@@ -124,6 +125,7 @@ class MappedCsvReader(CsvRows, NamedRowReader):
     def __init__(self, content: Content, end: int, chooser: Chooser) -> None:
         CsvRows.__init__(self, content, end, expected_columns(content, chooser))
         numbers = Numbers(content.settings.decimal, self._header.delimiter)
+        self.starts_at_any_line = not numbers.doubts_points
         NamedRowReader.__init__(self, content, end, chooser, Lookup(), numbers)
 
     def decode(self, raw: Sequence[Row]) -> list[dict[str, Any]]:

@@ -1,8 +1,8 @@
 """A format that cuts bytes into records, each of which is one row. It knows of no file or URL."""
 
-import re
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Iterable
+from io import BytesIO
 from typing import Any, ClassVar
 
 import msgspec
@@ -12,8 +12,6 @@ from ...runtime.events import Event, Record, as_written
 from ..settings import FORMAT_ENTRY_POINTS, RECORD_FORMATS, SinkSettings, SourceSettings, format_of
 
 Row = dict[str, Any]
-
-_LINE = re.compile(rb"[^\n]*\n")
 
 
 class Format:
@@ -39,8 +37,7 @@ class Format:
 
         By default they are lines. `ends` says that nothing follows.
         """
-        whole = data.rfind(b"\n") + 1
-        return _LINE.findall(data, 0, whole) + [data[whole:]] * (ends and whole < len(data))
+        return BytesIO(data if ends else data[: data.rfind(b"\n") + 1]).readlines()
 
     def decode(self, record: bytes) -> Row | None:
         """Its row, or None if it has none. An exception sends it to the error table."""
@@ -51,6 +48,9 @@ class Format:
         raise NotImplementedError
 
     # The rest is for formats that go beyond rows with names.
+
+    _lines_stand_alone = False
+    """Whether its records are lines, and it keeps no state."""
 
     def _look_ahead(self, records: list[bytes]) -> None:
         """Called with the first records of a file, before any is decoded."""

@@ -69,12 +69,25 @@ class _Records:
     def __init__(self, form: Format, sample: Rows | None, *arguments: Any) -> None:
         self._form, self._given = form, sample
         super().__init__(*arguments)
+        self.starts_at_any_line = form._lines_stand_alone
 
     def cut(self, start: int) -> Iterator[Rows | Failure]:
-        """What comes before `start` is read too, for the count of records and the state."""
         if self._given is not None:
-            yield self._given
-            return
+            return iter([self._given])
+        return self._cut_lines(start) if self._form._lines_stand_alone else self._cut_all(start)
+
+    def _cut_lines(self, start: int) -> Iterator[Rows | Failure]:
+        content, start = self.content, max(start, self.content.text_start)
+        line = content.line_number(start)
+        for data in content.chunks(start, self.end):
+            records = self._form.cut(data, True)
+            rows, failures = decode_records(self._form, content.name, records, line)
+            start, line = start + len(data), line + len(records)
+            yield from failures
+            yield rows._replace(reached=start)
+
+    def _cut_all(self, start: int) -> Iterator[Rows | Failure]:
+        """What comes before `start` is read too, for the count of records and the state."""
         content, form = self.content, make_format(self.content.settings)
         at, number, rest = content.text_start, 1, b""
         while at < self.end:

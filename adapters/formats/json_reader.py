@@ -33,6 +33,7 @@ class JsonReader:
         self.content = content
         self.chooser = chooser
         self.end = end
+        self.starts_at_any_line = content.is_json_lines
         self._clock = TimeReader(content.settings)
         self._mapping = mapping_of(content, Lookup(), Numbers(content.settings.decimal))
         line, sample = first_rows(self)

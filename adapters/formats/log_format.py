@@ -33,6 +33,7 @@ class Log(Format):
         self._lends_time = "time" not in self._pattern.groupindex and any(
             "time" in pattern.groupindex for _, pattern in self._types
         )
+        self._lines_stand_alone = not self._lends_time and settings.year is None
 
     def decode(self, record: bytes) -> Row | None:
         line = record.decode(errors="backslashreplace").rstrip("\r\n")

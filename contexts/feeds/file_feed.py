@@ -1,10 +1,11 @@
-"""Feeds a run from finite files. Hosts that are idle help to check their order."""
+"""Feeds a run from finite files. Hosts that are idle help to check their order and decode them."""
 
 from collections import deque
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import islice
 
 from ...adapters.files.input import FileInput
-from ...adapters.files.order import run_job
 from ...persistence.snapshots import Update
 from .. import logs
 from ..app.catalog import Catalog
@@ -13,6 +14,7 @@ from ..coordinating.conductor import Conductor
 from ..coordinating.launch import Launch
 from ..coordinating.links import Address
 from ..hosting.isolation import is_uncommitted
+from ..hosting.responder import run_job
 from ..messages import Job, Status
 from .feed import input_types, loaded, refuse_untimed
 
@@ -43,11 +45,12 @@ class FileFeed:
         if split and any(map(is_uncommitted, catalog.monitors(split.context))):
             split = None
         conductor.split_context = split.context if split else None
-        self._files.check_order(partial(_share, conductor), split)
+        self._files.check_order(partial(_share, conductor, False), split)
         if self._files.unread_bytes < _SMALL:
             logs.logger()  # its import takes about as long as a host takes to start
         statuses = loaded(conductor)
-        self._files.prepare(*input_types(catalog, conductor, statuses), self._launch.sorting)
+        share = partial(_share, conductor, True) if self._launch.cluster is None else None
+        self._files.prepare(*input_types(catalog, conductor, statuses), self._launch.sorting, share)
         for name in self._files.untimed:
             refuse_untimed(catalog.app.sources[name].path, statuses)
         return statuses
@@ -81,23 +84,32 @@ class FileFeed:
         self._files.close()
 
 
-def _share(conductor: Conductor, jobs: list[bytes]) -> list[bytes]:
+def _share(conductor: Conductor, decodes: bool, jobs: Iterable[bytes]) -> Iterator[bytes]:
     results: dict[int, bytes] = {}
-    left = deque(enumerate(jobs))
+    numbered, left = enumerate(jobs), deque[tuple[int, bytes]]()
+    ahead = 4 * (len(conductor.waiting) + 1)  # which bounds the results that are held
+    left.extend(islice(numbered, ahead))
+    wanted, count = 0, len(left)
 
     def note(number: int, reply: Job) -> None:
         results[number] = reply.data
 
-    while left:
+    while wanted < count:
         while conductor.step(0):
             pass
         for address, waiting in conductor.waiting.items():
             # Two each, so that a host has the next at hand; the last is kept for this process.
             while len(left) > 1 and len(waiting) < 2 and all(type(r) is Job for r, _ in waiting):
-                number, job = left.pop()
-                conductor.request(address, Job(job), partial(note, number))
-        number, job = left.popleft()
-        results[number] = run_job(job)
-    while len(results) < len(jobs):
-        conductor.step()
-    return [results[number] for number in range(len(jobs))]
+                number, job = left.popleft()
+                conductor.request(address, Job(job, decodes), partial(note, number))
+        if wanted in results:
+            yield results.pop(wanted)
+            wanted += 1
+            if following := next(numbered, None):
+                left.append(following)
+                count += 1
+        elif left:
+            number, job = left.popleft()
+            results[number] = run_job(Job(job, decodes))
+        else:
+            conductor.step()

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ...adapters.files.order import run_job
+from ...adapters.files import order
 from ...runtime.errors import CorrelatorError, Fatal
 from ..app.config import App
 from ..app.config_file import Misfit
@@ -41,13 +41,21 @@ class Responder:
             self.host = self._make_host(request)
             return self.host.status()
         if isinstance(request, Job):
-            return Job(run_job(request.data))
+            return Job(run_job(request))
         assert self.host is not None
         return self.host.handle(request)
 
     def stop(self) -> None:
         if self.host is not None:
             self.host.stop()
+
+
+def run_job(job: Job) -> bytes:
+    if not job.decodes:
+        return order.run_job(job.data)
+    from ...adapters.files import stretches
+
+    return stretches.run_job(job.data)
 
 
 def encoded(reply: Any) -> bytes:

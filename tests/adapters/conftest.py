@@ -35,7 +35,7 @@ class Run:
 
 @pytest.fixture
 def run(tmp_path):
-    def run(sources, *kinds, saved=None, batch_bytes=4096, declared=None, share=None):
+    def run(sources, *kinds, saved=None, batch_bytes=4096, declared=None, share=None, helper=None):
         if isinstance(sources, SourceSettings):
             sources = {"main": sources}
         types, result = EventTypes(kinds), Run()
@@ -44,7 +44,8 @@ def run(tmp_path):
         try:
             feed.check_order(share)
             inputs = dict.fromkeys(sources, list(kinds))  # noqa: RUF024
-            feed.prepare(types, inputs, dict.fromkeys(sources, declared) if declared else {})
+            classes = dict.fromkeys(sources, declared) if declared else {}
+            feed.prepare(types, inputs, classes, share=helper)
             result.untimed = feed.untimed
             result.saved.append(feed.position())
             while batch := feed.next_batch():
