@@ -35,21 +35,28 @@ _REMOTE_COMMANDS = {
 }
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    from ..runtime.errors import CorrelatorError
-
-    words = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(
+def parsers_for(word: str) -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
+    """That of the whole line, and that of the command `word`, the only one that is imported."""
+    parser = chosen = argparse.ArgumentParser(
         prog="correlator", description="Find patterns across events and time."
     )
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    chosen = parser
     for name, summary in (_COMMANDS | _REMOTE_COMMANDS).items():
-        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
-        if words[:1] == [name]:
+        description = summary[0].upper() + summary[1:] + "."
+        command = commands.add_parser(name, help=summary, description=description)
+        if name == word:
             module = import_module(f"{__package__}.{name if name in _COMMANDS else 'remote'}")
             module.add_arguments(chosen := command)
+            command.set_defaults(main=module.main)
+    return parser, chosen
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    from ..runtime.errors import CorrelatorError
+
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser, chosen = parsers_for(words[0] if words else "")
     arguments, rest = parser.parse_known_args(words)
     if getattr(arguments, "input", None) and all(map(os.path.exists, rest)):
         arguments.input += rest  # as the shell leaves --input *.csv
@@ -64,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return 2
     try:
-        status: int = module.main(arguments)
+        status: int = arguments.main(arguments)
         sys.stdout.flush()
     except CorrelatorError as error:
         print(f"correlator: {error}", file=sys.stderr)

@@ -108,11 +108,18 @@ def test_a_command_that_prints_something_else_fails(module):
         run_commands("$ echo one\ntwo\n")
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
 def test_links_between_pages_lead_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    links = [
-        (page, target)
-        for page in pages
-        for target in re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", FENCE.sub("", page.read_text()))
-    ]
-    assert [link for link in links if not (link[0].parent / link[1]).exists()] == []
+    broken = []
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(
+            r"\]\(([^):#]*)#?([^):]*)\)", FENCE.sub("", page.read_text())
+        ):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append((page.name, file, anchor))
+    assert broken == []
