@@ -11,7 +11,6 @@ from .lmdb_snapshots import FILE_NAME, LmdbSnapshots
 
 _LOCK_FILE = "correlator.lock"
 _SCRATCH = "correlator.scratch"
-_VERIFIED_BYTES = 16 << 20  # a fifth of a second
 
 
 class InUse(StateError):
@@ -31,7 +30,7 @@ class StateDirectory:
                     f"{path / FILE_NAME} is missing; restore a backup, or remove all of {path}"
                     " to start again"
                 )
-            self.snapshots = LmdbSnapshots(path, writable=True, verify_up_to=_VERIFIED_BYTES)
+            self.snapshots = LmdbSnapshots(path, writable=True, check="pages")
         except BaseException:
             os.close(self._lock)
             raise

@@ -2,18 +2,23 @@
 
 A key is the space's name, a zero byte and the row's key. A value is a CRC-32 of key and row, and
 the row. The key "format" holds the format version as text.
+
+LMDB has no checksums of its own, so a damaged key would only make a search miss. A search that
+finds nothing is therefore believed only if it ends between two sound rows on either side.
 """
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 from zlib import crc32
 
 import lmdb
 
 from ..runtime.errors import StateError
 from ..runtime.storing.records import Row
+from .input_log import sync_path
+from .lmdb_pages import looks_sound
 from .snapshots import FORMAT_VERSION, Update
 
 FILE_NAME = "snapshot.mdb"
@@ -26,10 +31,15 @@ class LmdbSnapshots:
     """One process may write, and others read. Raises StateError for a file it cannot use."""
 
     def __init__(
-        self, folder: Path, writable: bool, sync: bool = True, verify_up_to: float = 0
+        self,
+        folder: Path,
+        writable: bool,
+        sync: bool = True,
+        check: Literal["nothing", "pages", "rows"] = "nothing",
     ) -> None:
-        """A file of up to `verify_up_to` bytes has every page looked at first."""
+        """`check` is what to test at once. Any row is tested as it is read."""
         self.folder, self._path = folder, folder / FILE_NAME
+        self._sound_keys: set[bytes] = set()
         with self._naming_the_file("open"):
             if writable and not self._path.exists():
                 _create(self._path)
@@ -37,9 +47,11 @@ class LmdbSnapshots:
                 raise self._damaged("it is empty")
             self._environment = _open(self._path, readonly=not writable, sync=sync)
             try:
-                if verify_up_to:
-                    self._verify(verify_up_to)
+                if check != "nothing":
+                    self._check_pages(thoroughly=check == "rows")
                 self._check_format()
+                for row in self.stored() if check == "rows" else ():
+                    self._checked(*row)
                 self._environment.reader_check()  # a killed reader would stop the reuse of pages
             except BaseException:
                 self.close()
@@ -49,21 +61,22 @@ class LmdbSnapshots:
         key = _prefix(space) + key
         try:
             with self._environment.begin() as transaction:
-                value = transaction.get(key)
+                cursor = transaction.cursor()
+                if (found := cursor.set_range(key)) and cursor.key() == key:
+                    return self._checked(key, cursor.value())
+                self._check_place(cursor, key, found)
+                return None
         except lmdb.Error:
             with self._naming_the_file("read"):
                 raise
-        return None if value is None else self._checked(key, value)
 
     def rows(self, space: str, start: bytes = b"") -> Iterator[Row]:
         prefix = _prefix(space)
         with self._naming_the_file("read"), self._environment.begin() as transaction:
             cursor = transaction.cursor()
-            # The rows on either side are checked too: they may be ours, with a damaged key.
-            if not start and (cursor.prev() if cursor.set_range(prefix) else cursor.last()):
-                self._checked(*cursor.item())
+            self._check_place(cursor, prefix + start, cursor.set_range(prefix + start))
             for key, value in cursor if cursor.set_range(prefix + start) else ():
-                row = self._checked(key, value)
+                row = self._checked(key, value)  # even the one beyond, which may be ours
                 if not key.startswith(prefix):
                     break
                 yield key[len(prefix) :], row
@@ -106,16 +119,34 @@ class LmdbSnapshots:
             raise self._damaged(f"the row {key[:60]!r} fails its checksum")
         return row
 
-    def _verify(self, up_to: float) -> None:
-        """LMDB trusts its pages, so one that is missing or wiped would end the process."""
-        from lmdb.verify import VerifyError, verify
+    def _check_place(self, cursor: "lmdb.Cursor[bytes]", key: bytes, found: bool) -> None:
+        """`cursor` has looked for the first row from `key` on, and is moved to the one before."""
+        if (found and self._sound_key(cursor) < key) or (
+            (cursor.prev() if found else cursor.last()) and self._sound_key(cursor) >= key
+        ):
+            raise self._damaged(f"the rows around {key[:60]!r} are out of order")
 
+    def _sound_key(self, cursor: "lmdb.Cursor[bytes]") -> bytes:
+        """New keys often fall beside the same row, which may be large."""
+        key: bytes = cursor.key()
+        if key not in self._sound_keys:
+            self._checked(key, cursor.value())
+            if len(self._sound_keys) > 1000:
+                self._sound_keys.clear()
+            self._sound_keys.add(key)
+        return key
+
+    def _check_pages(self, thoroughly: bool) -> None:
+        """LMDB trusts them. What the quick look doubts, the library's verifier decides."""
         environment = self._environment
         with environment.begin():  # so that a run which is writing reuses no page meanwhile
             before, size = environment.info(), self._path.stat().st_size
-            is_short = size < (before["last_pgno"] + 1) * environment.stat()["psize"]
-            if size > up_to and not is_short:
+            page_size = environment.stat()["psize"]
+            is_short = size < (before["last_pgno"] + 1) * page_size
+            if not (thoroughly or is_short) and looks_sound(self._path, page_size):
                 return
+            from lmdb.verify import VerifyError, verify
+
             try:
                 problems = verify(str(self._path), subdir=False)  # type: ignore[no-untyped-call]
             except VerifyError as error:
@@ -179,16 +210,10 @@ def _create(path: Path) -> None:
 
 
 def _put_in_place(draft: Path, path: Path) -> None:
-    _sync(draft)
+    sync_path(draft)
     draft.rename(path)
-    _sync(path.parent)
-    _sync(path.parent.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    os.fsync(descriptor)
-    os.close(descriptor)
+    sync_path(path.parent)
+    sync_path(path.parent.parent)
 
 
 def _prefix(space: str) -> bytes:

@@ -1,6 +1,5 @@
 """Opens the store that `[persistence]` names: a directory, a database, or Redis."""
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -61,7 +60,7 @@ def last_snapshot(settings: PersistenceSettings) -> Iterator[LmdbSnapshots | Non
             copy.catch_up(remote.look().head)
             yield None if copy.head is None else copy.snapshots
     elif Path(settings.path, FILE_NAME).exists():
-        snapshots = LmdbSnapshots(Path(settings.path), writable=False, verify_up_to=math.inf)
+        snapshots = LmdbSnapshots(Path(settings.path), writable=False, check="rows")
         with closing(snapshots):
             yield snapshots
     else:
