@@ -120,7 +120,9 @@ class LiveDecoder:
         settings = self._settings
         if settings.clock is not None:
             return settings.clock == "wall"
-        return settings.url is not None or settings.time is False or not self.progress.has_times
+        is_history = is_table(settings) and settings.follow is False
+        is_present = settings.url is not None and not is_history
+        return is_present or settings.time is False or not self.progress.has_times
 
     @property
     def is_stuck(self) -> bool:

@@ -167,3 +167,13 @@ def test_a_table_that_fits_no_class_is_refused_with_its_cursor_unmoved(tmp_path)
     assert "Order needs 'price'" in correlator(tmp_path, "run", "app.toml", status=2).stderr
     query(url, "ALTER TABLE orders RENAME cost TO price")
     assert len(rows(correlator(tmp_path, "run", "app.toml").stdout)) == 2
+
+
+def test_a_table_that_is_read_once_runs_on_the_times_of_its_rows(tmp_path):
+    make_app(tmp_path, url := f"sqlite:///{tmp_path}/erp.db")
+    add_orders(url, 1)
+    write(tmp_path, monitors_py=MONITORS.replace("emit(order)", "publish('now', self.now)"))
+    command = ["run", "monitors.py", "--input", url]
+    for setting in "table=orders", "cursor=id", "follow=false":
+        command += ["--source", setting]
+    assert [row["value"] for row in rows(correlator(tmp_path, *command).stdout)] == [1043461980]
