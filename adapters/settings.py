@@ -70,6 +70,8 @@ class SinkSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     channels: list[str] | None = None
     events: list[str] | None = None
     ids: bool | None = None
+    time_format: str | None = None
+    zone: str | None = None
     format_options: dict[str, Any] = {}
     options: dict[str, Any] = {}
     """The other keys of a sink that has a url, which its `Sink.Options` declares."""

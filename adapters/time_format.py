@@ -39,19 +39,11 @@ class TimeFormat(Plugin):
 
     def local(self, time: float, zone: str | None = None) -> datetime:
         """`time`, in seconds since 1970 UTC, as the calendar and clocks of `zone` have it."""
-        try:
-            return (EPOCH + timedelta(seconds=time)).astimezone(_zone(zone or self.settings.zone))
-        except OverflowError:
-            raise ValueError(f"the time {time!r} is not within the years 1 to 9999") from None
+        return _local(time, zone or self.settings.zone)
 
     def format(self, time: float, pattern: str | None = None, zone: str | None = None) -> str:
         """With a `strftime` pattern, or else as ISO 8601."""
-        moment, pattern = self.local(time, zone), pattern or self.settings.pattern
-        if pattern is None:
-            return moment.isoformat()
-        # The C library would work out %s in the machine's zone.
-        whole = str(int(time // 1))
-        return moment.strftime(_DIRECTIVE.sub(lambda m: whole if m[0] == "%s" else m[0], pattern))
+        return formatted(time, pattern or self.settings.pattern, zone or self.settings.zone)
 
     def parse(
         self,
@@ -79,6 +71,22 @@ class TimeFormat(Plugin):
                 ' where the clocks change then; give an offset, or ambiguous="earlier" or "later"'
             )
         return max(first, second) if choice == "later" else min(first, second)
+
+
+def formatted(time: float, pattern: str | None, zone: str) -> str:
+    moment = _local(time, zone)
+    if pattern is None:
+        return moment.isoformat()
+    # The C library would work out %s in the machine's zone.
+    whole = str(int(time // 1))
+    return moment.strftime(_DIRECTIVE.sub(lambda m: whole if m[0] == "%s" else m[0], pattern))
+
+
+def _local(time: float, zone: str) -> datetime:
+    try:
+        return (EPOCH + timedelta(seconds=time)).astimezone(_zone(zone))
+    except OverflowError:
+        raise ValueError(f"the time {time!r} is not within the years 1 to 9999") from None
 
 
 def _moment(text: str, pattern: str | None) -> datetime:

@@ -55,7 +55,8 @@ def add_app_arguments(
     )
     add("--memstore", action="store_true", help="opt in to the MemoryStore")
     if only_input:
-        parser.set_defaults(follow=False, output=[], state=None, partitions=None, partition_by=None)
+        parser.set_defaults(follow=False, output=[], sink=[], state=None)
+        parser.set_defaults(partitions=None, partition_by=None)
         return
     add("--follow", action="store_true", help="go on reading the input files as they grow")
     add(
@@ -65,6 +66,13 @@ def add_app_arguments(
         metavar="FILE",
         help="a file or URL for emitted events, or SINK=FILE"
         " (default: JSON Lines on standard output)",
+    )
+    add(
+        "--sink",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a setting for every sink, as in the config, such as format=csv",
     )
     add(
         "--state",
@@ -96,7 +104,7 @@ def _override(app: App, arguments: argparse.Namespace) -> None:
     read = {channel for context in app.contexts.values() for channel in context.channels}
     channel = read.pop() if len(read) == 1 else DEFAULT_CHANNEL
     _redirect(app.sources, arguments.input, "input", SourceSettings(path="", channel=channel))
-    _set_sources(app, assignments(arguments.source))
+    _set_keys(app.sources, arguments.source, "source")
     if arguments.param:
         _set_params(app, assignments(arguments.param))
     for source in app.sources.values():
@@ -104,6 +112,7 @@ def _override(app: App, arguments: argparse.Namespace) -> None:
             source.follow = True
     outputs = arguments.output or ([] if app.sinks else [STANDARD_STREAM])
     _redirect(app.sinks, outputs, "output", SinkSettings(path=""))
+    _set_keys(app.sinks, arguments.sink, "sink")
     if arguments.state is not None:
         app.persistence = state_at(arguments.state, app.persistence)
     if arguments.memstore and app.memstore is None:
@@ -114,13 +123,16 @@ def _override(app: App, arguments: argparse.Namespace) -> None:
         raise ConfigError("--partition-by needs --partitions")
 
 
-def _set_sources(app: App, settings: dict[str, Any]) -> None:
-    try:
-        given = convert(settings, SourceSettings, ())
-    except Misfit as misfit:
-        raise ConfigError(f"--source {misfit}") from None
-    for source, key in product(app.sources.values(), settings):
-        setattr(source, key, getattr(given, key))
+def _set_keys(ends: dict[str, End], pairs: list[str], option: str) -> None:
+    """Those of a scheme are checked later, with the ones that the config gave."""
+    for end, (key, value) in product(ends.values(), assignments(pairs).items()):
+        if end.url is not None and key not in end.__struct_fields__:
+            end.options = end.options | {key: value}
+            continue
+        try:
+            setattr(end, key, getattr(convert({key: value}, type(end), ()), key))
+        except Misfit as misfit:
+            raise ConfigError(f"--{option} {misfit}") from None
 
 
 def _set_params(app: App, params: dict[str, Any]) -> None:

@@ -23,6 +23,32 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 
 def make_encoder(settings: SinkSettings) -> Callable[[list[Event]], bytes]:
     """The function that gives what `FileSink.write` takes. It raises if an event has no form."""
+    encode = _encoder_of_format(settings)
+    if settings.time_format is None and settings.zone is None:
+        return encode
+    from ..time_format import formatted
+
+    pattern, zone = settings.time_format, settings.zone or "UTC"
+    return lambda events: encode(
+        [msgspec.structs.replace(each, time=formatted(each.time, pattern, zone)) for each in events]
+    )
+
+
+def check_times(settings: SinkSettings) -> None:
+    """Refuse a `time_format` or `zone` that times cannot be written with."""
+    if settings.time_format is None and settings.zone is None:
+        return
+    if settings.url is not None or format_of(settings).has_records:
+        raise ConfigError("time_format and zone are for a path in JSON Lines, CSV or XML")
+    from ..time_format import Settings
+
+    try:
+        Settings(settings.zone or "UTC", settings.time_format)
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
+
+
+def _encoder_of_format(settings: SinkSettings) -> Callable[[list[Event]], bytes]:
     form = format_of(settings)
     if form.name == "jsonl":
         return encode_json

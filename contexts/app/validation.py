@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from ...adapters.files.output import check_times
 from ...adapters.live.transport import Transport, make_transport, transport_class
 from ...adapters.settings import STANDARD_STREAM, SourceSettings, check_source, format_of
 from ...adapters.sinks import Sink, make_sink, sink_class
@@ -107,6 +108,7 @@ def _check_sinks(app: App) -> None:
             raise Misfit(keys, "a sink has either a path or a url")
         try:
             format_of(sink)
+            check_times(sink)
             kind = Sink if sink.url is None else sink_class(sink.url)
             check_options(sink, kind.Options, keys)
             if sink.url is not None:

@@ -159,7 +159,10 @@ class Scenario(Monitor):
 
     def __checked(self, name: object, params: object) -> dict[str, Any]:
         if not (name and isinstance(name, str) and isinstance(params, dict)):
-            raise ValueError("an instance has a name that is not empty, and a table of parameters")
+            raise ValueError(
+                "an instance has a name, as text that is not empty, and a table of parameters;"
+                f" not {name!r} and {params!r}"
+            )
         return self._engine_machine.values(self.scenario, params)
 
     def __take(self, command: CreateScenario | EditScenario | DeleteScenario) -> None:

@@ -238,3 +238,24 @@ def test_a_traceback_is_logged_once_and_each_failure_has_a_line(folder):
     write(folder, monitors_py=broken, in_jsonl=[{**READINGS[1], "sensor": s} for s in "xyz"])
     log = correlator(folder, "run", "app.toml", status=3).stderr
     assert (log.count("Traceback"), log.count("[error] KeyError")) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "time"),
+    [
+        (["zone=Europe/Berlin"], '"time":"1970-01-01T01:00:02+01:00"'),
+        (["format=csv", "time_format=%Y-%m-%d %H:%M:%S"], "High,1970-01-01 00:00:02,b"),
+        (["format=xml", "zone=UTC"], "1970-01-01T00:00:02+00:00"),
+    ],
+)
+def test_a_sink_writes_times_as_dates(folder, settings, time):
+    options = [f"--sink={each}" for each in settings]
+    assert time in correlator(folder, "run", "app.toml", *options).stdout
+
+
+def test_times_that_cannot_be_written_are_refused_at_the_start(folder):
+    for options, cause in [
+        (["--sink=zone=Berlin"], "unknown zone"),
+        (["--sink=zone=UTC", "--output=out.evt"], "are for a path in JSON Lines"),
+    ]:
+        assert cause in correlator(folder, "run", "app.toml", *options, status=2).stderr
