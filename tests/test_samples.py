@@ -1,5 +1,6 @@
 """Each sample gives the output that is kept beside it."""
 
+import re
 import shutil
 
 import pytest
@@ -21,3 +22,8 @@ def test_a_sample_gives_its_expected_output(sample, tmp_path):
 def test_every_sample_has_an_expected_output():
     folders = sorted(path.parent for path in ROOT.glob("samples/*/app.toml"))
     assert [each for each in folders if each.name not in NEED_A_SERVER] == SAMPLES
+
+
+def test_every_sample_is_listed():
+    listed = re.findall(r"\]\((\w+)\)", (ROOT / "samples/README.md").read_text())
+    assert sorted(listed) == sorted(path.parent.name for path in ROOT.glob("samples/*/app.toml"))
