@@ -32,8 +32,8 @@ class Block(msgspec.Struct, array_like=True):
     file: str = ""
     first_line: int | None = None
     """Set if `data` is JSON Lines, a row to a line. Otherwise it is a MessagePack array."""
-    clocks: list[float] | None = None
-    """If some rows are late, the clock reading at which each row is delivered."""
+    clocks: list[float] | float | None = None
+    """Unless it is their own time, the clock reading at which each row is delivered, or all are."""
     times: list[float] | None = None
     """Those of JSON Lines that has them as text, if they were read before it was sent."""
 
@@ -43,7 +43,7 @@ class Decoded(NamedTuple):
     positions: Sequence[int]
     failures: list[Failure]
     ignored: Mapping[str, int]
-    clocks: Sequence[float] | None = None
+    clocks: list[float] | float | None = None
 
 
 class Heading(msgspec.Struct, gc=False):
@@ -126,8 +126,8 @@ class BlockDecoder:
             decoded = Decoded(rows, positions, [], {})
         else:
             decoded = self._sift(rows, positions, [])
-        if block.clocks is None:
-            return decoded
+        if not isinstance(block.clocks, list) or len(decoded.events) == block.rows:
+            return decoded._replace(clocks=block.clocks)
         clocks = dict(zip(positions, block.clocks, strict=True))
         return decoded._replace(clocks=[clocks[position] for position in decoded.positions])
 

@@ -76,5 +76,5 @@ def open_epoch(conductor: Conductor, turn: Turn, batch: Batch) -> None:
         block.first_position += first
         block.positions = block.positions and [first + each for each in block.positions]
         if turn.stamp is not None:
-            block.clocks = [turn.stamp] * block.rows
+            block.clocks = float(turn.stamp)
     conductor.open(batch, in_order=all(block.clocks is None for block in batch.blocks))

@@ -105,12 +105,15 @@ class Intake:
         """By clock, then position, then sender, then the order of sending."""
         runs = self._feedback(epoch)
         for channel, (events, positions, _, _, floors) in blocks:
-            clocks = times = [event.time for event in events]
-            if not epoch.in_order:
-                rising = accumulate(floors or times, max, initial=self._context.now)
-                clocks = list(islice(rising, 1, None))
-                if floors is None:  # live input counts its own, knowing which clock it is on
-                    done.late += sum(map(float.__gt__, map(float, clocks), map(float, times)))
+            clocks: Iterable[float]
+            if isinstance(floors, float):
+                clocks = repeat(max(floors, self._context.now))
+            else:
+                clocks = times = floors or [event.time for event in events]
+                if not epoch.in_order:
+                    clocks = list(islice(accumulate(times, max, initial=self._context.now), 1, None))
+                    if floors is None:  # live input counts its own, knowing which clock it is on
+                        done.late += sum(map(float.__gt__, map(float, clocks), map(float, times)))
             runs.append(_Run(clocks, _shifted(positions, epoch.shift), channel, events))
         if len(runs) == 1 and not epoch.parcels:
             return self._ours(runs[0])

@@ -10,7 +10,7 @@ from correlator import ConfigError, Event
 from correlator.adapters.decoding.blocks import BlockDecoder
 from correlator.adapters.live import decoder
 from correlator.adapters.live.inlet import Inlet, Moment
-from correlator.adapters.live.receiver import Arrival, Receiver
+from correlator.adapters.live.receiver import Arrival, Receiver, Resumed
 from correlator.adapters.live.transport import Received, Transport
 from correlator.adapters.live.turns import Turn
 from correlator.adapters.settings import SourceSettings
@@ -42,6 +42,7 @@ class Bench:
         self._types = EventTypes([Sale])
         self.state, self._twin, self.clock = LiveState(), LiveState(), None
         self.delivered, self.failures, self.warnings, self.late = [], [], [], 0
+        self.is_crowded = False
         self.restart()
 
     def restart(self):
@@ -71,8 +72,11 @@ class Bench:
         hold = self.state.hold
         while self.inlet.has_work() or hold.has_ready(self.horizon()):
             turn = Turn(0)
-            self.inlet.take(turn, Moment(self.clock, ceiling, not hold.heap, 1 << 17))
+            moment = Moment(self.clock, ceiling, not hold.heap, 1 << 17, self.is_crowded)
+            self.inlet.take(turn, moment)
             batch = turn.plain or hold.decide(turn, self.horizon(), self.clock)
+            if turn.is_empty and self.is_crowded:
+                return
             again = decode_turn(encode(turn))
             assert batch == (again.plain or self._twin.hold.repeat(again, self.clock))
             self.state.note(turn)
@@ -256,6 +260,23 @@ def test_the_slowest_partition_holds_the_clock_until_it_is_idle():
     assert bench.items == "abc"
     bench.give(sales(e=5), partition="fast", at=NOW + 1)
     assert (bench.items, bench.late) == ("abcde", 0)
+
+
+def test_a_paused_partition_holds_the_clock_until_it_has_been_read_again(monkeypatch):
+    monkeypatch.setattr("correlator.adapters.live.inlet._PARKED_BYTES", 0)
+    bench = Bench(type("Pausing", (Transport,), {"can_pause": True}), clock="event")
+    bench.give(sales(a=1), partition="slow")
+    bench.give(sales(b=2), partition="fast")
+    bench.is_crowded = True
+    bench.give(sales(c=3), partition="fast")
+    assert (bench.items, len(bench.state.hold.heap)) == ("a", 1)
+    bench.idle_until(NOW + 60)
+    assert (bench.items, bench.horizon()) == ("abc", 3)
+    bench.receiver.waiting.append(Arrival(Resumed("fast"), NOW + 60, True))
+    bench.idle_until(NOW + 60.5)
+    assert bench.horizon() == 3
+    bench.idle_until(NOW + 61)
+    assert bench.horizon() == 64
 
 
 def test_on_the_wall_clock_an_event_keeps_its_time_or_gets_that_of_its_arrival():
