@@ -88,6 +88,9 @@ class Clients:
 
         # Left at its default, librdkafka pauses for a second whenever its queue is full.
         tuning = {"fetch.queue.backoff.ms": 5, "fetch.wait.max.ms": 100, **defaults}
+        # It unpacks a fetch whole, and one of 50 MB is far out of the caches when its turn comes.
+        if "message.max.bytes" not in self._config:  # which a fetch must not be below
+            tuning["fetch.max.bytes"] = 2 << 20
         return self._make(Consumer, tuning | self._config | _OWN_OFFSETS | {"group.id": group})
 
     def producer(self, on_failure: Callable[[Any, Any], None]) -> Any:

@@ -11,8 +11,9 @@ from ..live.transport import Received
 from ..settings import SourceSettings
 from .clients import ANSWER_SECONDS, Clients, KafkaOptions, Key, Offsets, places
 
-_MOST_MESSAGES = 2000
+_MOST_MESSAGES = 4000
 _FULL_FETCH_BYTES = 256 << 10
+_NEXT_FETCH_SECONDS = 0.25
 
 Range = tuple[str, int, int, int]
 """A topic, a partition, the first offset and the one after the last."""
@@ -72,12 +73,13 @@ class Fetcher:
         self._backlog_ends: Offsets = {}
         self._fetched, self._fetched_bytes = set[Key](), 0
         self._heard_at = time.monotonic()
+        self._doubt_ends = 0.0
         self._found: list[Fetched] = []
 
     @property
     def is_behind(self) -> bool:
-        """Whether the broker is known to have more."""
-        return bool(self._behind)
+        """Whether the broker seems to have more."""
+        return bool(self._behind) or time.monotonic() < self._doubt_ends
 
     def assign(self, starts: Offsets, ends: Offsets) -> None:
         """A partition is behind until it reaches its end, or without one until it answers."""
@@ -96,7 +98,8 @@ class Fetcher:
             self._backlog_ends.pop(key, None)
 
     def fetch(self, timeout: float) -> list[Fetched]:
-        if not (messages := self._consumer.consume(_MOST_MESSAGES, 0)):
+        messages = self._consumer.consume(_MOST_MESSAGES, 0)
+        if (self._fetched or self._fetched_bytes) and not messages:
             self._find_backlog()
         self._take(messages or self._await(timeout))
         self._clients.check()
@@ -115,13 +118,17 @@ class Fetcher:
         """The client has given all that it fetched. The broker has more only if that was much.
 
         Under a steady flow a partition's end is never reported, and its last offset may be that
-        of an open transaction.
+        of an open transaction. So one that a full fetch left out is waited for only briefly.
         """
         self._behind -= self._fetched - self._backlog_ends.keys()
-        if self._fetched_bytes >= _FULL_FETCH_BYTES:
-            for place in places({key: self._next[key] for key in self._fetched}):
-                if self._consumer.get_watermark_offsets(place, cached=True)[1] > place.offset:
-                    self._behind.add((place.topic, place.partition))
+        self._doubt_ends = 0.0
+        for place in places(self._next) if self._fetched_bytes >= _FULL_FETCH_BYTES else ():
+            if self._consumer.get_watermark_offsets(place, cached=True)[1] <= place.offset:
+                continue
+            if (key := (place.topic, place.partition)) in self._fetched:
+                self._behind.add(key)
+            else:
+                self._doubt_ends = time.monotonic() + _NEXT_FETCH_SECONDS
         self._fetched, self._fetched_bytes = set(), 0
 
     def _take(self, messages: list[Any]) -> None:
@@ -161,6 +168,8 @@ class Fetcher:
             raise self._clients.outage_of(error)
         self._behind.discard(key)
         self._fetched.discard(key)
+        if key in self._next:  # past the marker that ends a transaction
+            self._next[key] = max(self._next[key], notice.offset())
         self._caught_up(key)
 
     def _caught_up(self, key: Key) -> None:

@@ -86,6 +86,7 @@ class KafkaSource(Transport):
                 timeout = 0.02 if self._fetcher.is_behind else deadline - time.monotonic()
                 if timeout <= 0:
                     break
+        self.is_behind = self._fetcher.is_behind
         return self._ready.popleft() if self._ready else None
 
     def pause(self, partitions: Set[str]) -> None:
@@ -99,7 +100,7 @@ class KafkaSource(Transport):
         self._paused = paused
 
     def close(self) -> None:
-        consumer, self._consumer = self._consumer, None
+        consumer, self._consumer, self.is_behind = self._consumer, None, False
         if consumer is not None:
             self._commit(consumer)
             consumer.close()

@@ -58,7 +58,7 @@ def _as_lines(payloads: Sequence[bytes]) -> bytes | None:
     joined, gaps = b"\n".join(payloads), len(payloads) - 1
     if len(joined) > _JOINED_BYTES:
         return None
-    if not joined.endswith(b"}") or joined.count(b"\n") != gaps:
+    if not joined.endswith(b"}") or b"\n" in b"".join(payloads):  # quicker than to count them
         joined = b"\n".join(map(bytes.strip, payloads))
         if joined.count(b"\n") != gaps:
             return None

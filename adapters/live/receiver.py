@@ -155,7 +155,7 @@ class Receiver:
                     self._is_behind, self.empty_at = False, now
                     self._ring()
             else:
-                self._is_behind |= now - before > _STALL
+                self._is_behind |= transport.is_behind or now - before > _STALL
                 self._positions[delivery.partition] = delivery.position
                 self._added += weight(delivery)
                 self._add(delivery, now)

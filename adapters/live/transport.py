@@ -65,6 +65,9 @@ class Transport:
     can_pause: ClassVar[bool] = False
     """Whether it has `pause`, without which a partition that is far ahead waits in memory."""
 
+    is_behind = False
+    """Whether the last `read` left a backlog, for a transport that can tell."""
+
     is_logged = False
     """Whether the run has persistence. This and the next two are set before the first `open`."""
     receipts = b""

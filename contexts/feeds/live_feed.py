@@ -49,6 +49,7 @@ class LiveFeed:
                 launch.recorder = Recorder(launch.record, launch, in_snapshot, ahead.turns)
                 launch.lasting.callback(launch.recorder.close)
         self._input, self._recorder = launch.live, launch.recorder
+        self._syncs = bool(self._input.weaknesses())
         self._ledger: Ledger | None = None
         self._again: Iterator[bytes] | None = self._logged()
 
@@ -71,7 +72,7 @@ class LiveFeed:
         if self._again is not None:
             self._recover(conductor, self._again)
             return True
-        if self._log is not None and time.monotonic() > self._synced_at + _SYNC_EVERY:
+        if self._syncs and self._log and time.monotonic() > self._synced_at + _SYNC_EVERY:
             self._log.sync()
             self._synced_at = time.monotonic()
         has_news = False
@@ -200,7 +201,7 @@ class LiveFeed:
                 turn.until = horizon
             batch = hold.decide(turn, horizon, ledger.clock)
             if turn.is_empty:
-                self.is_keeping_up = True
+                self.is_keeping_up = not source.is_behind()
                 self._wait = min(_LONGEST_WAIT, max(0.001, due - horizon))
                 return False
         self.is_keeping_up = not (turn.files or source.has_backlog())

@@ -135,9 +135,13 @@ class LiveInput:
     def has_waiting(self) -> bool:
         return any(inlet.receiver.waiting for inlet in self._live)
 
+    def is_behind(self) -> bool:
+        """Whether a source says so itself, though all that was read of it may have been taken."""
+        return any(inlet.receiver.transport.is_behind for inlet in self._live)
+
     def has_backlog(self) -> bool:
         long_ago = time.time() - _BACKLOG_SECONDS
-        return any(
+        return self.is_behind() or any(
             each.backlog > _BACKLOG_BYTES or (each.waiting and each.waiting[0].at < long_ago)
             for each in (inlet.receiver for inlet in self._live)
         )

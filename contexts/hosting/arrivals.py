@@ -111,7 +111,9 @@ class Intake:
             else:
                 clocks = times = floors or [event.time for event in events]
                 if not epoch.in_order:
-                    clocks = list(islice(accumulate(times, max, initial=self._context.now), 1, None))
+                    clocks = list(
+                        islice(accumulate(times, max, initial=self._context.now), 1, None)
+                    )
                     if floors is None:  # live input counts its own, knowing which clock it is on
                         done.late += sum(map(float.__gt__, map(float, clocks), map(float, times)))
             runs.append(_Run(clocks, _shifted(positions, epoch.shift), channel, events))
