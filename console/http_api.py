@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from importlib.metadata import version
 from typing import Annotated, Any, Literal, TypeVar, cast
@@ -37,10 +37,9 @@ from .endpoints import document, endpoint
 
 T = TypeVar("T")
 Limit = Annotated[int, msgspec.Meta(ge=1, le=1000)]
-Format = Literal["jsonl", "csv", "tsv"]
 
 _LINES = "application/x-ndjson"
-_FORMATS: dict[str, Format] = {"text/csv": "csv", "text/tab-separated-values": "tsv"}
+_FORMATS = {"text/csv": "csv", "text/tab-separated-values": "tsv", "application/xml": "xml"}
 _PATIENCE = 2.0
 _MOST_RECEIVERS = 64
 _INSTANCE = "/scenarios/{scenario}/instances/{instance:path}"
@@ -117,18 +116,23 @@ class Api:
 
     @endpoint("POST", "/events", takes=[_LINES, "application/json", *_FORMATS])
     async def send(
-        self, request: Request, channel: str | None = None, name: str = "request"
+        self,
+        request: Request,
+        channel: str | None = None,
+        name: str = "request",
+        format: Annotated[str, msgspec.Meta(pattern=r"^[\w-]+$")] | None = None,
     ) -> Taken:
-        """Take events, as JSON Lines, JSON, CSV or TSV.
+        """Take events, in the `format` of a source or else in that of the media type.
 
         The answer comes once they are in the input log. The error table calls the body `name`.
         """
         media = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-        sending = Sending(name, _FORMATS.get(media, "jsonl"), channel)
-        async for piece in request.stream():
-            if piece:
-                await self._order(partial(sending.take, data=piece, is_last=False), "live input")
-        await self._order(partial(sending.take, data=b"", is_last=True), "live input")
+        with closing(Sending(name, format or _FORMATS.get(media, "jsonl"), channel)) as sending:
+            async for piece in request.stream():
+                if piece:
+                    await self._order(partial(sending.take, data=piece), "live input")
+            while await self._order(partial(sending.take, data=b""), "live input"):
+                pass
         return sending.taken
 
     @endpoint("GET", "/events", gives=_LINES)

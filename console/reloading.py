@@ -5,6 +5,7 @@ from concurrent.futures import wait
 from pathlib import Path
 
 from ..contexts import logs
+from ..contexts.app.config_file import is_config
 from ..contexts.coordinating.launch import Launch
 from ..contexts.operating.amendments import read_code
 from ..contexts.operating.desk import Desk, Refused
@@ -46,4 +47,4 @@ class Reloader(threading.Thread):
 
     def _read_config(self) -> str | None:
         file = self._launch.app.file
-        return read_code(Path(file)) if file.endswith(".toml") else None
+        return read_code(Path(file)) if is_config(file) else None

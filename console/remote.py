@@ -5,6 +5,7 @@ import gzip
 import json
 import sys
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from importlib.util import decode_source
@@ -19,8 +20,6 @@ from .client import Client
 
 Arguments = argparse.Namespace
 
-_MEDIA = {"jsonl": "application/x-ndjson", "csv": "text/csv", "tsv": "text/tab-separated-values"}
-_SUFFIXES = {"": "jsonl", "json": "jsonl", "ndjson": "jsonl"}
 _PIECE = 128 << 10
 _DROPPED = b'{"type":"correlator.Dropped"'
 _VALUE = "a VALUE is JSON, or else text"
@@ -36,9 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     elif name in ("remove", "set"):
         add("monitor", metavar="MONITOR")
     elif name == "send":
-        add("file", metavar="FILE", help="JSON Lines or CSV, plain or gzip; - is standard input")
+        add("file", metavar="FILE", help="in any format that --input takes; - is standard input")
         add("--channel", help="default: the default channel, or the only one that input comes on")
-        add("--format", choices=_MEDIA, help="default: by the suffix")
+        add("--format", help="such as csv or xml.gz; default: by the suffix")
     elif name == "receive":
         add("--channel", action="append", help="default: all. Repeat it for several")
     elif name == "inspect":
@@ -99,14 +98,17 @@ def _set(client: Client, arguments: Arguments) -> None:
 
 
 def _send(client: Client, arguments: Arguments) -> int:
+    from ..adapters.settings import SourceSettings, format_of
+
     file = arguments.file
-    suffix = Path(file.lower().removesuffix(".gz")).suffix[1:]
-    if (form := arguments.format or _SUFFIXES.get(suffix, suffix)) not in _MEDIA:
-        raise ConfigError(f"{file}: only JSON Lines, CSV and TSV can be sent; see --format")
+    form = format_of(SourceSettings(path=file, format=arguments.format))
+    if ":" in form.name or form.name == "log":
+        raise ConfigError(f"the format {form.name} needs a source in the app, and cannot be sent")
     if file != "-" and not Path(file).exists():
         raise ConfigError(f"{file}: no such file")
     query = {"channel": arguments.channel, "name": "standard input" if file == "-" else file}
-    with client.request("POST", ["events"], query, _pieces(file), _MEDIA[form]) as response:
+    query["format"], body = form.name, _pieces(file, form.gzip)
+    with client.request("POST", ["events"], query, body, "application/octet-stream") as response:
         taken = json.load(response)
     _report(arguments, taken, reports.taken)
     return 3 if taken["errors"] else 0
@@ -231,12 +233,12 @@ def _texts(files: list[Path], path: str | None) -> dict[str, str]:
     return texts
 
 
-def _pieces(file: str) -> Iterator[bytes]:
-    opener: Any = gzip.open if file.lower().endswith(".gz") else open
+def _pieces(file: str, is_gzip: bool) -> Iterator[bytes]:
     try:
-        with nullcontext(sys.stdin.buffer) if file == "-" else opener(file, "rb") as opened:
-            yield from iter(lambda: opened.read1(_PIECE), b"")  # type: ignore[union-attr]
-    except (OSError, EOFError) as error:
+        with nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as opened:
+            stream: Any = gzip.open(opened) if is_gzip else opened  # noqa: SIM115
+            yield from iter(lambda: stream.read1(_PIECE), b"")
+    except (OSError, EOFError, zlib.error) as error:
         raise ConfigError(f"{file}: {getattr(error, 'strerror', None) or error}") from None
 
 

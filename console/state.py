@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ..contexts.app.config import PersistenceSettings, state_at
-from ..contexts.app.config_file import read_app
+from ..contexts.app.config_file import is_config, read_app
 from ..contexts.coordinating.outputs import ERRORS_FILE
 from ..contexts.snapshots import saved_state
 from ..contexts.snapshots.ledger import Ledger, read_ledger
@@ -55,7 +55,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def find_state(text: str) -> PersistenceSettings:
-    if not text.endswith(".toml"):
+    if not is_config(text):
         return state_at(text)
     if (persistence := read_app(text).persistence) is None:
         raise ConfigError(f"{text} has no [persistence]; name the state directory or URL")

@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 
 from ..contexts.app.config import PersistenceSettings, state_at
-from ..contexts.app.config_file import Misfit, convert, read_app
+from ..contexts.app.config_file import Misfit, convert, is_config, read_app
 from ..contexts.coordinating.shared_parts import plugin_space
 from ..contexts.snapshots.storage import holding, last_snapshot, name_of
 from ..memstore import layout
@@ -149,7 +149,7 @@ class _Place:
 
 def _find(store: str, state: str | None) -> _Place:
     path = Path(store)
-    if path.suffix == ".toml" and not path.is_dir():
+    if is_config(path) and not path.is_dir():
         app = read_app(store)
         table = app.plugins.get("memstore") if app.memstore is None else app.memstore
         try:

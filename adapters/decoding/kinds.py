@@ -6,10 +6,9 @@ from functools import lru_cache
 
 import msgspec
 
-from ...runtime.errors import ConfigError
 from ...runtime.events import Event, EventTypes, Record, wire_name
 from ..settings import SourceSettings, format_of
-from .problems import AmbiguousRow, RowError, quote, shorten
+from .problems import AmbiguousRow, RowError, Unreadable, quote, shorten
 
 Label = type[Event] | str
 """A row's class, or else the type that it names, which for a `Record` may be empty."""
@@ -83,7 +82,7 @@ class Chooser:
             except RowError as error:
                 errors.append(error)
         if errors:
-            raise ConfigError(f"{place}: {errors[0]}")
+            raise Unreadable(place, str(errors[0]))
 
     def _has_class(self, name: str) -> bool:
         return self._find(name) is not None

@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 
 from ...runtime.documents import text_of
-from ...runtime.errors import ConfigError, suggest
+from ...runtime.errors import suggest
 from ...runtime.paths import own_text
 from ..files.content import Content
 from .cells import TRUTHS
 from .lookup import Lookup, Row
 from .numbers import Numbers
-from .problems import AmbiguousRow, RowError, cause_of, quote
+from .problems import AmbiguousRow, RowError, Unreadable, cause_of, quote
 
 Converter = Callable[[Any], Any]
 
@@ -71,7 +71,7 @@ def mapping_of(content: Content, lookup: Lookup, numbers: Numbers) -> RowMapping
     try:
         return RowMapping(content, lookup, numbers) if content.is_mapped else None
     except ValueError as error:
-        raise ConfigError(f"{content.name}: {error}") from None
+        raise Unreadable(content.name, str(error)) from None
 
 
 def _converted(convert: Converter, name: str, value: Any) -> Any:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import inspect
 
 from ...runtime.documents import TEXT, text_of
-from ...runtime.errors import ConfigError, suggest
+from ...runtime.errors import suggest
 from ...runtime.events import Event, Failure
 from ...runtime.paths import own_text
 from ..files.content import Content
@@ -19,7 +19,7 @@ from .kinds import Chooser, Columns, Label, data_fields
 from .lookup import Lookup, Row
 from .mapping import mapping_of
 from .numbers import Numbers
-from .problems import AmbiguousRow, RowError, quote
+from .problems import AmbiguousRow, RowError, Unreadable, quote
 from .rows import Rows, first_rows
 from .times import USUAL_NAMES, TimeReader
 
@@ -51,7 +51,7 @@ class NamedRowReader:
             for name in (*self._type_names, *self._clock.names):
                 lookup.path(name)
         except ValueError as error:
-            raise ConfigError(f"{content.name}: {error}") from None
+            raise Unreadable(content.name, str(error)) from None
         self.timed = settings.time is not False
         self._check_first_rows()
 
@@ -145,7 +145,7 @@ class NamedRowReader:
         stated |= {settings.type_field: "type"} if settings.type_field else {}
         for name, what in stated.items():
             if all(value is None for value in self._lookup.column(name, sample)):
-                raise ConfigError(f"{place}: no {name!r} for the {what}{suggest(name, keys)}")
+                raise Unreadable(place, f"no {name!r} for the {what}{suggest(name, keys)}")
         stamps, named, errors = [], [], []
         for row in sample:
             try:
@@ -154,7 +154,7 @@ class NamedRowReader:
             except RowError as error:
                 errors.append(error)
         if len(errors) == len(sample) > 1:
-            raise ConfigError(f"{place}: {errors[0]}")
+            raise Unreadable(place, str(errors[0]))
         self.timed = self.timed and (any(stamp is not None for stamp in stamps) or not stamps)
         self._clock.check(place, self._clock.names, list(filter(None, stamps)))
         self.chooser.check(place, named)

@@ -1,5 +1,6 @@
 """What can be wrong with a row of input, and how it is put to the user."""
 
+from ...runtime.errors import ConfigError
 from ...runtime.events import Failure
 
 NOT_UTF8 = 'the text is not UTF-8; set the source\'s encoding, such as "cp1252" or "utf-16"'
@@ -13,6 +14,14 @@ class RowError(Exception):
 
 class AmbiguousRow(RowError):
     """A row can be read in two ways. The run stops, as other rows may have been misread."""
+
+
+class Unreadable(ConfigError):
+    """A file cannot be read, which stops the run. A message that cannot is only a bad row."""
+
+    def __init__(self, place: str, cause: str) -> None:
+        super().__init__(f"{place}: {cause}")
+        self.cause = cause
 
 
 def shorten(text: str, limit: int = _TEXT_LIMIT) -> str:
@@ -30,7 +39,9 @@ def quote(value: object) -> str:
 def cause_of(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "the value is nested too deeply"
-    if isinstance(error, RowError | ValueError):
+    if isinstance(error, Unreadable):
+        return error.cause
+    if isinstance(error, RowError | ValueError | ConfigError):
         return str(error)
     return f"{type(error).__name__}: {error}"
 

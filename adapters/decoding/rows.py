@@ -6,13 +6,12 @@ from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
-from ...runtime.errors import ConfigError
 from ...runtime.events import Event, Failure, Record, wire_name
 from ..files.content import LINE_LIMIT, Content
 from ..files.spool import FAILED, Page
 from .blocks import TICK, pack_events, pack_ignored
 from .kinds import Chooser, Label
-from .problems import AmbiguousRow, RowError, cause_of, row_failure
+from .problems import AmbiguousRow, RowError, Unreadable, cause_of, row_failure
 from .table import picker
 
 SAMPLE_ROWS = 100
@@ -90,7 +89,7 @@ def encode_rows(
         if len(raw) == 1:
             file = reader.content.name
             if isinstance(error, AmbiguousRow) and not reader.content.is_live:
-                raise ConfigError(f"{file}:{lines[0]}: {error}") from None
+                raise Unreadable(f"{file}:{lines[0]}", str(error)) from None
             failure = row_failure(file, lines[0], cause_of(error), reader.text(raw[0]))
             return [FAILED], [msgspec.msgpack.encode(failure)]
     times, records = [], []

@@ -11,13 +11,13 @@ from typing import Any
 
 import msgspec
 
-from ...runtime.errors import ConfigError, suggest
+from ...runtime.errors import suggest
 from ..files.order import SECONDS_LIMIT
 from ..settings import SourceSettings
 from .dated import EPOCH, iso_moments, seconds_of
 from .kinds import find_column
 from .numbers import Numbers
-from .problems import AmbiguousRow, RowError, quote
+from .problems import AmbiguousRow, RowError, Unreadable, quote
 
 USUAL_NAMES = ("time", "timestamp", "time:timestamp")
 
@@ -61,14 +61,13 @@ class TimeReader:
         """Refuse a source that lacks the time it was said to have, or has none that can be read."""
         for name in self.names:
             if not find_column(name, columns):
-                raise ConfigError(
-                    f"{place}: no column {name!r} for the time{suggest(name, columns)}"
-                )
+                raise Unreadable(place, f"no column {name!r} for the time{suggest(name, columns)}")
         for form, spelling in _DATES_AS_NUMBERS.items():
             if self._may_be_dates and sample and all(map(spelling.fullmatch, sample)):
-                raise ConfigError(
-                    f"{place}: times such as {quote(sample[0])} could be dates or seconds;"
-                    f' set the source\'s time_format = "{form}" or time_format = "seconds"'
+                raise Unreadable(
+                    place,
+                    f"times such as {quote(sample[0])} could be dates or seconds;"
+                    f' set the source\'s time_format = "{form}" or time_format = "seconds"',
                 )
         errors = []
         for value in sample:
@@ -80,7 +79,7 @@ class TimeReader:
             except RowError as error:
                 errors.append(error)
         if len(errors) > 1:
-            raise ConfigError(f"{place}: {errors[0]}")
+            raise Unreadable(place, str(errors[0]))
 
     def seconds(self, values: Sequence[Any]) -> list[float]:
         times = self._all_at_once(values) or list(map(self._one, values))

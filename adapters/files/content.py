@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ...runtime.errors import ConfigError, CorrelatorError
+from ..decoding.problems import Unreadable
 from ..settings import SourceSettings, descriptor_of, format_of, has_mapping, source_name
 
 LINE_LIMIT = 16 << 20
@@ -56,7 +57,11 @@ class Content:
     known_line = 0, 1
     """An offset and its line, from which later lines are counted."""
 
-    def __init__(self, settings: SourceSettings, scratch: Path | None = None) -> None:
+    def __init__(
+        self, settings: SourceSettings, scratch: Path | None = None, stream: IO[bytes] | None = None
+    ) -> None:
+        """`stream` takes the place of standard input."""
+        self._stream = stream
         self.settings = settings
         self.format = format_of(settings)
         self.name = source_name(settings)
@@ -117,9 +122,9 @@ class Content:
             if offset + reach >= end:
                 break
             if reach >= LINE_LIMIT:
-                raise ConfigError(
-                    f"{self.name}:{self.line_number(offset)}: the line is longer than"
-                    f" the limit of {LINE_LIMIT >> 20} MiB"
+                raise Unreadable(
+                    f"{self.name}:{self.line_number(offset)}",
+                    f"the line is longer than the limit of {LINE_LIMIT >> 20} MiB",
                 )
             reach *= 16
         return end
@@ -181,9 +186,8 @@ class Content:
         import gzip
 
         with ExitStack() as stack:
-            stream: Any = (
-                stack.enter_context(open(self._path, "rb")) if self._path else sys.stdin.buffer
-            )
+            stream: Any = self._path and stack.enter_context(open(self._path, "rb"))
+            stream = stream or self._stream or sys.stdin.buffer
             if self.format.gzip:
                 stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
             if self._may_be_utf16():

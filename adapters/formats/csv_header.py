@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...runtime.errors import ConfigError
 from ..decoding.kinds import fold
-from ..decoding.problems import NOT_UTF8
+from ..decoding.problems import NOT_UTF8, Unreadable
 from ..files.content import Content
 
 if TYPE_CHECKING:
@@ -39,7 +38,7 @@ def text_lines(content: Content, data: bytes, end: int) -> list[str]:
         return list(map(bytes.decode, data.splitlines(keepends=True)))
     except UnicodeDecodeError as error:
         line = content.line_number(end - len(data) + data.index(error.object))
-        raise ConfigError(f"{content.name}:{line}: {NOT_UTF8}") from None
+        raise Unreadable(f"{content.name}:{line}", NOT_UTF8) from None
 
 
 def chunks_and_ends(content: Content, start: int, end: int) -> Iterator[tuple[bytes, int]]:
@@ -56,7 +55,7 @@ def find_header(content: Content, end: int, expected: Iterable[str]) -> Header |
         lines += text_lines(content, *chunk)
         top = next((at for at, line in enumerate(lines) if line.strip(" \r\n,;\t")), None)
         if top is None and len(lines) > _BLANK_LINES_LIMIT:
-            raise ConfigError(f"{content.name}: no header in the first {len(lines):,} lines")
+            raise Unreadable(content.name, f"no header in the first {len(lines):,} lines")
         if top is not None and len(lines) > top + _LINES_SEARCHED:
             break
     if top is None:
@@ -81,7 +80,7 @@ def find_header(content: Content, end: int, expected: Iterable[str]) -> Header |
                 best_rank = rank
     if best is None:
         if top < len(lines):
-            raise ConfigError(f"{content.name}:{top + 1}: the header has a quote out of place")
+            raise Unreadable(f"{content.name}:{top + 1}", "the header has a quote out of place")
         return None
     above = "".join(lines[: best.body_line - 1]).encode()
     return best._replace(body_start=content.text_start + len(above))

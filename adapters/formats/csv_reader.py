@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from ...runtime.errors import ConfigError, suggest
+from ...runtime.errors import suggest
 from ...runtime.events import Event, wire_name
 from ..decoding.cells import ColumnReader, constructor, unguard
 from ..decoding.kinds import Chooser, Label, data_fields, find_column
 from ..decoding.lookup import Lookup
 from ..decoding.named_rows import NamedRowReader
 from ..decoding.numbers import Numbers
-from ..decoding.problems import AmbiguousRow, RowError
+from ..decoding.problems import AmbiguousRow, RowError, Unreadable
 from ..decoding.rows import SAMPLE_ROWS, Rows
 from ..decoding.table import Table, dicts_maker
 from ..decoding.times import USUAL_NAMES, TimeReader
@@ -85,7 +85,7 @@ class CsvReader(CsvRows):
         columns = self._header.columns
         place = f"{self.content.name}:{self._header.line}"
         if (name := self.content.settings.type_field) and self._type_column is None:
-            raise ConfigError(f"{place}: no column {name!r} for the type{suggest(name, columns)}")
+            raise Unreadable(place, f"no column {name!r} for the type{suggest(name, columns)}")
         sample: list[Row] = []
         for rows in self.cut(0):
             if isinstance(rows, Rows):

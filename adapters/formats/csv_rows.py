@@ -5,9 +5,8 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from ...runtime.errors import ConfigError
 from ...runtime.events import Failure
-from ..decoding.problems import RowError, row_failure
+from ..decoding.problems import RowError, Unreadable, row_failure
 from ..decoding.rows import Rows
 from ..decoding.table import Table
 from ..files.content import Content
@@ -125,7 +124,7 @@ class CsvRows:
                 reread += len(used)
                 if reread > 4 * (_ROW_LINES_LIMIT + line):
                     place = f"{self.content.name}:{line}"
-                    raise ConfigError(f"{place}: row after row has an unclosed quote") from None
+                    raise Unreadable(place, "row after row has an unclosed quote") from None
                 reader, rows, lines, line = self._header.rows(feed()), [], [], line + 1
                 continue
             if "".join(row).strip():

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from itertools import compress
 from typing import Any
 
-from ...runtime.errors import ConfigError
 from ...runtime.events import Event, Failure
 from ..decoding.blocks import TICK
 from ..decoding.kinds import Chooser, Label
 from ..decoding.lookup import Lookup
 from ..decoding.named_rows import NamedRowReader
 from ..decoding.numbers import Numbers
-from ..decoding.problems import cause_of, row_failure
+from ..decoding.problems import Unreadable, cause_of, row_failure
 from ..decoding.rows import Reader, Rows
 from ..decoding.table import Table
 from ..files.content import LINE_LIMIT, PIECE, Content
@@ -100,7 +99,7 @@ class _Records:
             rows, failures = decode_records(form, content.name, records, number)
             number += len(records)
             if len(rest) > LINE_LIMIT:
-                raise ConfigError(f"{content.name}:{number}: {TOO_LONG}")
+                raise Unreadable(f"{content.name}:{number}", TOO_LONG)
             if at > start:
                 yield from failures
                 yield rows._replace(reached=at)

@@ -11,13 +11,13 @@ from typing import Any
 
 import msgspec
 
-from ...runtime.errors import ConfigError, suggest
+from ...runtime.errors import suggest
 from ...runtime.events import Event, Failure
 from ..decoding.kinds import Chooser, Label
 from ..decoding.lookup import Lookup
 from ..decoding.mapping import mapping_of
 from ..decoding.numbers import Numbers
-from ..decoding.problems import NOT_UTF8, AmbiguousRow, RowError, cause_of, quote
+from ..decoding.problems import NOT_UTF8, AmbiguousRow, RowError, Unreadable, cause_of, quote
 from ..decoding.rows import Rows, first_rows
 from ..decoding.times import TimeReader
 from ..files.content import LINE_LIMIT, PIECE, Content
@@ -46,7 +46,7 @@ class JsonReader:
             stamps = [self._stamp(row) for row in sample] if self.timed else []
             self._clock.check(place, keys, [stamp for stamp in stamps if stamp is not None])
             if (key := content.settings.type_field) and key not in keys:
-                raise ConfigError(f"{place}: no key {key!r} for the type{suggest(key, keys)}")
+                raise Unreadable(place, f"no key {key!r} for the type{suggest(key, keys)}")
         names = [row.get(chooser.type_column) for row in sample]
         named = [None if name is None else str(name) for name in names]
         chooser.check(place, list(zip(named, map(tuple, sample), strict=True)))
@@ -167,7 +167,7 @@ def _cut_document(content: Content, start: int, end: int) -> Iterator[Rows | Fai
             text += decoder.decode(content.read(start, stop), final=stop == end)
         except UnicodeDecodeError as error:
             place = f"{content.name}:{content.line_number(start + error.start)}"
-            raise ConfigError(f"{place}: {NOT_UTF8}") from None
+            raise Unreadable(place, NOT_UTF8) from None
         start, at = stop, 0
         raw, lines = [], []
         while gap := _BETWEEN_VALUES.match(text, at):
@@ -182,10 +182,11 @@ def _cut_document(content: Content, start: int, end: int) -> Iterator[Rows | Fai
                 if start < end and len(text) - at < LINE_LIMIT:
                     break  # The rest of the value may be in the next piece.
                 cause = error.msg if isinstance(error, json.JSONDecodeError) else cause_of(error)
-                raise ConfigError(
-                    f"{content.name}:{line}: the JSON value that starts here is malformed, or"
+                raise Unreadable(
+                    f"{content.name}:{line}",
+                    "the JSON value that starts here is malformed, or"
                     f" longer than {LINE_LIMIT >> 20} MiB ({cause}); only in JSON Lines, with one"
-                    " object to a line, can the rows after a bad one be found"
+                    " object to a line, can the rows after a bad one be found",
                 ) from None
             raw.append(value.encode())
             lines.append(line)

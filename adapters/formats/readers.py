@@ -1,8 +1,7 @@
 """The reader of each input format."""
 
-from ...runtime.errors import ConfigError
 from ..decoding.kinds import Chooser
-from ..decoding.problems import RowError
+from ..decoding.problems import RowError, Unreadable
 from ..decoding.rows import Reader
 from ..files.content import Content
 from ..settings import is_table
@@ -36,4 +35,4 @@ def open_reader(content: Content, end: int, chooser: Chooser) -> Reader:
         reader = MappedCsvReader if content.is_mapped else CsvReader
         return reader(content, end, chooser)
     except RowError as error:
-        raise ConfigError(f"{content.name}: {error}") from None
+        raise Unreadable(content.name, str(error)) from None

@@ -13,9 +13,8 @@ from typing import Any, Literal, NamedTuple
 from lxml import etree
 
 from ...runtime.documents import local_name
-from ...runtime.errors import ConfigError
 from ...runtime.events import Failure
-from ..decoding.problems import NOT_UTF8, row_failure
+from ..decoding.problems import NOT_UTF8, Unreadable, row_failure
 
 Role = Literal["event", "container", "skipped"]
 
@@ -128,7 +127,7 @@ class Cutter:
 
     def _refusal(self, problem: str, text: bytes) -> Failure:
         if not self._is_live:
-            raise ConfigError(f"{self._file}:{self.line}: {problem}")
+            raise Unreadable(f"{self._file}:{self.line}", problem)
         return row_failure(self._file, self.line, problem, text.decode(errors="replace"))
 
     def _stray(self, text: bytes) -> Iterator[Failure]:
@@ -246,7 +245,7 @@ class Cutter:
         if is_overdue or self._is_live:
             self._searches += not self._is_live
             if self._searches > _MOST_SEARCHES:
-                raise ConfigError(f"{self._file}:{self.line}: event after event is not closed")
+                raise Unreadable(f"{self._file}:{self.line}", "event after event is not closed")
             restart = self._next_event(start_tag, restart)
             # A stream cannot wait to be sure, so there the layout of its lines decides.
             if restart < len(data) and (is_overdue or data.endswith(self._margin, 0, restart)):

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ...runtime.errors import ConfigError
 from ...runtime.events import Failure
+from ..decoding.problems import Unreadable
 from ..decoding.rows import Rows
 from ..files.content import PIECE, Content
 from .xml_cutting import Cutter, Elements, Role
@@ -18,7 +18,7 @@ def cut_elements(
     at = content.text_start
     head = content.read(at, min(at + PIECE, end))
     if head.strip() and b"<" not in head:
-        raise ConfigError(f"{content.name}:1: this is not XML; check the source's format")
+        raise Unreadable(f"{content.name}:1", "this is not XML; check the source's format")
     # What lies before `start` is passed over, for its encoding and the elements that it opens.
     for stop in (start, end):
         while at < stop:

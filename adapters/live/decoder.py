@@ -12,7 +12,7 @@ from ...runtime.durations import seconds
 from ...runtime.errors import ConfigError
 from ...runtime.events import Failure
 from ..decoding.kinds import Chooser
-from ..decoding.problems import NOT_UTF8, row_failure
+from ..decoding.problems import NOT_UTF8, Unreadable, cause_of, row_failure
 from ..decoding.rows import SAMPLE_ROWS, Reader, Rows, encode_rows
 from ..files.content import LINE_LIMIT, PIECE, Content
 from ..files.order import in_order, is_json_object, line_times
@@ -167,15 +167,13 @@ class LiveDecoder:
         window.find_layout(data)
         if not self._is_json:  # each has its own header
             self._reader, self.progress.line = None, 1
-        if (fields is None) != (window.given is None):  # a reader is made for the one or the other
-            self._reader = None
-        window.given, plain_from = fields, math.inf if fields else plain_from
+        self._give(fields)
+        plain_from = math.inf if fields else plain_from
         try:
-            if len(data) > LINE_LIMIT:
-                raise ConfigError(f"the message is longer than the limit of {LINE_LIMIT >> 20} MiB")
+            self._check_size(data)
             self._take_rows(data, True, now, plain_from, piece)
         except ConfigError as error:
-            cause = str(error).removeprefix(window.name).lstrip(":0123456789 ")
+            cause = cause_of(error)
             rows = data.splitlines() if is_table(self._settings) else [data]
             if is_table(self._settings) and (line == 1 or len(rows) >= SAMPLE_ROWS):
                 raise  # its settings are wrong, and the cursor must not move past the whole table
@@ -184,6 +182,25 @@ class LiveDecoder:
             self.progress.line = line + data.count(b"\n")
         self.progress.head = b""
         return piece
+
+    def _give(self, fields: Mapping[str, Any] | None) -> None:
+        """A reader is made either for messages that come with fields, or for those that do not."""
+        if (fields is None) != (self._window.given is None):
+            self._forget_readers()
+        self._window.given = fields
+
+    def _forget_readers(self) -> None:
+        self._reader = None
+
+    def _check_size(self, message: bytes) -> None:
+        if len(message) > LINE_LIMIT:
+            cause = f"the message is longer than the limit of {LINE_LIMIT >> 20} MiB"
+            raise Unreadable(self._window.name, cause)
+
+    def _start_piece(self, now: float) -> float:
+        """Returns the latest time that a row may have."""
+        self._window.untimed_at, self._window.on_wall_clock = now, self.on_wall_clock
+        return math.inf if self.on_wall_clock else now + self._max_ahead
 
     def _end_of_rows(self, data: bytes) -> int:
         if not self._is_json:
@@ -204,8 +221,7 @@ class LiveDecoder:
         window.show(data, start, progress.line)
         if reader is None and (reader := self._open(data, ends)) is None:
             return 0
-        window.untimed_at, window.on_wall_clock = now, self.on_wall_clock
-        latest = math.inf if window.on_wall_clock else now + self._max_ahead
+        latest = self._start_piece(now)
         lines = data.count(b"\n") + (not data.endswith(b"\n"))
         if plain_from < math.inf and window.is_json_lines and (times := line_times(data, lines)):
             fits = plain_from <= times[0] and times[-1] <= latest
@@ -255,9 +271,10 @@ class LiveDecoder:
 
     def _check_clock(self, reader: Reader) -> None:
         if self._settings.clock == "event" and not reader.timed:
-            raise ConfigError(
-                f'{self._window.name} has clock = "event", but no column or key named time or'
-                ' timestamp; name it in the source, time = "column"'
+            raise Unreadable(
+                self._window.name,
+                'the source has clock = "event", but no column or key named time or timestamp;'
+                ' name it in the source, time = "column"',
             )
 
     def _add(self, reader: Reader, rows: Rows, latest: float, piece: Piece) -> None:
@@ -312,3 +329,17 @@ class LiveDecoder:
         piece.failures.append(row_failure(name, progress.line, cause, text))
         progress.line += progress.rest.count(b"\n")
         progress.rest, progress.is_skipping = b"", True
+
+
+def decoder_class(settings: SourceSettings) -> type[LiveDecoder] | None:
+    """That of a format which needs its own."""
+    form = format_of(settings)
+    if form.name == "xml":
+        from .xml_decoder import XmlDecoder
+
+        return XmlDecoder
+    if form.has_records:
+        from .record_decoder import RecordDecoder
+
+        return RecordDecoder
+    return None

@@ -16,7 +16,7 @@ from ..decoding.blocks import Block, BlockDecoder, all_plain, pack_events
 from ..decoding.kinds import Chooser
 from ..files.segments import Batch, time_span
 from ..settings import format_of, has_plain_rows, source_name
-from .decoder import Lines, LiveDecoder, Piece
+from .decoder import Lines, LiveDecoder, Piece, decoder_class
 from .receiver import Arrival, Receiver, Resumed, weight
 from .transport import Received
 from .turns import AT_ONCE, Place, Run, Turn
@@ -202,11 +202,7 @@ class Inlet:
         return arrival
 
     def _partition_at(self, place: Place, now: float) -> _Partition:
-        kind, form = self.receiver.transport.decoder or LiveDecoder, format_of(self._source)
-        if form.name == "xml":
-            from .xml_decoder import XmlDecoder as kind
-        elif form.has_records:
-            from .record_decoder import RecordDecoder as kind
+        kind = decoder_class(self._source) or self.receiver.transport.decoder or LiveDecoder
         decoder = kind(self._source, self._chooser, place.progress, self._warn)
         return _Partition(place, decoder, now)
 

@@ -1,7 +1,6 @@
 """Decodes live input in any `Format`."""
 
 import codecs
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 
 from ...runtime.errors import ConfigError
 from ..decoding.kinds import Chooser
-from ..decoding.problems import row_failure
+from ..decoding.problems import cause_of, row_failure
 from ..decoding.rows import SAMPLE_ROWS, Rows
 from ..files.content import LINE_LIMIT
 from ..formats.format import make_format
@@ -50,10 +49,8 @@ class RecordDecoder(LiveDecoder):
     def message(
         self, data: bytes, now: float, plain_from: float, fields: Mapping[str, Any] | None = None
     ) -> Piece:
-        piece, window, self.progress.line = Piece(), self._window, 1
-        if (fields is None) != (window.given is None):  # a reader is made for the one or the other
-            self._reader = None
-        window.given = fields
+        piece, self.progress.line = Piece(), 1
+        self._give(fields)
         if len(data) > LINE_LIMIT:
             self._refuse(TOO_LONG, data, piece)
         elif rest := self._take(data, True, now, piece):
@@ -82,13 +79,11 @@ class RecordDecoder(LiveDecoder):
                 sample = [row for _, row in rows.raw[:SAMPLE_ROWS]]
                 progress.head = msgspec.msgpack.encode(sample, enc_hook=str)
         except ConfigError as error:
-            cause = str(error).removeprefix(window.name).lstrip(":0123456789 ")
+            cause = cause_of(error)
             for (record, _), line in zip(rows.raw, rows.lines, strict=True):
                 piece.failures.append(row_failure(window.name, line, cause, shown(form, record)))
         if self._reader is not None:
-            window.untimed_at, window.on_wall_clock = now, self.on_wall_clock
-            latest = math.inf if window.on_wall_clock else now + self._max_ahead
-            self._add(self._reader, rows, latest, piece)
+            self._add(self._reader, rows, self._start_piece(now), piece)
         return rest
 
     def _learn_from(self, sample: Rows) -> None:

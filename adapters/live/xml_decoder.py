@@ -1,7 +1,6 @@
 """Decodes live XML: a stream that may break off anywhere, or messages that each stand alone."""
 
 import codecs
-import math
 import re
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -10,7 +9,7 @@ from typing import Any
 from ...runtime.errors import ConfigError
 from ...runtime.events import Failure
 from ..decoding.kinds import Chooser
-from ..decoding.problems import RowError, row_failure
+from ..decoding.problems import RowError, Unreadable, cause_of, row_failure
 from ..files.content import LINE_LIMIT, marked_encoding
 from ..formats.xml_cutting import Cutter
 from ..formats.xml_files import encoding_of, gathered
@@ -68,10 +67,9 @@ class XmlDecoder(LiveDecoder):
         self, data: bytes, now: float, plain_from: float, fields: Mapping[str, Any] | None = None
     ) -> Piece:
         piece, window = Piece(), self._window
-        window.given = fields
+        self._give(fields)
         try:
-            if len(data) > LINE_LIMIT:
-                raise ConfigError(f"the message is longer than the limit of {LINE_LIMIT >> 20} MiB")
+            self._check_size(data)
             window.encoding = marked_encoding(data)
             if window.encoding:
                 data = data.decode(window.encoding).encode()
@@ -85,9 +83,11 @@ class XmlDecoder(LiveDecoder):
                     self._readers[root[0]] = reader
             self._feed(self._new_cutter(reader.layout), reader, data, True, now, piece)
         except (ConfigError, UnicodeError) as error:
-            cause = str(error).removeprefix(window.name).lstrip(":0123456789 ")
-            return Piece(failures=[row_failure(window.name, 1, cause, data)])
+            return Piece(failures=[row_failure(window.name, 1, cause_of(error), data)])
         return piece
+
+    def _forget_readers(self) -> None:
+        self._readers.clear()
 
     def _new_cutter(self, layout: Layout) -> Cutter:
         window = self._window
@@ -96,8 +96,7 @@ class XmlDecoder(LiveDecoder):
     def _feed(
         self, cutter: Cutter, reader: XmlReader, data: bytes, ends: bool, now: float, piece: Piece
     ) -> None:
-        self._window.untimed_at = now
-        latest = math.inf if self.on_wall_clock else now + self._max_ahead
+        latest = self._start_piece(now)
         for found in gathered(cutter.feed(data, final=ends)):
             if isinstance(found, Failure):
                 piece.failures.append(found)
@@ -114,9 +113,9 @@ class XmlDecoder(LiveDecoder):
             reader = XmlReader(window, len(data), self._chooser)
             self._check_clock(reader)
         except (ConfigError, RowError) as error:
-            problem = f"{window.name}: {error}" if isinstance(error, RowError) else str(error)
+            problem = Unreadable(window.name, str(error)) if isinstance(error, RowError) else error
             if is_all:
-                raise ConfigError(problem) from None
+                raise problem from None
             self._warn(f"{problem}; waiting to see whether the next events can be read")
             return None
         if not (is_all or reader.has_sample):

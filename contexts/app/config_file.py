@@ -24,7 +24,7 @@ class Misfit(ConfigError):
         self.keys = keys
 
     def located(self, file: str) -> ConfigError:
-        if not file.endswith(".toml"):
+        if not is_config(file):
             return ConfigError(str(self))
         lines = Path(file).read_text("utf-8-sig").splitlines()
         number = 0
@@ -34,10 +34,14 @@ class Misfit(ConfigError):
         return ConfigError(f"{file}:{number + 1}: {self}")
 
 
+def is_config(file: str | Path) -> bool:
+    return Path(file).suffix.lower() == ".toml"
+
+
 def read_app(file: str) -> App:
     """A `.py` file is an app with all of its monitors in one context."""
     path = Path(file)
-    if path.suffix not in (".toml", ".py"):
+    if not (is_config(file) or path.suffix == ".py"):
         raise ConfigError(f"{file}: an app is a .toml config, or a .py file of monitors")
     if not path.is_file():
         raise ConfigError(f"{file}: no such file")

@@ -2,15 +2,24 @@
 
 import math
 import time
+from collections.abc import Generator
+from contextlib import closing, suppress
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from ...adapters.decoding.blocks import Block, join_records
 from ...adapters.decoding.kinds import Chooser
-from ...adapters.files.segments import Batch
-from ...adapters.live.decoder import LiveDecoder, Progress
+from ...adapters.decoding.rows import read_pages
+from ...adapters.files.content import PIECE, Content, scratch_file
+from ...adapters.files.position import Position
+from ...adapters.files.segments import Batch, sorted_pages
+from ...adapters.files.spool import Spool
+from ...adapters.formats.readers import open_reader
+from ...adapters.live.decoder import LiveDecoder, Piece, Progress, decoder_class
 from ...adapters.live.turns import AT_ONCE
-from ...adapters.settings import SourceSettings, check_source
+from ...adapters.settings import STANDARD_STREAM, SourceSettings, format_of
 from ...runtime.durations import seconds
 from ...runtime.errors import ConfigError, suggest
 from ...runtime.events import EventTypes
@@ -33,22 +42,42 @@ class Sending:
         self._channel = channel
         self._decoder: LiveDecoder | None = None
         self._made_for: object = None
+        self._document: IO[bytes] | None = None
+        self._pieces: Generator[Piece, None, None] | None = None
 
-    def take(self, operator: "Operator", data: bytes, is_last: bool) -> None:
-        """When it returns, the rows that `data` completes are in the input log."""
+    def take(self, operator: "Operator", data: bytes) -> bool:
+        """When it returns, the rows that `data` completes are in the input log.
+
+        No data means the end, and is given again until this returns False.
+        """
         conductor = operator.conductor
         while not conductor.make_room():
             conductor.open()
-        clock, moves = conductor.ledger.clock, operator.sent_events_move_the_clock()
-        now = operator.present()
+        present = operator.present()
+        now = time.time() if present is None else present
         try:
-            decoder = self._decoder_for(operator)
-            piece = decoder.stream(data, is_last, time.time() if now is None else now, math.inf)
+            if format_of(self._settings).is_xml:
+                piece = self._from_document(operator, data, now)
+                has_more = piece is not None
+            else:
+                piece = self._decoder_for(operator).stream(data, not data, now, math.inf)
+                has_more = bool(data)
         except ConfigError as error:
             raise Refused(f"{error} ({self.taken.events:,} event(s) were taken)") from None
-        count = len(piece.records)
+        if piece is not None:
+            self._push(operator, piece, present)
+        return has_more
+
+    def close(self) -> None:
+        for each in self._pieces, self._document:
+            if each is not None:
+                with suppress(ValueError):  # At a stop it may still be running on another thread.
+                    each.close()
+
+    def _push(self, operator: "Operator", piece: Piece, now: float | None) -> None:
+        clock, count = operator.conductor.ledger.clock, len(piece.records)
         keys = [AT_ONCE if now is None else now] * count
-        if moves:
+        if operator.sent_events_move_the_clock():
             latest = time.time() + seconds(self._settings.max_ahead)
             times = [each if each <= latest else AT_ONCE for each in piece.times]
             keys = list(accumulate(times, max, initial=AT_ONCE if clock is None else clock))[1:]
@@ -60,27 +89,42 @@ class Sending:
                 batch.opening = next(key for key in keys if key > AT_ONCE)
                 batch.closing = keys[-1]
         if count or piece.failures:
-            operator.live_feed.push(conductor, batch)
+            operator.live_feed.push(operator.conductor, batch)
         self.taken.events += count
         self.taken.errors += len(piece.failures)
         for failure in piece.failures[: _PROBLEMS - len(self.taken.problems)]:
             self.taken.problems.append(f"{failure.file}:{failure.line}: {failure.cause}")
 
+    def _from_document(self, operator: "Operator", data: bytes, now: float) -> Piece | None:
+        """XML is kept until it is whole, and is then read as a file is."""
+        self._document = self._document or scratch_file(None)
+        if data:
+            self._document.write(data)
+            return Piece()
+        if self._pieces is None:
+            self._document.seek(0)
+            settings = replace(self._settings, path=STANDARD_STREAM)
+            content = Content(settings, stream=self._document)
+            content.name, content.untimed_at = self._settings.path, now
+            self._pieces = _in_time_order(content, self._chooser(operator))
+        return next(self._pieces, None)
+
     def _decoder_for(self, operator: "Operator") -> LiveDecoder:
         """A change may bring other event classes in the middle of a request."""
         if self._decoder is None or self._made_for is not operator.listened:
-            check_source(self._settings)
-            channel = self._settings.channel = self._choose_channel(operator)
-            readers, find = operator.conductor.graph.readers(channel), operator.catalog.names.find
-            names = [
-                n for at, own in operator.listened.items() if at.context in readers for n in own
-            ]
-            kinds = list(map(find, dict.fromkeys(names)))
-            chooser = Chooser(self._settings, EventTypes(kinds), kinds, None)
+            chooser = self._chooser(operator)
             progress = self._decoder.progress if self._decoder else Progress()
-            self._decoder = LiveDecoder(self._settings, chooser, progress, lambda warning: None)
+            kind = decoder_class(self._settings) or LiveDecoder
+            self._decoder = kind(self._settings, chooser, progress, lambda warning: None)
             self._made_for = operator.listened
         return self._decoder
+
+    def _chooser(self, operator: "Operator") -> Chooser:
+        channel = self._settings.channel = self._choose_channel(operator)
+        readers, find = operator.conductor.graph.readers(channel), operator.catalog.names.find
+        names = [n for at, own in operator.listened.items() if at.context in readers for n in own]
+        kinds = list(map(find, dict.fromkeys(names)))
+        return Chooser(self._settings, EventTypes(kinds), kinds, None)
 
     def _choose_channel(self, operator: "Operator") -> str:
         """With none named, the default channel; or the only one that input comes on."""
@@ -94,3 +138,15 @@ class Sending:
         if channel not in read:
             raise NotFound(f"no context reads {describe_channel(channel)}{suggest(channel, read)}")
         return channel
+
+
+def _in_time_order(content: Content, chooser: Chooser) -> Generator[Piece, None, None]:
+    """Empty pieces come while it reads, so that the run has its turns meanwhile."""
+    with closing(content), closing(Spool(None)) as spool:
+        reader = open_reader(content, content.size, chooser)
+        for page, _ in read_pages(reader, content.text_start, 0):
+            spool.add(page)
+            yield Piece()
+        spool.finish()
+        for page, failures in sorted_pages(Position({}), spool, PIECE):
+            yield Piece(page.times, page.records, failures=failures)

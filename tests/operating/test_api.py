@@ -1,11 +1,13 @@
 """The HTTP API and the commands that look, on real runs."""
 
+import gzip
 import json
 import re
 import stat
 import subprocess
 from contextlib import closing
 
+import msgspec
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -124,6 +126,40 @@ def test_the_commands_that_look(shop):
     watched = shop.command("watch", "--count", 2, "--interval", 0).stdout.splitlines()
     assert [line.split()[1:4] for line in watched[1:]] == [["-", "-", "1"], ["0", "0", "1"]]
     assert shop.command("page", "--print").stdout == f"{shop.url}/#token={shop.token}\n"
+
+
+def test_send_takes_the_formats_that_a_run_does(tmp_path):
+    write(
+        tmp_path,
+        echo_py="""
+            from correlator import Event, Monitor, on
+
+            class Tick(Event):
+                n: int
+
+            class Echo(Monitor):
+                @on(Tick)
+                def echo(self, tick):
+                    self.emit(tick)
+            """,
+        APP_TOML='contexts.main.monitors = ["echo:Echo"]\nsinks.out.path = "out.jsonl"',
+    )
+    xes = '<event><int key="n" value="{}"/><date key="time:timestamp" value="{}"/></event>'
+    files = {
+        "a.xml": "<all><Tick><n>1</n></Tick>\n<Tick><n>x</n></Tick></all>".encode("utf-16"),
+        "a.xes": f"<log>{xes.format(3, '2024-01-02')}{xes.format(2, '2024-01-01')}</log>".encode(),
+        "a.EVT.gz": gzip.compress(b"Tick(4)"),
+        "a.msgpack": msgspec.msgpack.encode({"type": "Tick", "n": 5}),
+    }
+    with listening(tmp_path, "APP.TOML") as run:
+        for name, content in files.items():
+            (tmp_path / name).write_bytes(content)
+            sent = run.command("send", name, status=3 * (name == "a.xml")).stdout
+            assert ("a.xml:2: the field 'n' has 'x'" in sent) == (name == "a.xml")
+        assert run.request("POST", "/events?format=echo:Echo")[0] == 400
+        run.command("stop")
+        run.process.wait()
+    assert [row["n"] for row in rows(tmp_path / "out.jsonl")] == [1, 2, 3, 4, 5]
 
 
 def test_send_receive_scenarios_and_stop(tmp_path):
