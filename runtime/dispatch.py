@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 _BRANCHES = 6
 """Past this many, a look-up and a call are faster than a chain of tests."""
+_NOTHING_RAN = "else: pass"
+_REWRITES = 8
+"""Listeners that come and go more often than this are looked up, not written into the source."""
 
 
 class Dispatchers(dict[type, Callable[[Any], None]]):
@@ -82,31 +85,33 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
 
     def _write_loop(self, numbered: bool) -> Callable[[Iterator[Any]], bool]:
         name = self._names.name
-        dispatch: list[str] = []
+        stray = "" if self._context.counts is None else "strays += 1; "
+
+        def take(lines: list[str]) -> list[str]:
+            """Each class has these lines of its own, as Python tunes a line to one class."""
+            return [
+                "time = event.time",
+                "if time >= timers.next_due:",
+                "    context.advance(time)",
+                "    if stale:",
+                f"        {stray}context.process_stamped([(time, position, None, event)])",
+                "        return False",
+                "context.now = time",
+                *(["context.position = position"] if numbered else []),
+                "try:",
+                *indent([line.replace(_NOTHING_RAN, "else: continue") for line in lines]),
+                "except Exception as error:",
+                "    ordinary = []",
+                "    context.report(None, event, error)",
+            ]
+
+        step = ["kind = type(event)", "if False: pass"]
         for kind, lines in self._branches.items():
-            test = f"{'elif' if dispatch else 'if'} kind is {name(kind)}:"
-            dispatch += [test, *indent(lines or ["pass"])]
+            step += [f"elif kind is {name(kind)}:", *indent(take(lines or ["pass"]))]
         full = len(self._branches) == _BRANCHES
         other = "context.dispatchers[kind]" if full else name(self._take_other)
-        stray = "" if self._context.counts is None else "strays += 1; "
-        step = [
-            "time = event.time",
-            "if time >= timers.next_due:",
-            "    context.advance(time)",
-            "    if stale:",
-            f"        {stray}context.process_stamped([(time, position, None, event)])",
-            "        return False",
-            "context.now = time",
-            *(["context.position = position"] if numbered else []),
-            "kind = type(event)",
-            "try:",
-            *indent([*dispatch, f"{'else: ' if dispatch else ''}{stray}{other}(event)"]),
-            "except Exception as error:",
-            "    ordinary = []",
-            "    context.report(None, event, error)",
-            "if routed: context.settle()",
-            "if stale: return False",
-        ]
+        step += ["else:", *indent(take([f"{stray}{other}(event)"]))]
+        step += ["if routed: context.settle()", "if stale: return False"]
         start = ["timers, routed, ordinary, position = context.timers, context.routed, [], 0"]
         each = "event, position" if numbered else "event"
         body = [*start, f"for {each} in events:", *indent(step), "return True"]
@@ -172,6 +177,9 @@ class _Writer:
         if self.tables["completed"]:
             later = f"partial({deliver()}, completed, event)"
             lines.append(f"if completed: context.routed.append({later})")
+        elif lines and not (in_sessions or self.tables["unmatched"]):
+            tested = any(table.shape.tested for table in self.tables["ordinary"])
+            lines += [] if tested else [_NOTHING_RAN]
         return lines if in_sessions else self._unrolled(lines)
 
     def lines_for(self, group: "Group", action: str | None) -> list[str]:
@@ -201,15 +209,15 @@ class _Writer:
     def _unrolled(self, general: list[str]) -> list[str]:
         """If a few listeners take every such event, run them with no look-up while they last."""
         tables = [table for phase in self.tables.values() for table in phase]
-        if len(tables) != 1 or tables[0].shape[1:] != ("ordinary", (), (), False):
+        if len(tables) != 1 or not tables[0].shape.takes_all or tables[0].rewrites > _REWRITES:
             return general
         waiting: Any = tables[0].loose.get((), ())
         if not 0 < len(waiting) <= _BRANCHES or not all(each.function for each in waiting):
             return general
-        same, lines = [f"len({self.name(waiting)}) == {len(waiting)}"], list[str]()
+        tables[0].is_written_out = True
+        lines: list[str] = []
         for waiter in sorted(waiting, key=attrgetter("rank")):
             owner = self.name(waiter.owner)
-            same.append(f"{self.name(waiter)}.function is not None")
             call = [
                 *(
                     self._count(waiter.listener)
@@ -222,8 +230,8 @@ class _Writer:
                 "except Exception as error:",
                 f"    context.fail({owner}, event, error)",
             ]
-            lines += [f"if {same[-1]}:", *indent(call)] if lines else call
-        return [f"if {' and '.join(same)}:", *indent(lines), "else:", *indent(general)]
+            lines += [f"if not {self.name(waiter)}.done:", *indent(call)] if lines else call
+        return lines
 
     def _deliver(self, hits: str) -> list[str]:
         """Lines that run the listeners of the waiters in `hits`, in order.

@@ -25,6 +25,10 @@ class Shape(NamedTuple):
     axes: tuple[Axis, ...]
     tested: bool  # whether a hit must still pass conditions that the index does not cover
 
+    @property
+    def takes_all(self) -> bool:
+        return self[1:] == ("ordinary", (), (), False)
+
 
 class _Tree(msgspec.Struct, eq=False):
     root: Sweep
@@ -86,10 +90,11 @@ class Forest:
 class Table:
     """The waiting templates of one shape."""
 
-    __slots__ = ("_forests", "add", "loose", "remove", "roots", "shape", "space")
-
-    def __init__(self, shape: Shape) -> None:
-        self.shape = shape
+    def __init__(self, shape: Shape, outdate: Callable[[], None]) -> None:
+        self.shape, self._outdate = shape, outdate
+        self.is_written_out = False
+        """Whether some source names its items one by one. A change then calls `outdate`."""
+        self.rewrites = 0
         self.space = Space(shape.axes)
         self.loose: dict[Any, dict[Any, Bounds]] = {}
         self.roots: dict[Any, Sweep | Forest] = {}  # a lone tree stands for its forest
@@ -104,6 +109,7 @@ class Table:
         loose = name(self.loose)
         if not self.shape.axes:
             return [
+                *self._change_source(name),
                 f"if key in {loose}: {loose}[key][{item}] = ()",
                 f"else: {loose}[key] = {{{item}: ()}}",
             ]
@@ -120,11 +126,21 @@ class Table:
     def remove_source(self, name: Callable[[Any], str], item: str) -> list[str]:
         """Lines that take `item` from under `key`."""
         loose = name(self.loose)
-        find = [f"loose = {loose}[key]", "if len(loose) > 1:"]
+        find = [*self._change_source(name), f"loose = {loose}[key]", "if len(loose) > 1:"]
         if self.shape.axes:
             unpack = f"if {item} not in loose: {name(self._unpack)}(key, {item})"
             find = [f"loose = {loose}.get(key, ())", unpack, "elif len(loose) > 1:"]
         return [*find, f"    del loose[{item}]", f"else: del {loose}[key]"]
+
+    def _change_source(self, name: Callable[[Any], str]) -> list[str]:
+        if not self.shape.takes_all:
+            return []
+        return [f"if {name(self)}.is_written_out: {name(self._changed)}()"]
+
+    def _changed(self) -> None:
+        self.is_written_out = False
+        self.rewrites += 1
+        self._outdate()
 
     def _unpack(self, key: Any, item: Indexed) -> None:
         if (survivors := self._forests[key].remove(item)) is not None:
@@ -193,16 +209,16 @@ class Table:
 
 
 class Matcher:
-    """A context's tables. `on_new_table` is called when a shape is first used."""
+    """A context's tables. `outdate` is called when source that looks them up no longer holds."""
 
-    def __init__(self, on_new_table: Callable[[], None]) -> None:
+    def __init__(self, outdate: Callable[[], None]) -> None:
         self.tables: dict[Shape, Table] = {}
-        self._on_new_table = on_new_table
+        self._outdate = outdate
 
     def table(self, shape: Shape) -> Table:
         if shape not in self.tables:
-            self.tables[shape] = Table(shape)
-            self._on_new_table()
+            self.tables[shape] = Table(shape, self._outdate)
+            self._outdate()
         return self.tables[shape]
 
     def tables_for(self, kind: type[Event], phase: str) -> Iterator[Table]:
