@@ -121,11 +121,13 @@ class Ready(Message):
 
 
 class Save(Message):
-    pass
+    rest: bool = False
+    """Asks for the next piece of the same snapshot."""
 
 
 class Saved(Message):
     changes: Changes
+    has_more: bool = False
 
 
 class Inspect(Message):

@@ -10,7 +10,7 @@ from ..runtime.errors import ConfigError, StateError
 from .lmdb_snapshots import FILE_NAME, LmdbSnapshots
 
 _LOCK_FILE = "correlator.lock"
-_SCRATCH = "correlator.scratch"
+SCRATCH = "correlator.scratch"
 
 
 class InUse(StateError):
@@ -22,7 +22,7 @@ class StateDirectory:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.scratch = path / _SCRATCH
+        self.scratch = path / SCRATCH
         self._lock = lock(path)
         try:
             if (path / f"{FILE_NAME}-lock").exists() and not (path / FILE_NAME).exists():

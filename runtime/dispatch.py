@@ -300,9 +300,10 @@ class _Writer:
         fields = group.declarations.key_fields(self.kind)
         if not fields:
             for each in declared:
-                action = [f"for session in {own}:", *indent(self._act(group, each, "session"))]
+                loop = f"for session in {self.name(group)}.each_session():"
+                action = [loop, *indent(self._act(group, each, "session"))]
                 standing.append((group.ranks[each.name], action))
-            return [f"{own} = list({sessions}.values())"] if declared else []
+            return ["pass"] if declared else []
         for each in declared:
             action = [f"if {own} is not None:", *indent(self._act(group, each, own))]
             standing.append((group.ranks[each.name], action))

@@ -1,11 +1,10 @@
 """Calls `on_end` a part at a time, so that snapshots in between can let sessions leave memory."""
 
 from collections.abc import Iterator
-from heapq import merge
-from operator import itemgetter
 
 from .groups import Group
 from .monitors import Monitor
+from .storing.births import all_ages, oldest_first
 from .storing.records import EndMark
 from .storing.saving import Saver
 from .storing.shelf import Shelf
@@ -47,18 +46,6 @@ class Ending:
 
     def _sessions(self, group: Group, mark: EndMark) -> Iterator[Monitor]:
         """Oldest first: those that were alive as the group's turn came, and still are."""
-        for session in group.sessions.values():
-            session._engine_age = session._engine_age or next(self._context.serials)
-        if group.name not in mark.ages:
-            mark.ages[group.name] = [0, next(self._context.serials)]
-        ages = mark.ages[group.name]
-        in_memory = sorted((each._engine_age, key) for key, each in group.sessions.items())
+        ages = mark.ages.setdefault(group.name, all_ages(group))
         shelved = self._shelf.by_age(group) if self._shelf and group.shelved else ()
-        for age, key in merge(in_memory, shelved, key=itemgetter(0)):
-            if ages[0] < age < ages[1]:
-                session = group.sessions.get(key)
-                if session is None and group.fetch is not None:
-                    session = group.fetch(key)
-                if session is not None and session._engine_age == age:
-                    ages[0] = age
-                    yield session
+        return oldest_first(group, ages, shelved, group.fetch)

@@ -1,8 +1,9 @@
 """The instances of one monitor class in a context: their birth, listeners and end."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from functools import cached_property, partial
+from itertools import chain
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -51,7 +52,7 @@ class Group:
         """How many more sessions there are, in the snapshot alone. `fetch` brings one back."""
         self.fetched = 0  # since the last snapshot
         self.fetch: Callable[[Any], Any] | None = None
-        self.fetch_all: Callable[[], None] = lambda: None
+        self.each_session: Callable[[], Iterable[Any]] = lambda: list(self.sessions.values())
         self.saved_timers = 0  # in all its sessions, as of the last snapshot
         self.ranks: dict[str, int] = {}  # of the declared listeners
         self.original: Monitor | None = None
@@ -92,10 +93,13 @@ class Group:
         plans = [*(each.plan for each in self.declarations.listeners), *self._plans.values()]
         return {step.template.kind for plan in plans for step in plan.templates()}
 
+    def awaited_kinds(self) -> set[type]:
+        """Those of them that the listeners of single instances have templates for."""
+        return {step.template.kind for plan in self._plans.values() for step in plan.templates()}
+
     def __iter__(self) -> Iterator[Monitor]:
         """The instances that are alive now, and still are when their turn comes."""
-        self.fetch_all()
-        instances = [*self.sessions.values(), *self.instances.values()]
+        instances = chain(self.each_session(), list(self.instances.values()))
         return (instance for instance in instances if instance._engine_alive)
 
     def load(self) -> None:

@@ -11,10 +11,9 @@ def remove_group(group: Group, saver: Saver, settle: bool) -> None:
     Without `settle`, what they route as they end is dropped, along with all that was waiting.
     """
     context = group.context
-    group.fetch_all()
     del context.groups[group.name]
     context.dispatchers.clear()
-    while group.sessions or group.instances:  # a spawn may have been waiting
+    while group.sessions or group.shelved or group.instances:  # a spawn may have been waiting
         for instance in group:
             end(instance)
         if settle:

@@ -238,7 +238,7 @@ class Attempt:
         if self._snapshots is None:
             return
         self._committer.wait()
-        updates = cut(self.conductor, self.shared)
+        updates = cut(self.conductor, self.shared, self.launch.scratch)
         self._ledger.input = self.feed.position()
         updates |= self.feed.cut()
         self._committer.commit(updates | self.outputs.cut() | self._ledger.update())

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from ...persistence.snapshots import MemorySnapshots, Snapshots, Update
+from ...persistence.staged_rows import StagedRows
 from ...runtime.context import Context, Limits
 from ...runtime.counts import Counts
 from ...runtime.ending import Ending
 from ...runtime.events import Event, Failure
 from ...runtime.groups import Group
+from ...runtime.storing.records import Changes, Row
 from ...runtime.storing.restoring import Restorer
 from ...runtime.storing.saving import Saver
-from ...runtime.storing.shelf import Shelf, StoredRows
+from ...runtime.storing.shelf import Shelf
 from ..app.catalog import Catalog
 from ..app.config import PersistenceSettings
 from ..app.graph import Graph
@@ -63,11 +65,6 @@ class HostHead(msgspec.Struct):
 
 def context_space(name: str) -> str:
     return f"context {name}"
-
-
-class _ContextRows:
-    def __init__(self, snapshots: Snapshots, space: str) -> None:
-        self.get, self.rows = partial(snapshots.get, space), partial(snapshots.rows, space)
 
 
 class Host:
@@ -131,16 +128,19 @@ class Host:
         self._plugins = HostedPlugins(services)
         self._plugins.start(catalog, start.handles, [head.plugins for head in heads])
         self.shelf = None
-        if snapshots is not None:
-            stored = _ContextRows(snapshots, context_space(name))
-            budget = (app.persistence or PersistenceSettings("")).sessions_in_memory
-            self.shelf = Shelf(self.saver, stored, budget)
-            if heads:
-                self._restore(heads, stored, lazily=not start.thorough)
-        elif heads:
+        self._pieces: Iterator[tuple[list[bytes], list[Row]]] = iter(())
+        if snapshots is None:
             handed = MemorySnapshots()
             handed.commit({name: Update([], start.rows)})
-            self._restore(heads, _ContextRows(handed, name), lazily=False)
+            self._stored = StagedRows(handed, name, None)
+        else:
+            # The temporary folder may be in memory. But a trial writes nothing beside the state.
+            folder = None if start.thorough else getattr(snapshots, "folder", None)
+            self._stored = StagedRows(snapshots, context_space(name), folder)
+            budget = (app.persistence or PersistenceSettings("")).sessions_in_memory
+            self.shelf = Shelf(self.saver, self._stored, budget)
+        if heads:
+            self._restore(heads, start.thorough)
         self._ending = Ending(self.saver, self.shelf)
         self._stamp_if_needed()
 
@@ -151,7 +151,7 @@ class Host:
             return self._managed.answer(request)
         assert isinstance(request, Save | Inspect)
         if isinstance(request, Save):
-            return self.save()
+            return self._next_piece(b"") if request.rest else self.save()
         status, shelf = self.status(), self.shelf
         if request.deadline:
             found = (self.context.last_deadline(), shelf.last_deadline() if shelf else None)
@@ -179,6 +179,7 @@ class Host:
 
     def stop(self) -> None:
         self._plugins.stop()
+        self._stored.close()
 
     def _take(self, epoch: Epoch) -> Done:
         context, services, done = self.context, self.services, Done()
@@ -258,9 +259,9 @@ class Host:
         if len(self.services.graph.contexts) > 1 or self.partitioning is not None:
             self.context.outbox.stamped = True
 
-    def _restore(self, heads: list[HostHead], stored: StoredRows, lazily: bool) -> None:
+    def _restore(self, heads: list[HostHead], thorough: bool) -> None:
         services, partitions = self.services, self.services.settings.partitions
-        self._uncommitted.check_saved(heads[0].uncommitted, stored)
+        self._uncommitted.check_saved(heads[0].uncommitted, self._stored)
         for head in heads:
             services.learn_of(head.known)
             for origin in head.guests.values():
@@ -272,9 +273,10 @@ class Host:
         for number, head in enumerate(heads):
             if number % partitions == services.partition:
                 self._plugins.resume_work(head.answers)
-        restorer = Restorer(self.saver, stored, [head.context for head in heads], partitions)
+        own = [head.context for head in heads]
+        restorer = Restorer(self.saver, self._stored, self.shelf, own, partitions)
         moved = heads[0].partitioning != self._partitioning_text()
-        self._restored = restorer.restore(self.shelf if lazily else None, moved)
+        self._restored = restorer.restore(moved, thorough)
         self._unloaded = [group for group in self._unloaded if group not in self._restored]
         self._restored_instances = sum(
             len(group.sessions) + group.shelved + len(group.instances) for group in self._restored
@@ -298,4 +300,11 @@ class Host:
             list(self._uncommitted.classes),
         )
         changes.head = msgspec.msgpack.encode(head)
-        return Saved(changes)
+        if is_staged := self._stored.has_changes:
+            self._stored.stage(changes.delete, changes.put)
+        self._pieces = self._stored.cut()
+        return self._next_piece(changes.head) if is_staged else Saved(changes)
+
+    def _next_piece(self, head: bytes) -> Saved:
+        piece = next(self._pieces, None)
+        return Saved(Changes(head, *(piece or ([], []))), has_more=piece is not None)

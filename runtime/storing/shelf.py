@@ -2,10 +2,13 @@
 
 One comes back when an event has its key, or just before its first timer is due. It does so with
 the serial numbers that it had, so nothing runs in another order for its having been away.
+
+A session leaves once a snapshot has it. What goes through all of them cannot wait for that, so it
+stages the changes so far, which are then read as if they were part of the snapshot.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from heapq import merge
 from itertools import count, islice, takewhile
@@ -17,6 +20,7 @@ import msgspec
 from ..errors import Fatal, StateError
 from ..groups import Group
 from ..monitors import Monitor
+from .births import all_ages, oldest_first
 from .codec import Reader
 from .rebuilding import MISFITS, Rebuilder
 from .records import GroupHead, InstanceRow, Row, code_of
@@ -32,12 +36,18 @@ Stored = tuple[bytes, bytes, list[Row]]
 
 
 class StoredRows(Protocol):
-    """A context's rows in the last snapshot that was committed."""
+    """A context's rows in the last snapshot that was committed, with the staged changes."""
 
     def get(self, key: bytes) -> bytes | None: ...
 
     def rows(self, start: bytes) -> Iterable[Row]:
         """In the order of their keys, from `start` on."""
+
+    def committed_rows(self, start: bytes, /) -> Iterable[Row]:
+        """The same without the staged changes."""
+
+    def stage(self, delete: Iterable[bytes], put: Iterable[Row]) -> None:
+        """The next snapshot takes them."""
 
 
 class WakeUp(msgspec.Struct, eq=False):
@@ -61,6 +71,8 @@ class Shelf:
     def __init__(self, saver: Saver, stored: StoredRows, budget: int) -> None:
         self._saver, self._context, self._stored = saver, saver.context, stored
         self._budget = budget
+        self.part = budget // 8 + 1
+        """How many sessions may come into memory between two calls of `let_go`."""
         self._rebuilders: dict[str, Rebuilder] = {}
         self._deleting: frozenset[bytes] | set[bytes] = frozenset()
         """Rows that the snapshot which is being committed deletes."""
@@ -69,8 +81,16 @@ class Shelf:
 
     @staticmethod
     def suits(group: Group) -> bool:
-        """A broadcast is for every session, so those that take one stay in memory."""
-        return group.keyed and group.cls.persistent and not group.declarations.broadcast
+        """Sessions stay in memory if a partial match of theirs could take a broadcast."""
+        return (
+            group.keyed
+            and group.cls.persistent
+            and not any(
+                issubclass(kind, each) or issubclass(each, kind)
+                for each in group.declarations.broadcast
+                for kind in group.awaited_kinds()
+            )
+        )
 
     def is_crowded(self) -> bool:
         """Whether a snapshot should be taken now, so that sessions can leave."""
@@ -104,19 +124,46 @@ class Shelf:
         }
         groups = [group for group in context.groups.values() if self.suits(group)]
         for group in sorted(groups, key=lambda group: -len(group.sessions)):
-            if excess > 0 and group.name not in self._rebuilders:
-                self._serve(Rebuilder(self._saver, group, GroupHead(code_of(group))))
             idle = (s for s in group.sessions.values() if s._engine_row and s not in busy)
             for session in list(islice(idle, max(excess, 0))):
                 excess -= self._put_away(session)
 
-    def fetch_all(self, group: Group) -> None:
-        """For a call on every session. They are put in the order of their birth."""
-        if group.shelved:
-            for row, value, nodes in self._sessions(group):
-                self._bring(self._rebuilders[group.name], row, value, nodes)
-        if group.name in self._rebuilders:
-            sort_by_age(group)
+    def let_go(self, sessions: list[Monitor]) -> None:
+        """If memory is short, stage all changes and put these away. Empties the list.
+
+        Nothing that is running or waiting its turn may refer to them.
+        """
+        journal = self._context.journal
+        if journal is not None and self._in_memory() + len(journal.gone) > self._budget:
+            self.stage()
+            for session in sessions:
+                if session._engine_alive and self.suits(session._engine_group):
+                    self._put_away(session)
+        sessions.clear()
+
+    def stage(self) -> None:
+        changes = self._saver.changes()
+        if changes.delete or changes.put:
+            self._stored.stage(changes.delete, changes.put)
+
+    def each_session(self, group: Group) -> Iterator[Any]:
+        """Oldest first. If there is no room, those that it fetches leave again."""
+        fetched: list[Any] = []
+
+        def fetch(key: Any) -> Any:
+            if len(fetched) >= self.part:
+                self.let_go(fetched)
+            if (session := group.fetch and group.fetch(key)) is not None:
+                fetched.append(session)
+            return session
+
+        try:
+            shelved = self.by_age(group) if group.shelved else ()
+            yield from oldest_first(group, all_ages(group), shelved, fetch)
+            if fetched:
+                self.let_go(fetched)
+        except StateError as error:
+            raise Fatal(str(error)) from None
 
     def by_age(self, group: Group) -> Iterator[tuple[int, Any]]:
         """The age and key of each stored session, oldest first. They wait packed, to be small."""
@@ -159,7 +206,7 @@ class Shelf:
 
     def _sessions(self, group: Group) -> Iterator[Stored]:
         """Some may be in memory too, or be another partition's."""
-        for stored in stored_instances(self._stored, group.name):
+        for stored in stored_instances(self._stored.rows, group.name):
             if parse_row(stored[0])[1] is None and not self._is_deleted(stored[0]):
                 yield stored
 
@@ -184,7 +231,7 @@ class Shelf:
         group = rebuilder.group
         self._rebuilders[group.name] = rebuilder
         group.fetch = partial(self._fetch, rebuilder, group.name.encode())
-        group.fetch_all = partial(self.fetch_all, group)
+        group.each_session = partial(self.each_session, group)
         self._context.dispatchers.clear()
 
     def _in_memory(self) -> int:
@@ -192,6 +239,8 @@ class Shelf:
 
     def _put_away(self, session: Any) -> bool:
         context, group, wake = self._context, session._engine_group, session._engine_wake
+        if group.name not in self._rebuilders:
+            self._serve(Rebuilder(self._saver, group, GroupHead(code_of(group))))
         if wake is not None:
             if wake[0] <= context.now:
                 context.touch(session)  # its wake-up row has passed, and must be written anew
@@ -216,13 +265,11 @@ class Shelf:
             value = self._stored.get(row)
             if value is None or self._is_deleted(row):
                 return None
-            return self._bring(rebuilder, row, value, None)
+            return self._bring(rebuilder, row, value)
         except StateError as error:
             raise Fatal(str(error)) from None
 
-    def _bring(
-        self, rebuilder: Rebuilder, row: bytes, value: bytes, nodes: list[Row] | None
-    ) -> Any:
+    def _bring(self, rebuilder: Rebuilder, row: bytes, value: bytes) -> Any:
         """The session of that row, which may be in memory already, or be another partition's."""
         group, rules = rebuilder.group, self._context.partition_rules
         try:
@@ -230,8 +277,7 @@ class Shelf:
             key = rebuilder.key_of(saved)
             if key in group.sessions or not (rules is None or rules.owns_session(group, key)):
                 return group.sessions.get(key)
-            if nodes is None:
-                nodes = next(by_instance(self._stored.rows(row)))[2] if saved.listens else []
+            nodes = next(by_instance(self._stored.rows(row)))[2] if saved.listens else []
             group.shelved -= 1
             group.fetched += 1
             return rebuilder.build(row, None, saved, rebuilder.trees(nodes))
@@ -258,9 +304,11 @@ class Shelf:
         self._context.timers.add(self._alarm)
 
 
-def stored_instances(stored: StoredRows, monitor: str, kind: bytes = b"") -> Iterator[Stored]:
+def stored_instances(
+    rows: Callable[[bytes], Iterable[Row]], monitor: str, kind: bytes = b""
+) -> Iterator[Stored]:
     prefix = b"%b\0%b" % (monitor.encode(), kind)
-    return by_instance(takewhile(lambda row: row[0].startswith(prefix), stored.rows(prefix)))
+    return by_instance(takewhile(lambda row: row[0].startswith(prefix), rows(prefix)))
 
 
 def by_instance(rows: Iterable[Row]) -> Iterator[Stored]:
@@ -274,10 +322,3 @@ def by_instance(rows: Iterable[Row]) -> Iterator[Stored]:
             instance = (*row, [])
     if instance is not None:
         yield instance
-
-
-def sort_by_age(group: Group) -> None:
-    """Those that no snapshot has given an age are the youngest, and are in order."""
-    by_age = sorted(group.sessions.items(), key=lambda item: item[1]._engine_age or math.inf)
-    group.sessions.clear()
-    group.sessions.update(by_age)

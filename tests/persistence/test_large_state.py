@@ -8,6 +8,7 @@ import pytest
 
 from correlator import Event, Session, StateError, on
 from correlator.contexts.hosting.host import context_space
+from correlator.persistence import staged_rows
 from correlator.persistence.lmdb_snapshots import LmdbSnapshots
 from correlator.runtime import ending
 from correlator.runtime.storing import restoring, shelf
@@ -50,6 +51,7 @@ def small_scale(monkeypatch):
     monkeypatch.setattr(ending, "PART", 30)
     monkeypatch.setattr(restoring, "_FEW", 10)
     monkeypatch.setattr(shelf, "_RUN", 400)
+    monkeypatch.setattr(staged_rows, "_PIECE_BYTES", 5000)
 
 
 def traffic(start, count):
@@ -79,12 +81,78 @@ def test_a_restart_fetches_only_the_sessions_that_are_needed(tmp_path):
     assert f"instances={KEYS}" in app.log
 
 
-def test_a_broadcast_reaches_every_session(tmp_path):
-    listener = "broadcast = [G]\n\n    @on(G)\n    def all(self, g):\n        self.emit(Note(0))"
-    app = Installation(tmp_path, CASES.replace("timeout = 5000", listener), "Case")
-    assert (
-        app.run(" ".join(f"A{n}" for n in range(300)) + " G", sessions_in_memory=5).count(0) == 300
-    )
+FOR_ALL = """
+    broadcast = [G]
+
+    @on(G)
+    def tell(self, g):
+        self.emit(Note(["told", self.key, self.seen]))
+        self.seen.append(-1)
+        if self.key % 7 == g.n:
+            self.invalidate()
+
+    @on(G, n=1)
+    def wait_for_more(self, g):
+        self.listen(within(90, match(A)), self.see)
+
+    def on_begin_recovery(self):
+        self.seen.append(-2)
+        self.route(A(self.key ^ 1)) if self.key % 50 == 0 else None
+
+    def on_conclude_recovery(self):
+        self.emit(Note(["recovered", self.key, self.seen]))
+"""
+MIGRATING = """
+    version = 2
+
+    def on_migrate(self, state, version):
+        state["seen"] = [len(state["seen"])]
+"""
+
+
+def test_what_concerns_every_session_keeps_few_in_memory_at_once(tmp_path):
+    def story(name, budget):
+        app = Installation(tmp_path / name, CASES + FOR_ALL, "Case")
+        notes, most = [], 0
+        for step, partitions in enumerate([1, 1, 3, 2]):
+            if step == 1:
+                app.edit(CASES + FOR_ALL + MIGRATING)
+            text = f"{traffic(1700 * step + 1, 600)} G{step} G6 A1 D2"
+            notes.append(app.run(text, partitions=partitions, sessions_in_memory=budget))
+            most = max(most, app.most_in_memory)
+        notes[-1].sort(key=repr)  # two former partitions have no common order of age
+        return notes, app.summary, most
+
+    *expected, most = story("roomy", 10**6)
+    *found, few = story("tight", BUDGET)
+    assert found == expected
+    assert few < FEW < most / 1.5
+
+
+def test_a_partial_match_that_waits_for_a_broadcast_gets_it(tmp_path):
+    listener = """
+    broadcast = [G]
+
+    @on(E)
+    def await_it(self, e):
+        self.listen(match(G), self.told)
+
+    def told(self, g):
+        self.emit(Note(self.key))
+    """
+    app, waiting = Installation(tmp_path, CASES + listener, "Case"), list(range(0, 600, 2))
+    text = " ".join([*(f"A{n}" for n in range(600)), *(f"E{n}" for n in waiting), "G"])
+    assert app.run(text, sessions_in_memory=5)[: len(waiting)] == waiting
+
+
+def test_a_migration_that_is_refused_late_leaves_the_state_untouched(tmp_path):
+    app = Installation(tmp_path, CASES, "Case")
+    app.run(" ".join(f"A{n}" for n in range(300)))
+    before = app.snapshot
+    app.edit(CASES + MIGRATING + "        self.key = min(self.key, 99) + 1000 * (self.key > 99)")
+    with pytest.raises(StateError, match="two sessions have the key 1099"):
+        app.run("A1", sessions_in_memory=5)
+    assert app.snapshot == before
 
 
 INTERRUPTED = """

@@ -50,7 +50,7 @@ class Installation:
     def __init__(self, folder, code, *monitors):
         self.folder, self.log = folder, ""
         self.most_in_memory = 0
-        """The most sessions that one host had in memory after any request, in the last run."""
+        """The most sessions that one host had in memory, in the last run."""
         self._taken = 0
         folder.mkdir(exist_ok=True)
         self.edit(code, *monitors)
@@ -118,11 +118,20 @@ class _Links(InlineLinks):
 
 class _WatchedHost(Host):
     def __init__(self, installation, *arguments):
-        super().__init__(*arguments)
         self._installation = installation
+        super().__init__(*arguments)
 
     def handle(self, request):
         reply = super().handle(request)
+        self._note()
+        return reply
+
+    def _restore(self, *arguments):
+        let_go = self.shelf.let_go
+        self.shelf.let_go = lambda sessions: (self._note(), let_go(sessions))
+        super()._restore(*arguments)
+        self._note()
+
+    def _note(self):
         held = sum(len(group.sessions) for group in self.context.groups.values())
         self._installation.most_in_memory = max(self._installation.most_in_memory, held)
-        return reply
