@@ -165,9 +165,12 @@ class _Writer:
         for rank, action in sorted(standing):
             if self.tables["ordinary"]:
                 lines += [
-                    "if ordinary:",
+                    "if len(ordinary) > 1:",
                     f"    {deliver()}([each for each in ordinary if each.rank < {rank}], event)",
                     f"    ordinary = [each for each in ordinary if each.rank >= {rank}]",
+                    f"elif ordinary and ordinary[0].rank < {rank}:",
+                    f"    {deliver()}(ordinary, event)",
+                    "    ordinary = []",
                 ]
             lines += action
         if self.tables["ordinary"]:

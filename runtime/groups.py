@@ -202,9 +202,11 @@ class Group:
         return plan
 
     def start_declared(self, instance: Monitor, only: set[str] | None = None) -> None:
+        serials = self.context.serials
         for declared, plan in self.started_with:
             if only is None or declared.name in only:
-                self.declared_listener(instance, declared, plan, next(self.context.serials)).begin()
+                listener = self.declared_listener(instance, declared, plan, next(serials))
+                listener.attach(plan.root.start(listener, None, plan.unbound))
 
     def declared_listener(
         self, owner: Monitor, declared: Declared, plan: Plan, serial: int
@@ -234,13 +236,13 @@ class Group:
         if context.partition_rules is not None:
             context.partition_rules.check_listener(self, plan, flat.constants, owner)
         if not owner._engine_alive:
-            return Listener()
+            return Listener.ended()
         serial = next(context.serials)
-        listener = self.listener(owner, plan, flat.constants, function, is_method, serial)
+        listener = self.listener(owner, plan, tuple(flat.constants), function, is_method, serial)
         listener.args = args
         if context.tracer:
             context.tracer.listening(listener, flat.templates)
-        listener.begin()
+        listener.attach(plan.root.start(listener, None, plan.unbound))
         return listener
 
     def _check_action(self, function: Any, leading: int, plan: Plan) -> None:
@@ -264,7 +266,7 @@ class Group:
         listener = Listener()
         listener.context, listener.owner, listener.plan = self.context, owner, plan
         listener.constants, listener.function, listener.is_method = constants, function, is_method
-        listener.args, listener.name = (), None
+        listener.args, listener.name, listener.root = (), None, None
         listener.rank = listener.serial = serial
         if self.context.counts is not None:
             listener.meter = self.context.counts.of_action(self, function, plan)

@@ -6,8 +6,8 @@ if they can never fire again. A firing is a `Bound`: the events matched so far, 
 template. A Bound is never changed once it is made.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 
@@ -25,6 +25,7 @@ Firings = Sequence[Bound]
 Reports = list[tuple["Node", Firings]]
 
 NO_ARGUMENT = object()
+NOWHERE = object()
 NO_CHILDREN: dict["Node", None] = {}
 
 
@@ -89,11 +90,12 @@ class Now(Node):
 class Waiter(Node):
     """A template in the matcher."""
 
+    taken: ClassVar[Any] = None
+
     rank: int = 0
-    keys: Any = ()
+    key: Any = NOWHERE  # of its hash table; with one_of, a set of them
     bounds: tuple[Any, ...] = ()
     values: tuple[Any, ...] = ()
-    taken: list[Any] | None = None
 
     # Set where the listener is just every(template), so that a match needs no other object.
     function: Callable[..., object] | None = None
@@ -101,29 +103,26 @@ class Waiter(Node):
     argument: Any = None
     meter: Any = None  # its listener's, which would cost a cache miss to reach
 
+    @property
+    def keys(self) -> Iterable[Any]:
+        if self.key is NOWHERE:
+            return ()
+        return self.key if self.step.template.has_choices else (self.key,)
+
     def begin(self) -> None:
         step, listener = self.step, self.listener
         self.rank = listener.rank
-        self.keys, self.bounds, self.values = step.template.evaluate(
+        self.key, self.bounds, self.values = step.template.evaluate(
             self.bound, listener.constants, listener.owner
         )
         for key in self.keys:
             step.table.add(key, self)
 
-    def completes(self, event: Any) -> bool:
-        """Take one more event for `repeat`."""
-        if self.taken is None:
-            self.taken = []
-        self.taken.append(event)
-        self.touch()
-        count: int = self.step.template.count
-        return len(self.taken) == count
-
     def follow_parameters(self) -> None:
         if self.step.template.conditions:
             for key in self.keys:
                 self.step.table.remove(key, self)
-            self.keys = ()
+            self.key = NOWHERE
             self.touch()
             self.begin()
 
@@ -135,17 +134,35 @@ class Waiter(Node):
     def stop(self) -> None:
         self.step.stop(self)
 
+    def state(self) -> Any:
+        indexed = self.key is not NOWHERE
+        return None if indexed and self.taken is None else (self.taken, indexed)
+
+    def resume(self, state: Any) -> None:
+        self.rank = self.listener.rank
+        if state is None or state[1]:
+            self.begin()
+
+
+class Repeater(Waiter):
+    """A template inside `repeat`."""
+
+    taken: list[Any] | None = None  # type: ignore[misc]
+
+    def completes(self, event: Any) -> bool:
+        if self.taken is None:
+            self.taken = []
+        self.taken.append(event)
+        self.touch()
+        count: int = self.step.template.count
+        return len(self.taken) == count
+
     def has_matched(self) -> bool:
         return bool(self.taken) or Node.has_matched(self)
 
-    def state(self) -> Any:
-        return None if self.keys and self.taken is None else (self.taken, bool(self.keys))
-
     def resume(self, state: Any) -> None:
-        self.taken, indexed = state or (None, True)
-        self.rank = self.listener.rank
-        if indexed:
-            self.begin()
+        self.taken = state and state[0]
+        Waiter.resume(self, state)
 
 
 class Branch(Node):

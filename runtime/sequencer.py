@@ -48,9 +48,13 @@ class Listener:
     name: str | None  # set if it was declared with @on
     rank: int  # listeners run in this order, then in that of their serials
     serial: int
+    root: Node | None
 
-    def __init__(self) -> None:
-        self.root: Node | None = None
+    @classmethod
+    def ended(cls) -> "Listener":
+        listener = cls()
+        listener.root = None
+        return listener
 
     @property
     def active(self) -> bool:
@@ -70,15 +74,13 @@ class Listener:
 
     def __deepcopy__(self, memo: object) -> "Listener":
         """A spawned instance has no listeners, so its handles have ended."""
-        return Listener()
-
-    def begin(self) -> None:
-        self.attach(self.plan.root.start(self, None, self.plan.unbound))
+        return Listener.ended()
 
     def attach(self, root: Node) -> None:
         self.root = root
-        simple = self.is_method and len(self.args) <= 1 and self.context.tracer is None
-        if simple and type(root) is Waiter and root.step.repeats:
+        if not (root.step.repeats and type(root) is Waiter):
+            return
+        if self.is_method and len(self.args) <= 1 and self.context.tracer is None:
             root.function, root.owner = self.function, self.owner
             if self.context.counts is not None:
                 root.meter = self.meter

@@ -74,7 +74,7 @@ class SessionGroup(Group):
             )
         super().__init__(context, spec)
         self.timeout = self.declarations.timeout
-        self._busy = bool(self.started_with) or self.overrides("on_load")
+        self._loads = self.overrides("on_load")
         for declared in self.declarations.listeners:
             for step in declared.plan.templates():
                 context.types.add(step.template.kind)
@@ -113,7 +113,7 @@ class SessionGroup(Group):
             *make,
             f"{name(self.sessions)}[key] = {own}",
         ]
-        if self.timeout is not None or self._busy:
+        if self.timeout is not None or self.started_with or self._loads:
             make.append(f"{name(self._begin)}({own}, event)")
         if all(fits for fits, _ in tests):
             newborn = name(SimpleNamespace(**self.parameters))
@@ -127,8 +127,9 @@ class SessionGroup(Group):
         if self.timeout is not None:
             due = context.now + self.timeout
             Idle(session, due, next(context.serials), context.position).arm()
-        if self._busy:
+        if self.started_with:
             self.start_declared(session)
+        if self._loads:
             context.call(session, event, session.on_load)
 
     def listens_for(self, kind: type[Event]) -> bool:

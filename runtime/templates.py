@@ -102,8 +102,8 @@ class Check(NamedTuple):
 class TemplatePlan:
     """The functions of one template. All take the listener's `constants`.
 
-    `evaluate(bound, constants, owner)` gives the hash keys, the bounds, and the values for `test`.
-    Their sources hold after the lines of `preparation`.
+    `evaluate(bound, constants, owner)` gives the hash key, the bounds, and the values for `test`.
+    Their sources hold after the lines of `preparation`. With `has_choices` there is a set of keys.
     `test(event, values, constants)` tries what the index does not cover.
     `fits(event, constants, owner)` tries all that does not depend on an earlier match.
     """
@@ -140,8 +140,8 @@ class TemplatePlan:
         axes = tuple(axis for axis, _ in self._axes)
         self.shape = Shape(self.kind, self.phase, tuple(self._equal), axes, bool(self._tests))
         self.bounds = [name for _, names in self._axes for name in names]
-        key = self.key_source = grouped(self._key)
-        self.keys_source = f"{{{key} for choice in {self._choices}}}" if self._choices else None
+        self.has_choices, key = bool(self._choices), grouped(self._key)
+        self.key_source = f"{{{key} for choice in {self._choices}}}" if self._choices else key
         self.evaluate = self._make_evaluate()
         self.test = self._make_test() if self._tests else None
         self.fits = self._make_fits() if self._fits else None
@@ -205,8 +205,8 @@ class TemplatePlan:
         return [a], [f"{a} = {found[0]}"]
 
     def _make_evaluate(self) -> Callable[..., tuple[Any, Any, Any]]:
-        keys = self.keys_source or as_tuple([self.key_source])
-        result = f"return {keys}, {as_tuple(self.bounds)}, {as_tuple(self.tested_values)}"
+        result = f"return {self.key_source}, {as_tuple(self.bounds)}, "
+        result += as_tuple(self.tested_values)
         return define("bound, constants, owner", [*self.preparation, result], self.names)
 
     def _make_test(self) -> Callable[..., object]:

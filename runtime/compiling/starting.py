@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from ..durations import seconds
-from ..nodes import NO_CHILDREN, Node, Now, Wait, Waiter
+from ..nodes import NO_CHILDREN, Node, Now, Repeater, Wait, Waiter
 from ..plans import Step
 from ..schedule import next_time
 from ..source import as_tuple, indent
@@ -21,7 +21,8 @@ def start_source(
     """Lines that start `step` as the variable `node`, and put it in the dict `siblings`."""
     if depth > DEEPEST:
         return [f"{writer.name(step)}.start(listener, {parent}, bound)"]
-    fields = f"{writer.name(step)}, listener, {parent}, next(serials), bound, False, False, False"
+    serial = "next(serials)" if step.parent else "listener.serial"
+    fields = f"{writer.name(step)}, listener, {parent}, {serial}, bound, False, False, False"
     make = f"{node} = {writer.name(step.node)}({fields}"
     own = f"below_{node}"
 
@@ -41,7 +42,7 @@ def start_source(
             *(["else:", *indent(afterwards)] if afterwards else []),
         ]
 
-    if step.node is Waiter:
+    if step.node in (Waiter, Repeater):
         lines = tried(_index_source(writer, step, node, make), [])
     elif step.operator in _TIMED:
         children = f"({own} := {{}})" if step.children else writer.name(NO_CHILDREN)
@@ -67,20 +68,13 @@ def _index_source(writer: Writer, step: Step, node: str, make: str) -> list[str]
     template = step.template
     writer.values |= template.names
     add = step.table.add_source(writer.name, node)
-    found = [*template.preparation, f"bounds = {as_tuple(template.bounds)}"]
-    values = as_tuple(template.tested_values)
-    if template.keys_source is None:
-        return [
-            *found,
-            f"key = {template.key_source}",
-            f"{make}, listener.rank, (key,), bounds, {values})",
-            *add,
-        ]
+    key, values = "keys" if template.has_choices else "key", as_tuple(template.tested_values)
     return [
-        *found,
-        f"{make}, listener.rank, {template.keys_source}, bounds, {values})",
-        f"for key in {node}.keys:",
-        *indent(add),
+        *template.preparation,
+        f"{key} = {template.key_source}",
+        f"bounds = {as_tuple(template.bounds)}",
+        f"{make}, listener.rank, {key}, bounds, {values})",
+        *(["for key in keys:", *indent(add)] if template.has_choices else add),
     ]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from ..nodes import Waiter
+from ..nodes import NOWHERE
 from ..plans import Step
 from ..source import indent
 from .writer import DEEPEST, Writer
@@ -19,8 +19,10 @@ def stop_source(
         return [f"{writer.name(step)}.stop({node})"]
     if step.operator == "match":
         remove = step.table.remove_source(writer.name, node)
-        lines = [f"for key in {node}.keys:", *indent(remove)]
-        if step.parent is None or step.node is not Waiter:
+        lines = [f"key = {node}.key", f"if key is not {writer.name(NOWHERE)}:", *indent(remove)]
+        if step.template.has_choices:
+            lines = [f"for key in {node}.keys:", *indent(remove)]
+        if step.parent is None or step.parent.operator == "stream":
             lines.append(f"{node}.function = None")
     elif step.operator in _BRANCHES:
         running = [child for child in step.children if child not in ended]

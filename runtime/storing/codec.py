@@ -281,7 +281,7 @@ class Reader:
         return self._class(name, tuple)(**dict(zip(fields, self.many(values), strict=True)))
 
     def _read_listener(self, serial: int | None) -> Listener:
-        return self._listeners.get(serial or 0) or Listener()
+        return self._listeners.get(serial or 0) or Listener.ended()
 
     def _read_method(self, name: str) -> Any:
         return getattr(self._owner, name)
