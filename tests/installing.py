@@ -102,9 +102,13 @@ def do_the_job(commands, folder):
     for name, text in FILES.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-    orders = [f"{n},Order,{n}\n" + f"{n},Payment,{n}\n" * bool(n % 7) for n in range(ORDERS)]
-    (folder / "in.csv").write_text("time,type,id\n" + "".join(orders[: ORDERS // 2]))
-    words = "run monitors.py --input in.csv --output out.jsonl --state state --memstore"
+    lines = [
+        json.dumps({"type": kind, "time": n, "id": str(n)}) + "\n"
+        for n in range(ORDERS)
+        for kind in ("Order", "Payment")[: 1 + bool(n % 7)]
+    ]
+    (folder / "in.jsonl").write_text("".join(lines[:ORDERS]))
+    words = "run monitors.py --input in.jsonl --output out.jsonl --state state --memstore"
     words = [*words.split(), "--partitions", "2", "--partition-by", "id"]
 
     def events_saved():
@@ -122,12 +126,15 @@ def do_the_job(commands, folder):
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
-    with open(folder / "in.csv", "a") as file:
-        file.writelines(orders[ORDERS // 2 :])
+    with open(folder / "in.jsonl", "a") as file:
+        file.writelines(lines[ORDERS:])
     log = run(commands / "correlator", *words, cwd=folder, stderr=subprocess.PIPE, text=True).stderr
     assert "recovered" in log, log
     found = [json.loads(line)["id"] for line in (folder / "out.jsonl").read_text().splitlines()]
     assert found == [str(n) for n in range(0, ORDERS - 60, 7)], "the output is wrong"
+    unbroken = [commands / "correlator", *words[:4], "--memstore"]
+    output = run(*unbroken, cwd=folder, stdout=subprocess.PIPE).stdout
+    assert output == (folder / "out.jsonl").read_bytes(), "a run with no kill gives other output"
 
 
 def check_types(commands, source, folder):
