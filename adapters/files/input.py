@@ -14,7 +14,7 @@ from ...runtime.events import Event, EventTypes, Failure
 from ..decoding.blocks import BlockDecoder, all_plain
 from ..settings import SourceSettings, check_source, has_plain_rows
 from .content import Content
-from .order import Chunk, Share, ordered_chunks
+from .order import OrderCheck, Share
 from .position import Position, plan_segments
 from .segments import Batch, Step, direct_batches, sorted_batches, sorted_pages
 from .splitting import Split
@@ -22,7 +22,7 @@ from .spool import SOURCE_SHIFT, Page, Spool
 
 
 class FileInput:
-    """Call `check_order`, then `prepare`, then `next_batch` until it gives None.
+    """Call `prepare`, then `next_batch` until it gives None.
 
     `saved` is a former `position()`, which can only be resumed if it was made with `fingerprint`.
     With `spans`, what can be sent as it stands is left in the file.
@@ -43,7 +43,7 @@ class FileInput:
         self._scratch = scratch
         self._batch_bytes = batch_bytes
         self._fingerprint, self._spans = fingerprint, spans
-        self._chunks: dict[int, list[Chunk] | None] = {}
+        self._checks: dict[int, OrderCheck | None] = {}
         self._steps: list[Iterator[Step]] = []
         self._spools: list[Spool] = []
         self._current = self._done = self._total = 0
@@ -61,11 +61,22 @@ class FileInput:
     def unread_bytes(self) -> int:
         return sum(segment.unread_bytes for segment in self._segments)
 
-    def check_order(self, share: Share | None = None, split: Split | None = None) -> None:
-        """Find what can be sent as it stands. `share` maps `order.run_job` over its jobs."""
+    @property
+    def open_checks(self) -> list[OrderCheck]:
+        return [check for check in self._checks.values() if check and not check.is_over]
+
+    def begin_check(self, split: Split | None = None) -> None:
+        """Start to find what can be sent as it stands."""
         for index, segment in enumerate(self._segments):
-            if index not in self._chunks:
-                self._chunks[index] = self._direct_chunks(segment, share, split)
+            if index not in self._checks:
+                self._checks[index] = self._check_of(segment, split)
+
+    def check_order(self, share: Share | None = None) -> bool:
+        """Whether all that might be sent as it stands can. `share` maps `order.run_job`."""
+        self.begin_check()
+        for check in self.open_checks:
+            check.finish(share)
+        return all(check.is_ordered for check in self._checks.values() if check)
 
     def prepare(
         self,
@@ -74,24 +85,32 @@ class FileInput:
         declared: dict[str, type[Event]],
         progress: Callable[[int, int], None] | None = None,
         share: Share | None = None,
+        on_trust: bool = False,
     ) -> None:
         """Decode and sort all that cannot be sent as it stands. `progress` is given bytes.
 
-        `share` maps `stretches.run_job` over its jobs.
+        `share` maps `stretches.run_job` over its jobs. `on_trust` takes a file to be in order if it
+        is so far; the caller must then see to it that `check_order` agrees.
         """
-        self.check_order()
+        self.begin_check()
+        if not on_trust:
+            self.check_order()
         self._total = self.unread_bytes
         read = 0
         for index, segment in enumerate(self._segments):
             names = list(segment.unread)
-            chunks = self._chunks[index]
+            check = self._checks[index]
+            is_direct = check is not None and check.is_ordered
             if not names:
                 self._steps.append(iter(()))
-            elif chunks and names[0] not in declared and all_plain(inputs.get(names[0], [])):
+            elif is_direct and names[0] not in declared and all_plain(inputs.get(names[0], [])):
                 content, decoder = self._contents[names[0]], BlockDecoder(types)
-                self._steps.append(direct_batches(segment, content, chunks, decoder, self._spans))
+                self._steps.append(
+                    direct_batches(segment, content, check or (), decoder, self._spans)
+                )
                 read += segment.unread_bytes
             else:
+                self._checks[index] = None
                 for size in self._sort(segment, types, inputs, declared, share):
                     read += size
                     if progress:
@@ -143,16 +162,13 @@ class FileInput:
     def _segments(self) -> list[Position]:
         return plan_segments(self._contents, self._saved, self._fingerprint)
 
-    def _direct_chunks(
-        self, segment: Position, share: Share | None, split: Split | None
-    ) -> list[Chunk] | None:
+    def _check_of(self, segment: Position, split: Split | None) -> OrderCheck | None:
         if len(segment.unread) != 1 or segment.after is not None:
             return None
         [(name, extent)] = segment.unread.items()
         content = self._contents[name]
         if content.is_json_lines and has_plain_rows(content.settings):
-            start, end = extent.start, extent.end
-            return ordered_chunks(content, start, end, self._batch_bytes, share, split)
+            return OrderCheck(content, extent.start, extent.end, self._batch_bytes, split)
         return None
 
     def _sort(

@@ -1,9 +1,9 @@
 """The first pass over a JSON Lines file: can it be sent to the contexts as it stands?"""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
-from itertools import pairwise
+from itertools import count, pairwise, takewhile
 from typing import Any
 
 import msgspec
@@ -48,51 +48,92 @@ class _Ordered(msgspec.Struct, array_like=True):
     bounds: list[float]
     """The first and last time, if there is any."""
 
+    def extend(self, following: "_Ordered") -> bool:
+        """False if that would be out of order."""
+        bounds = self.bounds + following.bounds
+        if not in_order(bounds):
+            return False
+        self.chunks += following.chunks
+        self.bounds = bounds[:1] + bounds[-1:]
+        return True
 
-def ordered_chunks(
-    content: Content,
-    start: int,
-    end: int,
-    chunk_bytes: int,
-    share: Share | None,
-    split: Split | None = None,
-) -> list[Chunk] | None:
-    """The chunks of a file whose rows name their type and are in order of "time"."""
-    split = split if end - start <= _MOST_SPLIT_BYTES else None
-    # The first stretch is short, so that most files that will not do are given up at once.
-    second = content.next_line((start // chunk_bytes + 1) * chunk_bytes, end)
-    parts = [_scan(content, start, second, chunk_bytes, split)]
-    if parts[0] is None:
-        return None
-    if share is None or not content.in_place or end - second <= _JOB_BYTES:
-        parts.append(_scan(content, second, end, chunk_bytes, split))
-    else:
-        step = max(1, _JOB_BYTES // chunk_bytes) * chunk_bytes
-        cuts = content.cuts(second, end, step)
-        path = os.path.abspath(content.settings.path)
-        jobs = [_Job(path, *span, chunk_bytes, split) for span in pairwise(cuts)]
-        results = share([msgspec.msgpack.encode(job) for job in jobs])
-        parts += map(msgspec.msgpack.Decoder(_Ordered | None).decode, results)
-    ordered = [part for part in parts if part is not None]
-    if len(ordered) < len(parts) or not in_order([t for part in ordered for t in part.bounds]):
-        return None
-    return [chunk for part in ordered for chunk in part.chunks]
+
+class OrderCheck:
+    """Cuts a file into chunks, for as long as its rows name their type and are in order of "time".
+
+    To iterate over them takes the check as far as it must.
+    """
+
+    def __init__(
+        self, content: Content, start: int, end: int, chunk_bytes: int, split: Split | None
+    ) -> None:
+        self.is_ordered = True
+        """As far as it has come."""
+        self._content, self._reached, self._end = content, start, end
+        self._chunk_bytes = chunk_bytes
+        self._split = split if end - start <= _MOST_SPLIT_BYTES else None
+        self._splitter = Splitter(self._split) if self._split else None
+        self._found = _Ordered([], [])
+        self.step()  # most files that will not do are given up at once
+
+    def __iter__(self) -> Iterator[Chunk]:
+        for number in count():
+            if number == len(self._found.chunks):
+                self.step()
+            if number == len(self._found.chunks):
+                return
+            yield self._found.chunks[number]
+
+    @property
+    def is_over(self) -> bool:
+        return self._reached >= self._end or not self.is_ordered
+
+    def step(self) -> None:
+        if not self.is_over:
+            size = self._chunk_bytes
+            end = self._content.next_line((self._reached // size + 1) * size, self._end)
+            self._add(_scan(self._content, self._reached, end, size, self._splitter))
+
+    def finish(self, share: Share | None) -> None:
+        content, size = self._content, self._chunk_bytes
+        if (
+            share
+            and content.in_place
+            and self.is_ordered
+            and self._end - self._reached > _JOB_BYTES
+        ):
+            cuts = content.cuts(self._reached, self._end, max(1, _JOB_BYTES // size) * size)
+            path = os.path.abspath(content.settings.path)
+            jobs = (_Job(path, *span, size, self._split) for span in pairwise(cuts))
+            # No more are handed out once it is over, but those that are out must come back.
+            wanted = takewhile(lambda _: self.is_ordered, jobs)
+            for result in share(map(msgspec.msgpack.encode, wanted)):
+                self._add(msgspec.msgpack.decode(result, type=_Ordered | None))
+        while not self.is_over:
+            self.step()
+
+    def _add(self, part: _Ordered | None) -> None:
+        if part is None or not self.is_ordered or not self._found.extend(part):
+            self.is_ordered = False
+        else:
+            self._reached += sum(chunk.size for chunk in part.chunks)
 
 
 def run_job(job: bytes) -> bytes:
     """Check one stretch of a file. Any process can do it."""
-    path, *stretch = msgspec.structs.astuple(msgspec.msgpack.decode(job, type=_Job))
+    path, start, end, size, split = msgspec.structs.astuple(msgspec.msgpack.decode(job, type=_Job))
     with closing(Content(SourceSettings(path=path, format="jsonl"))) as content:
         try:
-            return msgspec.msgpack.encode(_scan(content, *stretch))
+            splitter = Splitter(split) if split else None
+            return msgspec.msgpack.encode(_scan(content, start, end, size, splitter))
         except CorrelatorError:  # The coordinator meets it again when it reads the file itself.
             return msgspec.msgpack.encode(None)
 
 
 def _scan(
-    content: Content, start: int, end: int, chunk_bytes: int, split: Split | None
+    content: Content, start: int, end: int, chunk_bytes: int, splitter: Splitter | None
 ) -> _Ordered | None:
-    found, splitter = _Ordered([], []), Splitter(split) if split else None
+    found = _Ordered([], [])
     for data in content.chunks(start, end, chunk_bytes):
         lines = data.count(b"\n") + (not data.endswith(b"\n"))
         keyed = splitter.read(data, lines) if splitter else None
@@ -100,11 +141,9 @@ def _scan(
         times, owners = keyed or (ends or line_times(data, lines), b"")
         if times is None or not in_order(times):
             return None
-        if times:
-            if not in_order([*found.bounds, times[0]]):
-                return None
-            found.bounds = [*(found.bounds or times)[:1], times[-1]]
-        found.chunks.append(Chunk(len(data), lines, lines if ends else len(times), owners))
+        chunk = Chunk(len(data), lines, lines if ends else len(times), owners)
+        if not found.extend(_Ordered([chunk], times[:1] + times[-1:])):
+            return None
     return found
 
 

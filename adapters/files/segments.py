@@ -37,7 +37,7 @@ Step = tuple[Batch, int]
 
 
 def direct_batches(
-    at: Position, content: Content, chunks: list[Chunk], decoder: BlockDecoder, spans: bool
+    at: Position, content: Content, chunks: Iterable[Chunk], decoder: BlockDecoder, spans: bool
 ) -> Iterator[Step]:
     """Each chunk of an ordered JSON Lines file as it stands. Moves `at` past each batch."""
     [extent] = at.unread.values()
