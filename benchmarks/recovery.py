@@ -138,6 +138,17 @@ def ending(folder: Path, arguments: argparse.Namespace) -> None:
         report(f"{count:,} sessions with timeouts, {name}: time", outcome.seconds, "s")
 
 
+def migration(folder: Path, arguments: argparse.Namespace) -> None:
+    count, run = arguments.sessions // 5, Run(folder)
+    run.go(keyed("Opened", range(count)))
+    code = folder / "large_state.py"
+    code.write_text(code.read_text().replace("touches: int = 0", "touches: int = 0; version = 2"))
+    outcome = run.go(keyed("Closed", [1000]))
+    run.expect_closed([count - 1000])
+    report(f"{count:,} sessions, a new version: heap", outcome.heap, "MiB", at_most=953)
+    report(f"{count:,} sessions, a new version: time", outcome.seconds, "s")
+
+
 def churn(folder: Path, arguments: argparse.Namespace) -> None:
     """Each key ends once 100,000 more have begun."""
     count, span, run = arguments.sessions, 100_000, Run(folder)
@@ -160,7 +171,7 @@ def cost(folder: Path, arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (pause, large, ending, churn, cost)}
+    parts = {each.__name__: each for each in (pause, large, ending, migration, churn, cost)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--sessions", type=int, default=10_000_000)
