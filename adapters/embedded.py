@@ -1,19 +1,24 @@
 """The source and sink through which a program talks to the correlator inside it."""
 
+import math
 import threading
+import time
 from binascii import a2b_base64, b2a_base64
 from collections import deque
 from collections.abc import Callable, Mapping
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
+from itertools import chain, groupby
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 
 from ..runtime.errors import ConfigError
-from ..runtime.events import Event, descendants
+from ..runtime.events import UNTIMED, Event, descendants
 from ..runtime.storing.names import stored_name
-from .decoding.blocks import pack_events
-from .live.decoder import LiveDecoder, Piece
+from .decoding.blocks import is_plain, join_records, pack_events
+from .live.decoder import Lines, LiveDecoder, Piece
 from .live.transport import Received, Transport
 from .settings import SourceSettings
 from .sinks import Delivery, Sink
@@ -21,8 +26,11 @@ from .sinks import Delivery, Sink
 SCHEME = "embedded"
 
 _WAITING_BYTES = 4 << 20
+_OWN_EPOCH = 200
+"""This many events that need no sorting go on as one block. Fewer are better joined to others."""
 _pack = msgspec.msgpack.Encoder().encode
-_unpack = msgspec.msgpack.Decoder(tuple[list[float], list[bytes]]).decode
+_split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+_time = attrgetter("time")
 
 
 class Inbox:
@@ -38,15 +46,14 @@ class Inbox:
         return self.size < _WAITING_BYTES
 
     def put(self, events: list[Event], then: Callable[[], object] | None) -> None:
-        """`then` is called once they are in the input log."""
-        kinds = set(map(type, events))
-        if len(kinds) == 1:
-            records = pack_events(kinds.pop(), events)
-        else:
-            records = [pack_events(type(event), [event])[0] for event in events]
-        data = msgspec.msgpack.encode(([event.time for event in events], records))
+        """`then` is called once they are in the input log. One with no time happens now."""
+        times = list(map(_time, events))
+        if not math.isfinite(sum(times)):
+            events = list(map(partial(_timed, time.time()), events))
+            times = list(map(_time, events))
+        data = _as_array(events)
         with self.changed:
-            self.waiting.append(Received(data, acknowledge=then))
+            self.waiting.append(Received(data, acknowledge=then, fields={"times": times}))
             self.size += len(data)
             self.changed.notify_all()
 
@@ -56,6 +63,23 @@ class Inbox:
             self.changed.notify_all()
 
 
+def _timed(now: float, event: Event) -> Event:
+    if event.time == UNTIMED:
+        return msgspec.structs.replace(event, time=now)
+    if not math.isfinite(event.time):
+        raise ValueError(f"the time of {event!r} is out of range")
+    return event
+
+
+def _as_array(events: list[Event]) -> bytes:
+    """In one call, unless some need an envelope."""
+    if all(map(is_plain, set(map(type, events)))):
+        with suppress(OverflowError):
+            return _pack(events)
+    runs = (pack_events(kind, list(alike)) for kind, alike in groupby(events, type))
+    return join_records(list(chain.from_iterable(runs)))
+
+
 inboxes: dict[str, Inbox] = {}
 receivers: dict[str, Callable[[list[bytes]], None]] = {}
 """Both are by URL, and are filled only in the process of the program."""
@@ -63,7 +87,12 @@ receivers: dict[str, Callable[[list[bytes]], None]] = {}
 
 class _Packed(LiveDecoder):
     def message(self, data: bytes, now: float, plain_from: float, fields: Any = None) -> Piece:
-        return Piece(*_unpack(data))
+        times = fields["times"]
+        is_next = self.on_wall_clock or sorted(times) == times
+        if len(times) >= _OWN_EPOCH and times[0] >= plain_from and is_next:
+            span = float(times[0]), float(times[-1])
+            return Piece(plain=Lines(data, 0, len(times), len(times), span))
+        return Piece(list(map(float, times)), list(map(bytes, _split(data))))
 
 
 class EmbeddedSource(Transport):

@@ -4,21 +4,18 @@ import asyncio
 import os
 import select
 import threading
-import time
+import weakref
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any, Literal, Self
-
-from msgspec.structs import replace
 
 from ..adapters.decoding.frames import batches_of
 from ..adapters.embedded import SCHEME, Inbox, Unpacker, inboxes, receivers
 from ..adapters.settings import SinkSettings, SourceSettings
 from ..runtime.durations import Duration, seconds
 from ..runtime.errors import ConfigError, CorrelatorError, suggest
-from ..runtime.events import UNTIMED, Event
+from ..runtime.events import Event
 from ..runtime.monitors import Monitor
 from ..runtime.storing.names import Names
 from . import logs
@@ -30,6 +27,7 @@ from .app.validation import describe_channel, validate
 from .coordinating.launch import Launch
 from .coordinating.links import Address, InlineLinks, RunLinks
 from .coordinating.supervisor import supervise
+from .embedded_receiver import Mailbox, Receiver
 from .harness import monitor_entries
 from .hosting.host import Host
 from .messages import Reply, Start
@@ -69,9 +67,9 @@ class Correlator:
         self._thread = threading.Thread(target=self._run, name="correlator", daemon=True)
         self._delivering: int | None = None
         self._error: BaseException | None = None
-        self._is_over = False
+        self._is_stopping = self._is_over = False
         self._unpacker = Unpacker()
-        self._when_over: list[Callable[[], object]] = []
+        self._mailboxes: set[Mailbox] = set()
 
     def start(self) -> Self:
         """Returns once the monitors have loaded or recovered."""
@@ -97,9 +95,8 @@ class Correlator:
             self._raise_error()
             if self._is_over or inbox.is_closed or self._thread.ident is None:
                 raise CorrelatorError("the correlator is not running")
-            now, logged = time.time(), threading.Event()
-            timed = [replace(each, time=now) if each.time == UNTIMED else each for each in batch]
-            inbox.put(timed, logged.set if is_durable else None)
+            logged = threading.Event()
+            inbox.put(batch, logged.set if is_durable else None)
         while is_durable and not logged.wait(0.05):
             if self._is_over:
                 self._raise_error()
@@ -122,7 +119,9 @@ class Correlator:
 
     def stop(self) -> None:
         """Returns once all that was sent is processed, and all its output has been delivered."""
-        launch = self._launch
+        launch, self._is_stopping = self._launch, True
+        for mailbox in self._mailboxes.copy():
+            mailbox.stop_holding_up()
         has_other_input = len(launch.app.sources) > len(self._inboxes)
         for inbox in self._inboxes.values():
             if launch.app.persistence is None and not has_other_input:
@@ -143,24 +142,21 @@ class Correlator:
 
     def receive(self, *kinds: type[Event]) -> AsyncIterator[Any]:
         """The events that are emitted from now until the correlator stops."""
-        loop, queue = asyncio.get_running_loop(), asyncio.Queue[Event | None]()
+        mailbox = Mailbox()
+        cancel, receiver = self.subscribe(mailbox.put, *kinds), Receiver(mailbox)
 
-        def put(event: Event | None) -> None:
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(queue.put_nowait, event)
+        def drop() -> None:
+            cancel()
+            mailbox.stop_holding_up()
+            self._mailboxes.discard(mailbox)
 
-        async def events() -> AsyncIterator[Any]:
-            try:
-                while (event := await queue.get()) is not None:
-                    yield event
-            finally:
-                cancel()
-
-        cancel = self.subscribe(put, *kinds)
-        self._when_over.append(partial(put, None))
+        weakref.finalize(receiver, drop)
+        self._mailboxes.add(mailbox)
+        if self._is_stopping:
+            mailbox.stop_holding_up()
         if self._is_over:
-            put(None)
-        return events()
+            mailbox.end()
+        return receiver
 
     def __enter__(self) -> Self:
         return self.start()
@@ -189,8 +185,9 @@ class Correlator:
         del receivers[self._url]
         for url in urls:
             inboxes.pop(url).close()
-        for call in (self._launch.is_ready.set, *self._when_over):
-            call()
+        self._launch.is_ready.set()
+        for mailbox in self._mailboxes.copy():
+            mailbox.end()
 
     def _deliver(self, records: list[bytes]) -> None:
         self._delivering = threading.get_ident()

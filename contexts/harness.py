@@ -2,8 +2,9 @@
 
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, groupby
+from operator import attrgetter
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -35,6 +36,7 @@ from .snapshots.cut import cut
 from .snapshots.ledger import Ledger, read_ledger
 
 _CONTEXT = "main"
+_time = attrgetter("time")
 
 
 class Harness:
@@ -107,18 +109,17 @@ class Harness:
         The default `channel` is the one that the app's sources feed.
         """
         channel = self._channel(channel)
-        timed, clock = [], self._conductor.ledger.clock
-        parts = [events] if all(isinstance(each, Event) for each in events) else events
-        for each in chain.from_iterable(b for part in parts for b in batches_of(part, event)):
-            each = replace(each, time=clock or 0.0) if each.time == UNTIMED else each
-            clock = each.time if clock is None else max(clock, each.time)
-            timed.append(each)
-        if timed:
-            self._input = timed
-            block = Block(channel, b"", len(timed), self._conductor.ledger.taken)
-            self._conductor.open(
-                Batch([block], len(timed), timed[0].time, clock, []), in_order=False
-            )
+        parts = [events] if all(issubclass(k, Event) for k in set(map(type, events))) else events
+        given = list(chain.from_iterable(b for part in parts for b in batches_of(part, event)))
+        if given:
+            times = list(map(_time, given))
+            if UNTIMED in times:
+                given = list(_timed(given, self._conductor.ledger.clock))
+                times = list(map(_time, given))
+            self._input, ordered = given, sorted(times)
+            block = Block(channel, b"", len(given), self._conductor.ledger.taken)
+            batch = Batch([block], len(given), times[0], ordered[-1], [])
+            self._conductor.open(batch, in_order=ordered == times)
             self._conductor.settle()
 
     def advance(self, duration: Duration) -> None:
@@ -233,6 +234,13 @@ class Harness:
                 + suggest(channel, read)
             )
         return channel
+
+
+def _timed(events: list[Event], clock: float | None) -> Iterator[Event]:
+    for each in events:
+        each = replace(each, time=clock or 0.0) if each.time == UNTIMED else each
+        clock = each.time if clock is None else max(clock, each.time)
+        yield each
 
 
 def monitor_entries(

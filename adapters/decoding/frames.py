@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import islice
+from operator import attrgetter
 from types import NoneType
 from typing import Any
 
@@ -32,7 +33,7 @@ def batches_of(given: Any, kind: type[Event] | None) -> Iterator[list[Event]]:
     while batch := list(islice(items, size)):
         is_ready = all(issubclass(each, Event) for each in set(map(type, batch)))
         events = batch if is_ready else _events(batch, kind)
-        if not {type(event.time) for event in events} <= {float, int}:
+        if not set(map(type, map(attrgetter("time"), events))) <= {float, int}:
             events = [replace(event, time=_seconds(event.time)) for event in events]
         yield events
 

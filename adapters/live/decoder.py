@@ -48,6 +48,8 @@ class Lines(NamedTuple):
     first: int
     lines: int
     rows: int
+    span: tuple[float, float] | None = None
+    """If given, `data` is a MessagePack array instead, with these first and last times."""
 
 
 class Piece(msgspec.Struct):

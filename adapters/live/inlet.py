@@ -280,7 +280,10 @@ class Inlet:
     def _pass_on(self, plain: Lines, stamp: float | None, place: Place, turn: Turn) -> None:
         name = source_name(self._source)
         block = Block(self._source.channel, plain.data, plain.lines, 0, None, name, plain.first)
-        opening, closing = time_span(self._blocks, plain.data) if stamp is None else (stamp, stamp)
+        if plain.span:
+            block.file, block.first_line = "", None
+        span = plain.span if stamp is None else (stamp, stamp)
+        opening, closing = span or time_span(self._blocks, plain.data)
         turn.plain, turn.stamp = Batch([block], plain.rows, opening, closing, []), stamp
         if stamp is None and closing is not None:
             place.latest = closing

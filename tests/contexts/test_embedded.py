@@ -20,7 +20,8 @@ from correlator import (
     on,
     wait,
 )
-from support.running import ROOT, write
+from correlator.contexts import embedded_receiver
+from support.running import ROOT, wait_until, write
 
 
 class Reading(Event):
@@ -145,6 +146,44 @@ def test_receive_ends_when_the_correlator_stops():
         return [reading.sensor async for reading in readings]
 
     assert asyncio.run(main()) == ["a", "b"]
+
+
+def test_a_receiver_holds_up_the_run_until_it_is_read_dropped_or_stopped(monkeypatch):
+    monkeypatch.setattr(embedded_receiver, "MOST_WAITING", 10)
+    readings, seen = [Reading("a", n, time=n) for n in range(300)], []
+
+    async def held_at(count):
+        await asyncio.to_thread(wait_until, lambda: len(seen) >= count)
+        return len(seen)
+
+    async def main():
+        async with Correlator(Echo, clock="event") as correlator:
+            correlator.subscribe(seen.append)
+            received, dropped = correlator.receive(), correlator.receive()
+            await correlator.send_async(readings)
+            assert await held_at(11) == 11
+            del dropped
+            taken = [await anext(received) for _ in range(100)]
+            assert await held_at(100) <= 111
+        return taken + [each async for each in received]
+
+    assert asyncio.run(main()) == readings
+
+
+@pytest.mark.parametrize("clock", ["event", "wall"])
+def test_a_large_batch_is_taken_as_its_events_are_one_by_one(clock):
+    readings = [Reading("a", n, time=n) for n in range(1000)]
+    readings[250] = Reading("a", "no number", time=250)
+    readings[600] = Reading("a", 2**70, time=600)
+    readings[900] = Reading("late", 1, time=3)
+    batches = [readings[at : at + 250] for at in range(0, 1000, 250)]
+    found = emitted(Echo, *batches, clock=clock)
+    assert found == emitted(Echo, iter(readings), clock=clock) == readings[:250] + readings[251:]
+
+
+def test_a_time_that_is_no_number_is_refused():
+    with Correlator(Echo, clock="event") as correlator, pytest.raises(ValueError, match="range"):
+        correlator.send(Reading("a", 1, time=math.nan))
 
 
 def test_what_send_returned_for_survives_a_kill_and_a_script_needs_no_guard(tmp_path):
