@@ -29,15 +29,15 @@ def main(arguments: argparse.Namespace) -> int:
     with app_of(arguments) as app, redirect_stdout(sys.stderr):
         _check_sources(app)
         line = arguments.line and _place(app, arguments.line)
-        tracer = Tracer(arguments.monitor, arguments.key, line)
+        tracer = Tracer(arguments.monitor, arguments.key, line, arguments.only, arguments.limit)
         with closing(Inquiry(app, tracer, arguments.monitor)) as inquiry:
-            is_event = sum(place == line for place in inquiry.read_sources())
-            found = [each for each in inquiry.explain() if arguments.only in (None, each.outcome)]
+            is_event = sum(place == line for place in inquiry.read_sources(arguments.limit))
+            found = inquiry.explain()
     for each in found[: arguments.limit]:
         print(msgspec.json.encode(each, enc_hook=repr).decode() if arguments.json else f"{each}\n")
-    counts = Counter(each.outcome for each in found)
+    counts = Counter(each.outcome for each in found) + tracer.left_out
     notes = [", ".join(f"{word}: {counts[word]:,}" for word in ("match", "miss", "open"))]
-    if len(found) > arguments.limit:
+    if counts.total() > arguments.limit:
         notes.append(f"the first {arguments.limit} are shown; narrow them, or raise --limit")
     if line and not is_event:
         notes.append(f"{line} holds no event of a class that is listened for")

@@ -31,12 +31,12 @@ class Inquiry(Harness):
         if monitor is not None and monitor not in names:
             raise ConfigError(f"the app has no monitor {monitor!r}{suggest(monitor, names)}")
 
-    def read_sources(self) -> Iterator[str]:
+    def read_sources(self, most_errors: int) -> Iterator[str]:
         """Give all the input, in time order. Yields the place of each row that is an event."""
         assert self._tracer is not None
         sources = list(self._app.sources.values())
         with closing(Spool(None)) as spool:
-            decoder = BlockDecoder(self._spool(spool))
+            decoder = BlockDecoder(self._spool(spool, most_errors))
             for page in spool.pages():
                 block = Block("", join_records(page.records), len(page), 0)
                 events, positions, *_ = decoder.decode(block)
@@ -49,9 +49,10 @@ class Inquiry(Harness):
                 self._tracer.places = {}
                 self.emitted.clear()
                 self.sent.clear()
+                del self.errors[most_errors + 1 :]
                 yield from places
 
-    def _spool(self, spool: Spool) -> EventTypes:
+    def _spool(self, spool: Spool, most_errors: int) -> EventTypes:
         """Each row's origin holds its line."""
         statuses = loaded(self._conductor)
         types, inputs, declared = input_types(self._catalog, self._conductor, statuses)
@@ -74,5 +75,6 @@ class Inquiry(Harness):
                         else:
                             page.extend(Page([time], [(number << SOURCE_SHIFT) + line], [record]))
                     spool.add(page)
+                    del self.errors[most_errors + 1 :]
         spool.finish()
         return types

@@ -9,7 +9,7 @@ import msgspec
 
 from ...persistence.snapshots import MemorySnapshots, Snapshots, Update
 from ...persistence.staged_rows import StagedRows
-from ...runtime.context import Context, Limits
+from ...runtime.context import Limits
 from ...runtime.counts import Counts
 from ...runtime.ending import Ending
 from ...runtime.events import Event, Failure
@@ -87,7 +87,9 @@ class Host:
         has_store = app.memstore is not None or "memstore" in app.plugins
         self._uncommitted = Uncommitted(services, monitors, has_store)
         monitors = self._uncommitted.monitors
-        context = Context(name, monitors, services, snapshots is not None, start.partition, tracer)
+        context = self._uncommitted.new_context(
+            name, monitors, services, snapshots is not None, start.partition, tracer
+        )
         self.context = services.context = context
         self._managed: Managed | None = None
         if start.managed:

@@ -34,6 +34,25 @@ class Expired(Event, tag="correlator.Expired"):
     key: Any
 
 
+class _TakingTurns(Context):
+    """An event that fails at its home does so in the partition that has its turn too."""
+
+    __slots__ = ("has_turn",)
+    has_turn: Callable[[int], bool]
+
+    def report(
+        self,
+        source: Any,
+        event: Event | None,
+        error: Exception,
+        time: float | None = None,
+        action: str | None = None,
+    ) -> None:
+        is_input = event is not None and type(event) is not Expired and time is None
+        if not is_input or self.has_turn(self.position):
+            super().report(source, event, error, time, action)
+
+
 def is_uncommitted(spec: MonitorSpec) -> bool:
     level = cast(type[Session], spec.cls).isolation if spec.cls._engine_keyed else SERIALIZED
     if level not in LEVELS:
@@ -60,6 +79,13 @@ class Uncommitted:
                     raise _refusal(
                         name, f"{other} is not; move one of them out of context {services.name}"
                     )
+
+    def new_context(self, *arguments: Any) -> Context:
+        if not self.classes:
+            return Context(*arguments)
+        context = _TakingTurns(*arguments)
+        context.has_turn = self._has_turn
+        return context
 
     @property
     def _context(self) -> Context:

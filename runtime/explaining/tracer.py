@@ -1,8 +1,10 @@
 """Follows the listeners of contexts, and explains each match and each miss."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from sys import getrefcount
 from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
@@ -45,14 +47,26 @@ class _Expired(msgspec.Struct):
     waiter: Waiter
     awaited: Awaited
     until: float
+    explanation: Explanation | None  # that of the miss, if it is wanted
 
 
 class Tracer:
-    """Explains only what concerns `monitor`, `key` and the input at `line`, where those are set."""
+    """Explains only what concerns `monitor`, `key` and the input at `line`, where those are set.
+
+    Likewise it keeps only those with the outcome `only`, and only the first `limit`.
+    """
 
     def __init__(
-        self, monitor: str | None = None, key: str | None = None, line: str | None = None
+        self,
+        monitor: str | None = None,
+        key: str | None = None,
+        line: str | None = None,
+        only: str | None = None,
+        limit: int | None = None,
     ) -> None:
+        self.left_out: Counter[str] = Counter()
+        """By outcome, how many were dropped for being beyond the limit."""
+        self._only, self._limit = only, limit
         self.places: dict[int, str] = {}
         """The file and line of each event that is about to be given, by its id."""
         self._monitor, self._key, self._line = monitor, key, line
@@ -67,15 +81,16 @@ class Tracer:
 
     def explanations(self, contexts: Iterable["Context"]) -> list[Explanation]:
         """Those so far in order of time, and then what is open in `contexts`."""
-        self._told.sort(key=lambda each: each.time)
-        found = [*self._told, *(each for context in contexts for each in self._open(context))]
-        line = self._line
-        return [e for e in found if line is None or any(s.place == line for s in e.seen())]
+        self._trim()
+        still_open = (each for context in contexts for each in self._open(context))
+        return [*self._told, *filter(self._is_wanted, still_open)]
 
     def listening(self, listener: Listener, templates: Iterable[Template]) -> None:
         self._templates.setdefault((Subject.of(listener).names, listener.plan.form), [*templates])
 
     def arriving(self, context: "Context", event: Event) -> None:
+        if len(self._records) + len(self._taken) + len(self._expired) > self._tidy_at:
+            self._tidy(context.now)
         seen = Seen(event, self.places.get(id(event), ""))
         for table in (t for p in _PHASES for t in context.matcher.tables_for(type(event), p)):
             with suppress(TypeError):  # a key that cannot be hashed goes to the error table
@@ -120,27 +135,28 @@ class Tracer:
         ended_by = list(self._seen(by or ()))
         for explanation, leaves in self._tries(node, "miss"):
             explanation.cause, explanation.ended_by = cause, ended_by
-            if explanation.events or by is not None:
-                self._tell(explanation)
+            is_told = (bool(explanation.events) or by is not None) and self._tell(explanation)
             if isinstance(node, Within) and explanation.time == node.due:
-                self._keep_expired(node, leaves, explanation.awaited)
+                self._keep_expired(node, leaves, explanation, is_told)
 
     def timed_out(self, node: Within) -> None:
         self.ending(node, f"the deadline of within() passed at {moment(node.due)}", ())
 
-    def _keep_expired(self, node: Within, leaves: list[Node], awaited: list[Awaited]) -> None:
+    def _keep_expired(
+        self, node: Within, leaves: list[Node], miss: Explanation, is_told: bool
+    ) -> None:
         until = node.due + node.step.duration(*given_to(node))
-        for leaf, each in zip(leaves, awaited, strict=True):
+        for leaf, each in zip(leaves, miss.awaited, strict=True):
             if isinstance(leaf, Waiter):
                 for key in leaf.keys:
                     kept = self._expired.setdefault((leaf.step.table, key), [])
-                    kept.append(_Expired(leaf, each, until))
+                    kept.append(_Expired(leaf, each, until, miss if is_told else None))
 
     def _try(self, trial: Trial, seen: Seen) -> None:
         if self._monitor not in (None, trial.subject.group.name):
             return
         verdict = self._judge(trial.step.template).verdict(trial.given, seen.event)
-        record = self._record(trial.who)
+        record = self._records.setdefault(trial.who, _Record())
         if not verdict.failed:
             record.took, self._taken[id(seen.event)] = True, seen
         elif seen.place == self._line:
@@ -157,13 +173,20 @@ class Tracer:
                 if judge.verdict(given_to(each.waiter), seen.event).failed:
                     self._expired.setdefault((table, key), []).append(each)
                 else:
+                    miss = each.explanation
+                    was_wanted = miss is not None and self._is_wanted(miss)
                     each.awaited.too_late = seen
+                    if miss is not None and not was_wanted:  # it may be, now that it has this line
+                        self._keep(miss)
 
-    def _record(self, who: Any) -> _Record:
-        if len(self._records) > self._tidy_at:
-            self._records = {w: r for w, r in self._records.items() if not getattr(w, "done", 0)}
-            self._tidy_at = 1000 + 2 * len(self._records)
-        return self._records.setdefault(who, _Record())
+    def _tidy(self, now: float) -> None:
+        """Forget what no later explanation can need."""
+        self._records = {w: r for w, r in self._records.items() if not getattr(w, "done", 0)}
+        soon = ((key, [e for e in own if now <= e.until]) for key, own in self._expired.items())
+        self._expired = {key: own for key, own in soon if own}
+        # Events take no weak references. Two are those of `seen` and of the call.
+        self._taken = {n: seen for n, seen in self._taken.items() if getrefcount(seen.event) > 2}
+        self._tidy_at = 1000 + 2 * (len(self._records) + len(self._taken) + len(self._expired))
 
     def _open(self, context: "Context") -> Iterator[Explanation]:
         """Partial matches, near misses, and the listeners that have never taken an event."""
@@ -223,11 +246,30 @@ class Tracer:
             for event in each if type(each) is list else [each] * (each is not None):
                 yield self._taken.get(id(event)) or Seen(event)
 
-    def _tell(self, explanation: Explanation) -> None:
+    def _tell(self, explanation: Explanation) -> bool:
+        """Whether it concerns the monitor and the key."""
         if explanation.events:
             self._stirred.add(_listener_of(explanation))
-        if self._concerns(explanation):
+        if concerns := self._concerns(explanation):
+            self._keep(explanation)
+        return concerns
+
+    def _keep(self, explanation: Explanation) -> None:
+        if self._is_wanted(explanation):
             self._told.append(explanation)
+            if self._limit is not None and len(self._told) > 2 * self._limit:
+                self._trim()
+
+    def _trim(self) -> None:
+        self._told.sort(key=lambda each: each.time)
+        if self._limit is not None:
+            self.left_out.update(each.outcome for each in self._told[self._limit :])
+            del self._told[self._limit :]
+
+    def _is_wanted(self, explanation: Explanation) -> bool:
+        return self._only in (None, explanation.outcome) and (
+            self._line is None or any(seen.place == self._line for seen in explanation.seen())
+        )
 
     def _concerns(self, explanation: Explanation) -> bool:
         return (

@@ -1,8 +1,12 @@
+import gc
 import shutil
 
 import pytest
 
-from support.running import ROOT, correlator, rows
+from correlator.console.main import main
+from correlator.runtime.explaining.explanations import Awaited, Seen
+from correlator.runtime.explaining.tracer import Tracer
+from support.running import ROOT, correlator, rows, write
 
 
 @pytest.fixture
@@ -49,3 +53,46 @@ def test_a_scenario_is_explained_by_its_transitions(explain):
     found = rows(explain("--key", "acme", "--json", sample="limit_order").stdout)
     assert found and not any(row["action"].startswith("_") for row in found)
     assert {row["key"] for row in found} == {"acme"}
+
+
+LATE = """
+from correlator import *
+
+class Ask(Event):
+    n: int
+
+class Answer(Event):
+    n: int
+    text: str
+
+class Late(Monitor):
+    ask = match(Ask)
+
+    @on(every(ask) >> within(1, match(Answer, n=ask.n)))
+    def answered(self, ask, answer): ...
+"""
+
+
+def test_what_it_holds_does_not_grow_with_the_input(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    peaks = []
+    for count in (3000, 9000):
+        asks = [{"type": "Ask", "time": n, "n": n} for n in range(count)]
+        write(tmp_path, late_py=LATE, in_jsonl=[*asks, {"type": "Answer", "time": count}])
+        held, explanations = [], Tracer.explanations
+
+        def counting(self, contexts, held=held, explanations=explanations):
+            held.append(sum(type(each) in (Seen, Awaited) for each in gc.get_objects()))
+            return explanations(self, contexts)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Tracer, "explanations", counting)
+            assert main(["explain", "late.py", "--input", "in.jsonl", "--limit", "2"]) == 3
+        assert f"match: 0, miss: {count - 1:,}, open: 1" in capsys.readouterr().err
+        peaks += held
+    assert max(peaks) < 5000
+
+
+def test_a_line_that_came_too_late_shows_the_miss(explain):
+    [miss] = [e for e in rows(explain("--line", 10, "--json").stdout) if e.get("cause")]
+    assert miss["awaited"][0]["too_late"]["place"] == "market.jsonl:10"

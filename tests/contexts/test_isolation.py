@@ -3,6 +3,7 @@
 import pytest
 
 from correlator import DefinitionError, Event, Session, StateError, match, on, param
+from correlator.runtime.events import EventTypes
 from correlator.testing import Harness
 from support.running import correlator, rows, write
 
@@ -246,3 +247,28 @@ def test_each_resubmitted_event_runs_once(tmp_path):
     correlator(tmp_path, "errors", "resubmit", "app.toml", "--all")
     correlator(tmp_path, "run", "app.toml", env={"FIXED": "1"})
     assert sorted(row["total"] for row in rows(tmp_path / "out.jsonl")) == [0, 0, 30, 36]
+
+
+FAULTY = """
+from correlator import *
+
+class Add(Event):
+    id: object
+    n: int
+
+class Counter(Session):
+    correlate_by = "id"
+    timeout = 50
+
+    @on(every(match(Add, lambda add: 1 / add.n)))
+    def add(self, add): ...
+"""
+
+
+def test_an_event_that_no_session_can_take_is_reported_once(tmp_path):
+    write(tmp_path, app_toml=APP, monitors_py=FAULTY)
+    harness = Harness.from_app(tmp_path / "app.toml")
+    kind = EventTypes().find("Add")
+    harness.send(*(kind(key, n) for key, n in [(None, 1), ([], 1), ("a", 0)] for _ in range(3)))
+    causes = [failure.cause.partition(":")[0] for failure in harness.errors]
+    assert sorted(causes) == sorted(["ValueError", "TypeError", "ZeroDivisionError"] * 3)
