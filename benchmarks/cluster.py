@@ -5,6 +5,7 @@ start-up. The hosts are on the second node of a cluster on loopback.
 """
 
 import argparse
+import gc
 import json
 import os
 import sys
@@ -15,6 +16,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from live_adapters import JUMP_EVERY, PARTITIONS, Kafka, ticks
 from measuring import HERE, check, report, workload
 from parallel import rounds_of_work
 
@@ -23,8 +25,10 @@ from correlator.contexts.app.config import ActorSettings, App, ContextSettings, 
 from correlator.contexts.cluster.joining import joined
 from correlator.contexts.cluster.loopback import LoopbackNode, private_environment
 from correlator.contexts.coordinating.launch import Launch
+from correlator.contexts.coordinating.links import Address
 from correlator.contexts.coordinating.supervisor import supervise
 from correlator.contexts.coordinating.suspects import Suspects
+from correlator.contexts.messages import Epoch
 
 BATCH = 128 << 10
 
@@ -61,6 +65,23 @@ class TimedLaunch(Launch):
 
     def progress(self, done: int, total: int) -> None:
         self.readings.append((time.perf_counter(), time.process_time()))
+
+
+class StoppingAt(Suspects):
+    """Times a live run with one host, and stops it once that has been given `count` rows."""
+
+    def __init__(self, launch: TimedLaunch, count: int) -> None:
+        super().__init__()
+        self._launch, self._count = launch, count
+        self.given: list[int] = []
+
+    def guard(self, address: Address, epoch: Epoch) -> Epoch:
+        if epoch.blocks:
+            self.given.append(sum(block.rows for block in epoch.blocks))
+            self._launch.progress(0, 0)
+            self._count -= self.given[-1]
+            self._launch.stopping = self._count <= 0
+        return epoch
 
 
 @contextmanager
@@ -157,13 +178,45 @@ def store(ray: str, arguments: argparse.Namespace) -> None:
             report(f"store, on {where} node: {row['operation']}", 1e6 / row["per_second"], "us")
 
 
+def kafka(ray: str, arguments: argparse.Namespace) -> None:
+    """The mock broker is in this process, so its CPU time counts as the coordinator's."""
+    count = arguments.events // JUMP_EVERY * JUMP_EVERY
+    with Kafka() as brokers:
+        for clock, timed in ("wall", True), ("wall", False), ("event", True):
+            topic, lines = brokers.new_topic(PARTITIONS), ticks(count, timed)
+            for n in range(PARTITIONS):
+                brokers.publish(topic, *lines[n::PARTITIONS], partition=n)
+            for readers, who in (0, "itself"), (1, "a reader"):
+                options = {"topic": topic, "readers": readers}
+                source = SourceSettings(url=brokers.url, clock=clock, options=options)
+                label = f"coordinator: Kafka, {clock} clock{', no times' * (not timed)}, by {who}"
+                report(label, intake(ray, source, count), "us/event")
+
+
+def intake(ray: str, source: SourceSettings, count: int) -> float:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        output = Path(scratch, "out.jsonl")
+        watch = {"watch": ContextSettings(["live_prices:Watch"])}
+        app = App(watch, {"in": source}, {"out": SinkSettings(path=str(output))})
+        app.file = str(HERE / "apps/live_prices.py")
+        launch = TimedLaunch(app)
+        launch.suspects = stopper = StoppingAt(launch, count + 1)
+        launch.cluster = stack.enter_context(joined(app, ray))
+        supervise(launch)
+        sent = sorted(json.loads(line)["sent"] for line in output.read_text().splitlines())
+    if sent != list(range(0, count + 1, JUMP_EVERY)):
+        sys.exit("wrong alerts")
+    return 1e6 * (launch.readings[-1][1] - launch.readings[0][1]) / sum(stopper.given[1:])
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (heavy, epochs, costs, store)}
+    parts = {part.__name__: part for part in (heavy, epochs, costs, store, kafka)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--events", type=int, default=1_000_000, help="heavy has half as many")
     parser.add_argument("--repeats", type=int, default=3, help="of heavy; the median is shown")
     arguments = parser.parse_args()
+    gc.set_threshold(50_000, 20, 20)  # as the command does
     with two_nodes() as address:
         for name in arguments.only:
             parts[name](address, arguments)

@@ -73,6 +73,10 @@ class Clients:
             "log_level": 0,
         }
         self._config = {name: value for name, value in config.items() if value is not None} | own
+        self.is_tied_here = any(_is_loopback(host) for host, _ in endpoint.hosts) or any(
+            name.endswith((".location", ".keytab")) for name in self._config
+        )
+        """Whether the settings name this machine, or files on it."""
         self._secrets = [
             str(v) for name, v in self._config.items() if re.search("pass|secret", name)
         ]
@@ -184,6 +188,10 @@ def checked(answers: list[Any]) -> list[Any]:
         if each.error is not None:
             raise KafkaException(each.error)
     return answers
+
+
+def _is_loopback(host: str) -> bool:
+    return host in ("localhost", "::1") or host.startswith("127.")
 
 
 def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ...persistence.outages import Unavailable
 from ..live.broker_messages import Bundler
@@ -11,7 +11,7 @@ from ..live.transport import Received
 from ..settings import SourceSettings
 from .clients import ANSWER_SECONDS, Clients, KafkaOptions, Key, Offsets, places
 
-_MOST_MESSAGES = 4000
+MOST_MESSAGES = 4000
 _FULL_FETCH_BYTES = 256 << 10
 _NEXT_FETCH_SECONDS = 0.25
 
@@ -65,7 +65,21 @@ class Unpacker:
         return fields
 
 
+class Fetching(Protocol):
+    """A Fetcher, or what has others do its work."""
+
+    @property
+    def is_behind(self) -> bool: ...
+    @property
+    def looked_at(self) -> float | None: ...
+    def assign(self, starts: Offsets, ends: Offsets) -> None: ...
+    def unassign(self, keys: Collection[Key]) -> None: ...
+    def fetch(self, timeout: float) -> list[Fetched]: ...
+
+
 class Fetcher:
+    looked_at = None
+
     def __init__(self, clients: Clients, consumer: Any, unpacker: Unpacker) -> None:
         self._clients, self._consumer, self._unpacker = clients, consumer, unpacker
         self._next: Offsets = {}
@@ -98,7 +112,7 @@ class Fetcher:
             self._backlog_ends.pop(key, None)
 
     def fetch(self, timeout: float) -> list[Fetched]:
-        messages = self._consumer.consume(_MOST_MESSAGES, 0)
+        messages = self._consumer.consume(MOST_MESSAGES, 0)
         if (self._fetched or self._fetched_bytes) and not messages:
             self._find_backlog()
         self._take(messages or self._await(timeout))
@@ -112,7 +126,7 @@ class Fetcher:
     def _await(self, timeout: float) -> list[Any]:
         """`consume` would wait to have all that it was asked for."""
         first = self._consumer.poll(timeout) if timeout > 0 else None
-        return [] if first is None else [first, *self._consumer.consume(_MOST_MESSAGES, 0)]
+        return [] if first is None else [first, *self._consumer.consume(MOST_MESSAGES, 0)]
 
     def _find_backlog(self) -> None:
         """The client has given all that it fetched. The broker has more only if that was much.

@@ -1,8 +1,9 @@
 """Reads every partition of Kafka topics, from the offsets that the snapshot and input log hold."""
 
+import threading
 import time
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -23,7 +24,8 @@ from .clients import (
     checked,
     places,
 )
-from .fetcher import Fetched, Fetcher, FieldOptions, Unpacker
+from .fetcher import Fetched, Fetcher, Fetching, FieldOptions, Unpacker
+from .rereader import Rereader
 
 _REFRESH_SECONDS = 30
 _COMMIT_SECONDS = 1
@@ -36,16 +38,19 @@ class KafkaSource(Transport):
     """
 
     can_pause = True
+    elsewhere: Callable[[threading.Event], Fetching] | None = None
+    """If set before `open`, it is given `closing`, and gives what fetches the messages."""
 
     class Options(FieldOptions, Transport.Options, kw_only=True):
         topic: str | Annotated[list[str], msgspec.Meta(min_length=1)]
         start: Literal["earliest", "latest"] = "earliest"
         group: str | None = None
+        readers: Annotated[int, msgspec.Meta(ge=0, le=64)] | None = None
 
     def __init__(self, source: SourceSettings, options: Options) -> None:
         super().__init__(source, options)
         self._topics = [options.topic] if isinstance(options.topic, str) else options.topic
-        self._clients = Clients(source, options, self._topics)
+        self.clients = Clients(source, options, self._topics)
         self._unpacker = Unpacker(source, options)
         self._keeps_apart = source.clock == "event"
         self._consumer: Any = None
@@ -60,13 +65,10 @@ class KafkaSource(Transport):
         self._next: Offsets = {}
         self._backlog_ends: Offsets = {}
         self._paused: set[Key] = set()
-        self._logged: deque[Offsets] = deque()
-        self._committed_at = time.monotonic()
-        self._clients.forget()
-        self._consumer = self._clients.consumer(self.options.group or "correlator")
-        self._fetcher = Fetcher(self._clients, self._consumer, self._unpacker)
+        self._committed_at, own = time.monotonic(), self.connect()
+        self._fetcher: Fetching = self.elsewhere(self.closing) if self.elsewhere else own
         try:
-            with self._clients.asking():
+            with self.clients.asking():
                 self._assign_new()
         except Refused as refusal:
             if self._has_worked:
@@ -76,9 +78,20 @@ class KafkaSource(Transport):
             self.log.info(f"reading {', '.join(self._topics)}", partitions=len(self._next))
         self._has_worked = True
 
+    def connect(self) -> Fetcher:
+        """It has no partitions yet, and lasts until `close`."""
+        self._logged: deque[Offsets] = deque()
+        self.clients.forget()
+        self._consumer = self.clients.consumer(self.options.group or "correlator")
+        return Fetcher(self.clients, self._consumer, self._unpacker)
+
+    def rereader(self) -> Rereader:
+        clients = Clients(self.source, self.options, self._topics)
+        return Rereader(clients, self._unpacker, self._within)
+
     def read(self, timeout: float) -> Received | None:
         deadline = time.monotonic() + timeout
-        with self._clients.asking():
+        with self.clients.asking():
             while not (self._ready or self.closing.is_set()):
                 for fetched in self._fetcher.fetch(timeout):
                     self._take(fetched)
@@ -86,12 +99,12 @@ class KafkaSource(Transport):
                 timeout = 0.02 if self._fetcher.is_behind else deadline - time.monotonic()
                 if timeout <= 0:
                     break
-        self.is_behind = self._fetcher.is_behind
+        self.is_behind, self.looked_at = self._fetcher.is_behind, self._fetcher.looked_at
         return self._ready.popleft() if self._ready else None
 
     def pause(self, partitions: Set[str]) -> None:
         paused = {key for key in self._next if _name(key) in partitions}
-        with self._clients.asking():
+        with self.clients.asking():
             if stopped := paused - self._paused:
                 self._fetcher.unassign(stopped)
             if resumed := self._paused - paused:
@@ -109,7 +122,7 @@ class KafkaSource(Transport):
         consumer, self._refreshed_at = self._consumer, time.monotonic()
         # Once it has partitions, a poll would take messages.
         poll = (lambda: None) if self._next else partial(consumer.poll, 0)
-        keys = [(t, n) for t in self._topics for n in self._clients.partitions(consumer, t, poll)]
+        keys = [(t, n) for t in self._topics for n in self.clients.partitions(consumer, t, poll)]
         if not (keys := [key for key in keys if key not in self._next]):
             return
         firsts, ends = bounds(consumer, keys, EARLIEST), bounds(consumer, keys, LATEST)
@@ -176,6 +189,9 @@ class KafkaSource(Transport):
         if now - self._committed_at > _COMMIT_SECONDS:
             self._committed_at = now
             self._commit(self._consumer)
+            if self.elsewhere:  # its notices would pile up, and outages are for the readers to tell
+                self._consumer.poll(0)
+                self.clients.forget()
         if now - self._refreshed_at > _REFRESH_SECONDS:
             self._assign_new()
 

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, repeat
 from operator import lt
 from typing import Any, NamedTuple
 
@@ -12,11 +12,13 @@ import msgspec
 
 from ...runtime.durations import seconds
 from ...runtime.events import Event, EventTypes
-from ..decoding.blocks import Block, BlockDecoder, all_plain, pack_events
+from ..decoding.blocks import Block, BlockDecoder, pack_events
 from ..decoding.kinds import Chooser
 from ..files.segments import Batch, time_span
-from ..settings import format_of, has_plain_rows, source_name
-from .decoder import Lines, LiveDecoder, Piece, decoder_class
+from ..settings import format_of, source_name
+from .decoder import Lines, LiveDecoder, Piece, Progress
+from .decoders import is_json_lines, may_be_plain, new_decoder
+from .far_rows import FarBlock, FarPiece, Stretch
 from .receiver import Arrival, Receiver, Resumed, weight
 from .transport import Received
 from .turns import AT_ONCE, Place, Run, Turn
@@ -90,7 +92,7 @@ class Inlet:
         source = self._source
         self._chooser = Chooser(source, types, listened, declared)
         self._blocks = BlockDecoder(types)
-        self._is_plain = has_plain_rows(source) and all_plain(listened) and not self._lateness
+        self._is_plain = may_be_plain(self.receiver.transport, listened) and not self._lateness
         for each in self._partitions.values():
             each.decoder = self._partition_at(Place(progress=each.decoder.progress), 0.0).decoder
 
@@ -101,6 +103,19 @@ class Inlet:
             copy = msgspec.structs.replace(place, progress=msgspec.structs.replace(place.progress))
             self._partitions[name] = self._partition_at(copy, now)
         self.receiver.start({name: place.position for name, place in places.items()}, recovering)
+
+    def restart(self, receiver: Receiver, now: float) -> None:
+        """Go on from what has been taken, with a new receiver in place of one that has stopped."""
+        receiver.succeed(self.receiver)
+        self.receiver, self._started_at = receiver, now
+        self._parking.clear()
+        for name, old in self._partitions.items():
+            self._partitions[name] = _Partition(old.place, old.decoder, now)
+        receiver.start({name: own.place.position for name, own in self._partitions.items()}, False)
+
+    def new_decoder(self, progress: Progress | None = None) -> LiveDecoder:
+        transport = self.receiver.transport
+        return new_decoder(transport, self._chooser, progress or Progress(), self._warn)
 
     @property
     def on_wall_clock(self) -> bool:
@@ -143,7 +158,7 @@ class Inlet:
         while room > 0 and turn.plain is None and (found := self._next(turn, moment)):
             first, queue, take = found
             deliveries: list[Any] = [first.item]
-            name, room = deliveries[0].partition, room - len(deliveries[0].data) - 1
+            name, room = deliveries[0].partition, room - weight(deliveries[0])
             while room > 0 and queue and self._joins(first, deliveries[-1], queue[0]):
                 deliveries.append(take().item)
                 room -= len(deliveries[-1].data) + 1
@@ -167,7 +182,7 @@ class Inlet:
             name, slowest = min(self._parking.items(), key=lambda each: each[1].place.latest)
             if slowest.place.latest - self._lateness <= bound:
                 return self._unpark(name), slowest.parked, partial(self._unpark, name)
-        while receiver.waiting:
+        while receiver.waiting and not (turn.runs and _is_far_block(receiver.waiting[0])):
             arrival = receiver.take()
             if isinstance(item := arrival.item, Resumed):
                 self._partitions[item.partition].pauses -= 1
@@ -202,9 +217,7 @@ class Inlet:
         return arrival
 
     def _partition_at(self, place: Place, now: float) -> _Partition:
-        kind = decoder_class(self._source) or self.receiver.transport.decoder or LiveDecoder
-        decoder = kind(self._source, self._chooser, place.progress, self._warn)
-        return _Partition(place, decoder, now)
+        return _Partition(place, self.new_decoder(place.progress), now)
 
     def _stuck(self) -> str | None:
         for name, each in () if self._is_json else self._partitions.items():
@@ -241,6 +254,8 @@ class Inlet:
             turn.failures += decoder.begin() if deliveries[0].begins else ()
             data = b"".join([each.data for each in deliveries])
             piece = decoder.stream(data, last.ends, first.at, plain_from)
+        elif last.far:
+            piece = self._stand_in(last.far, decoder.progress, turn)
         elif last.data:
             parts = [each.data for each in deliveries]
             data = b"\n".join(map(bytes.rstrip, parts)) if len(parts) > 1 else last.data
@@ -258,8 +273,11 @@ class Inlet:
         acknowledgements = [each.acknowledge for each in deliveries if each.acknowledge]
         self.acknowledgements += acknowledgements
         turn.failures += piece.failures
-        stamp = self._stamp_of(first, moment) if decoder.on_wall_clock else None
-        if piece.plain is not None:
+        read = first._replace(at=last.far.at) if last.far else first
+        stamp = self._stamp_of(read, moment) if decoder.on_wall_clock else None
+        if last.far and turn.plain:
+            turn.plain.opening = turn.plain.closing = turn.stamp = stamp
+        elif piece.plain is not None:
             self._pass_on(piece.plain, stamp, place, turn)
         elif stamp is not None and piece.records:
             turn.runs.append(Run(self._source.channel, [stamp] * len(piece.records), piece.records))
@@ -270,6 +288,27 @@ class Inlet:
             place.lead = max(place.lead, lead) if first.is_backlog else lead
         has_rows = bool(piece.plain or piece.records or turn.failures)
         return has_rows or bool(acknowledgements) or not decoder.progress.rest
+
+    def _stand_in(self, far: FarPiece, progress: Progress, turn: Turn) -> Piece:
+        """A whole block goes straight into `turn`. Only JSON counts lines across messages."""
+        line, piece = progress.line if self._is_json else 1, Piece(far.times)
+        progress.line = line + far.lines
+        for failure in far.failures:
+            moved = failure.line and failure.line + line - 1
+            piece.failures.append(msgspec.structs.replace(failure, line=moved))
+        if not far.rows:
+            return piece
+        run = len(turn.runs) if far.form == "records" else None
+        turn.stretches.append(Stretch(self.name, far.ranges, far.at, run))
+        if run is not None:
+            places = range(far.first, far.first + far.rows)
+            piece.records = list(zip(repeat(far.stock), places))  # type: ignore[arg-type]
+            return piece
+        block = FarBlock(self._source.channel, b"", far.rows, 0, stocks=[far.stock])
+        if far.form == "lines":
+            block.rows, block.file, block.first_line = far.lines, source_name(self._source), line
+        turn.plain = Batch([block], far.rows, None, None, [])
+        return piece
 
     def _stamp_of(self, arrival: Arrival, moment: Moment) -> float:
         """A backlog came at some time unknown, so it must not be the cause of a timeout."""
@@ -311,5 +350,10 @@ class Inlet:
 
 
 def _is_a_few_lines(data: bytes) -> bool:
-    """Of JSON Lines, as opposed to a document or to lines that end in CR alone."""
-    return data.startswith(b'{"') and len(data) < _JOINED_BYTES and b"}\r{" not in data
+    return len(data) < _JOINED_BYTES and is_json_lines(data)
+
+
+def _is_far_block(arrival: Arrival) -> bool:
+    """It needs a turn of its own."""
+    item = arrival.item
+    return isinstance(item, Received) and item.far is not None and item.far.form != "records"

@@ -39,7 +39,7 @@ class Arrival(NamedTuple):
 
 def weight(delivery: Received) -> int:
     """About how many bytes it takes to keep."""
-    return len(delivery.data) + _BYTES_PER_DELIVERY
+    return (delivery.far.size if delivery.far else len(delivery.data)) + _BYTES_PER_DELIVERY
 
 
 class Receiver:
@@ -82,6 +82,11 @@ class Receiver:
             if not self._room.is_set() and self.backlog <= _AHEAD_BYTES // 2:
                 self._room.set()
         return arrival
+
+    def succeed(self, other: "Receiver") -> None:
+        """Take over from one that has stopped, and whose deliveries are to be read again."""
+        self._down_since = other._down_since
+        self.waiting += [e for e in other.waiting if isinstance(e.item, SourceDown | SourceUp)]
 
     def pause(self, partition: str, is_paused: bool) -> None:
         """Each wish to go on is answered with a Resumed."""
@@ -144,7 +149,8 @@ class Receiver:
             if self._wishes:
                 self._grant_wishes()
                 transport.pause(self._paused)
-            self._listening_until = 0.0 if self._is_behind else before + _LOOK_EVERY
+            listens = not self._is_behind and transport.looked_at is None
+            self._listening_until = before + _LOOK_EVERY if listens else 0.0
             delivery = transport.read(timeout)
             self._listening_until, now = 0.0, time.time()
             if self._down_since is not None:  # not before a read, which shows that it works
@@ -152,7 +158,8 @@ class Receiver:
                 self._add(SourceUp(self._name), now)
             if delivery is None:
                 if now >= self._grace_ends:
-                    self._is_behind, self.empty_at = False, now
+                    self.empty_at = now if transport.looked_at is None else transport.looked_at
+                    self._is_behind = now - self.empty_at > _STALL
                     self._ring()
             else:
                 self._is_behind |= transport.is_behind or now - before > _STALL

@@ -43,6 +43,8 @@ class Received(NamedTuple):
     """For every row of the message, in place of any that it has under these names."""
     receipt: bytes = b""
     """RECEIPT_BYTES by which to know the message again. They are logged with it."""
+    far: Any = None
+    """In place of `data`, the FarPiece that a reader on another node made of it."""
 
 
 class Transport:
@@ -67,6 +69,8 @@ class Transport:
 
     is_behind = False
     """Whether the last `read` left a backlog, for a transport that can tell."""
+    looked_at: float | None = None
+    """For one that only looks now and then: the time at which its last None was true."""
 
     is_logged = False
     """Whether the run has persistence. This and the next two are set before the first `open`."""

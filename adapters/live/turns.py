@@ -10,6 +10,7 @@ import msgspec
 from ...runtime.events import Failure
 from ..files.segments import Batch, channel_blocks
 from .decoder import Progress
+from .far_rows import Stock, Stretch, far_block, near, records_of
 
 AT_ONCE = -math.inf
 """The key of a row that is delivered at whatever the clock reads."""
@@ -17,7 +18,7 @@ AT_ONCE = -math.inf
 _MOST_ROWS = 8192
 
 _Row = tuple[float, int, str, bytes]
-"""The key, the order of arrival, the channel and the record."""
+"""The key, the order of arrival, the channel and the record. A FarRecord may stand for that."""
 
 
 class Place(msgspec.Struct, array_like=True):
@@ -61,6 +62,16 @@ class Turn(msgspec.Struct):
     """By source, end to end."""
     answered: dict[str, int] = {}
     """By sink, the number of the last event whose response is among `runs`."""
+    stretches: list[Stretch] = []
+    """The messages whose rows are far, and are not logged."""
+
+    def for_the_log(self) -> "Turn":
+        if not self.stretches:
+            return self
+        replace, far = msgspec.structs.replace, {each.run for each in self.stretches}
+        runs = [replace(run, records=[]) if at in far else run for at, run in enumerate(self.runs)]
+        plain = self.plain and replace(self.plain, blocks=list(map(near, self.plain.blocks)))
+        return replace(self, runs=runs, plain=plain)
 
     @property
     def rows(self) -> int:
@@ -97,6 +108,17 @@ class Hold(msgspec.Struct):
     def repeat(self, turn: Turn, clock: float | None) -> Batch:
         return _batch(turn, *self._release(turn.runs, math.inf, turn.released), clock)
 
+    def bring_near(self) -> None:
+        """Fetch the far records, as a snapshot must stand by itself."""
+        stocks: dict[Stock, list[bytes]] = {}
+        rows: list[Any] = self.heap
+        for at, row in enumerate(rows):
+            if type(row[3]) is tuple:
+                stock, place = row[3]
+                if stock not in stocks:
+                    stocks[stock] = records_of(stock.fetch())
+                rows[at] = *row[:3], stocks[stock][place]
+
     def _release(
         self, runs: list[Run], horizon: float, most: int
     ) -> tuple[list[float], list[str], list[bytes]]:
@@ -129,7 +151,12 @@ def _batch(
     batch = Batch([], len(keys), None, None, turn.failures, turn.late)
     if keys:
         names = {name: at for at, name in enumerate(dict.fromkeys(channels))}
-        batch.blocks = channel_blocks(records, map(names.__getitem__, channels), list(names), 0)
+        has_far = tuple in map(type, records)
+        sources, known = map(names.__getitem__, channels), [b""] * len(keys) if has_far else records
+        batch.blocks = channel_blocks(known, sources, list(names), 0)
+        for at, block in enumerate(batch.blocks if has_far else ()):
+            own = [records[each] for each in block.positions] if block.positions else records
+            batch.blocks[at] = far_block(block, own)
         if clock is not None or keys[-1] > AT_ONCE:
             floor = AT_ONCE if clock is None else clock
             batch.opening, batch.closing = max(floor, keys[0]), max(floor, keys[-1])

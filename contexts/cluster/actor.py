@@ -7,13 +7,13 @@ import sys
 import threading
 import time
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import ray
 
 from ...adapters.files.splitting import share
+from ...adapters.live.far_rows import picked, records_of
 from ...runtime.durations import seconds
 from ..app.catalog import Catalog
 from ..coordinating.stuck import Prober, StuckWatch
@@ -24,7 +24,7 @@ from ..messages import Done, Epoch, Job, Mark, Parcel, Ready, Reply, Request, Sa
 from .far_snapshots import FarSnapshots
 from .far_store import FarStore
 from .keeper import call, fetch
-from .plan import Plan, look_of
+from .plan import Plan, look_of, settle_in
 from .shipment import Shipment
 from .span_reader import SpanReader
 
@@ -35,6 +35,8 @@ Spans = dict[int, tuple[str, int, int]]
 """By the place of a block in its epoch, the stretch of a file that is its data."""
 Held = dict[int, Any]
 """By the place of a parcel in its message, the reference to its events and marks."""
+Stocks = dict[int, list[Any]]
+"""By the place of a FarBlock in its epoch, the references to its stocks."""
 
 _decode = msgspec.msgpack.Decoder(Request).decode
 
@@ -46,12 +48,15 @@ class HostActor:
             plan, msgspec.msgpack.decode(shipment, type=Shipment), keeper, name
         )
 
-    def answer(self, request: bytes, spans: Spans, held: Held) -> tuple[bytes, Held]:
+    def answer(
+        self, request: bytes, spans: Spans, held: Held, stocks: Stocks
+    ) -> tuple[bytes, Held]:
         hosting = self._hosting
-        hosting.spans, hosting.held, hosting.busy_since = spans, held, time.monotonic()
+        hosting.spans, hosting.held, hosting.stocks = spans, held, stocks
+        hosting.busy_since = time.monotonic()
         reply = hosting.answer(_decode(request))
         kept = hosting.hold_parcels(reply) if isinstance(reply, Done) else {}
-        hosting.held, hosting.busy_since = {}, None
+        hosting.held, hosting.stocks, hosting.busy_since = {}, {}, None
         self._log.wait()
         return encoded(reply), kept
 
@@ -70,6 +75,8 @@ class _Hosting(Responder):
         super().__init__(plan.app, self._new_host)
         self.spans: Spans = {}
         self.held: Held = {}
+        self.stocks: Stocks = {}
+        self._records: dict[bytes, list[bytes]] = {}
         self.busy_since: float | None = None
         self._plan, self._shipment, self._keeper, self._name = plan, shipment, keeper, name
         self._call = partial(call, keeper)
@@ -106,6 +113,8 @@ class _Hosting(Responder):
             for place, packed in zip(self.held, fetch(list(self.held.values())), strict=True):
                 parcel = epoch.parcels[place]
                 parcel.events, parcel.marks = msgspec.msgpack.decode(packed)
+        if self.stocks:
+            self._take_stocks(epoch)
         for place, span in self.spans.items():
             data = self._reader.read(*span) if self._reader else self._call("span", *span)
             if epoch.ours:
@@ -114,19 +123,28 @@ class _Hosting(Responder):
             else:
                 epoch.blocks[place].data = data
 
+    def _take_stocks(self, epoch: Epoch) -> None:
+        """The next epoch may pick from the same ones, so their records are kept until then."""
+        before, self._records = self._records, {}
+        for place, references in self.stocks.items():
+            block, names = epoch.blocks[place], [each.binary() for each in references]
+            if not block.data:
+                [block.data] = fetch(references)
+                continue
+            new = {n: each for n, each in zip(names, references, strict=True) if n not in before}
+            before |= zip(new, map(records_of, fetch(list(new.values()))), strict=True)
+            self._records |= {name: before[name] for name in names}
+            block.data = picked(block.data, [before[name] for name in names])
+
     def _new_host(self, start: Start) -> Host:
         plan, app = self._plan, self._app
         gc.set_threshold(1_000_000, 20, 20)
         keep_freed_pages()
-        os.environ.update(self._shipment.variables)
         self._watch(start.context)
         if all(look_of(path) == look for path, look in plan.inputs.items()):
             self._reader = SpanReader(plan.inputs)
-        if ray.get_runtime_context().get_node_id() == plan.node:
-            os.chdir(plan.working_directory)
+        if settle_in(plan, self._shipment):
             return Host(Catalog(app), start, snapshots_of(app), self._tell)
-        os.chdir(self._shipment.unpack(Path(ray.get_runtime_context().get_temp_dir())))
-        app.file = app.file and os.path.abspath(Path(app.file).name)
         FarStore.call = partial(self._call, "store", self._name)
         for table in app.memstore, app.plugins.get("memstore"):
             if table is not None:

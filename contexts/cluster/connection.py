@@ -12,15 +12,20 @@ import msgspec
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from ...adapters.kafka.source import KafkaSource
+from ...adapters.live.transport import Transport
 from ...runtime.errors import CorrelatorError
 from ..app.config import ActorSettings, App, ContextSettings
 from ..app.config_file import Misfit
 from ..coordinating.bell import Bell
 from ..coordinating.links import Address
+from ..operating.amendments import Amendments
 from .actor import HostActor
 from .keeper import Keeper
 from .links import RayLinks
 from .plan import Plan, inputs_of
+from .reader import Brief, ReaderActor
+from .readers import Readers
 from .shipment import Shipment
 
 _LAST_WORDS_SECONDS = 5
@@ -38,6 +43,7 @@ class Connection:
         self._shipment = ray.put(msgspec.msgpack.encode(shipment))
         self._hosts: Any = ray.remote(HostActor)
         self._keepers: Any = ray.remote(Keeper)
+        self._readers: Any = ray.remote(ReaderActor)
         self._crew: Crew | None = None
         for name, context in app.contexts.items():
             try:
@@ -48,16 +54,55 @@ class Connection:
     def links(self, on_silence: Callable[[Address], None], bell: Bell) -> RayLinks:
         """Those that are open at one time share a keeper."""
         if self._crew is None or not self._crew.users:
-            app = self._app
-            plan = Plan(app, str(app.folder), os.getcwd(), self._node, inputs_of(app))
+            plan = self._plan()
             options = _options(ActorSettings(placement="coordinator"), self._node)
             # A call may wait for a transaction, whose next call must still get in.
             keeper = self._keepers.options(**options, max_concurrency=100_000).remote(plan)
             self._crew = Crew(plan, keeper, self._hosts, self._shipment, bell)
         return RayLinks(self._app, self._crew, on_silence, bell)
 
+    def readers(
+        self,
+        transport: Transport,
+        source: str,
+        listened: dict[str, list[str]],
+        amendments: Amendments,
+        blamed: Address,
+        bell: Bell,
+    ) -> Readers | None:
+        """Those that `transport` is to use from now on, if it is one that can."""
+        if not isinstance(transport, KafkaSource) or transport.options.readers == 0:
+            return None
+        nodes = self._nodes(transport.clients.is_tied_here)
+        plan, brief = self._plan(), msgspec.msgpack.encode(Brief(source, listened, amendments))
+
+        def start(number: int) -> Any:
+            node = NodeAffinitySchedulingStrategy(nodes[number % len(nodes)], soft=False)
+            options = {"num_cpus": 0, "scheduling_strategy": node, "enable_task_events": False}
+            return self._readers.options(**options).remote(plan, self._shipment, brief)
+
+        most = transport.options.readers or len(nodes)
+        readers = Readers(source, most, start, blamed, bell.ring, transport.log.warning)
+        transport.elsewhere = readers.open
+        return readers
+
     def close(self) -> None:
         ray.shutdown()
+
+    def _plan(self) -> Plan:
+        app = self._app
+        return Plan(app, str(app.folder), os.getcwd(), self._node, inputs_of(app))
+
+    def _nodes(self, only_here: bool) -> list[str]:
+        """Those that offer a CPU, or failing that the coordinator's."""
+        nodes = {each["NodeID"]: each for each in ray.nodes() if each["Alive"]}
+        here = nodes[self._node]["NodeManagerAddress"]
+        return [
+            name
+            for name, each in nodes.items()
+            if each["Resources"].get("CPU")
+            and (not only_here or each["NodeManagerAddress"] == here)
+        ] or [self._node]
 
 
 class Crew:

@@ -12,6 +12,7 @@ import msgspec
 import ray
 
 from ...adapters.files.splitting import Span
+from ...adapters.live.far_rows import FarBlock, near
 from ...runtime.durations import seconds
 from ...runtime.errors import CorrelatorError
 from .. import logs
@@ -19,7 +20,7 @@ from ..app.config import App
 from ..coordinating.bell import Bell
 from ..coordinating.links import Address, HostDied
 from ..messages import Epoch, Parcel, Ready, Reply, Request, Start
-from .actor import Held, Spans
+from .actor import Held, Spans, Stocks
 
 if TYPE_CHECKING:
     from .connection import Crew
@@ -63,10 +64,11 @@ class RayLinks:
             self._links[address] = _Link(address, name, self._crew.new_host(address.context, name))
         spans: Spans = {}
         held: Held = {}
+        stocks: Stocks = {}
         if isinstance(request, Epoch):
-            request = _apart(request, spans, held)
+            request = _apart(request, spans, held, stocks)
         link = self._links[address]
-        self._await(link, link.actor.answer.remote(_encode(request), spans, held))
+        self._await(link, link.actor.answer.remote(_encode(request), spans, held, stocks))
 
     def receive(self, timeout: float | None = None) -> tuple[Address, Reply] | None:
         if (found := self._next()) is None:
@@ -104,7 +106,9 @@ class RayLinks:
         if self._death is not None:
             raise self._death
         if self._crew.loss is not None:
-            raise HostDied(next(iter(self._links)), f"lost its keeper ({_cause(self._crew.loss)})")
+            raise HostDied(
+                next(iter(self._links)), f"lost its keeper ({cause_of(self._crew.loss)})"
+            )
         for link in self._links.values() if self._crew.ready else ():
             if link.name in self._crew.ready:
                 self._crew.ready.discard(link.name)
@@ -130,7 +134,7 @@ class RayLinks:
             getattr(error, "actor_init_failed", False)
         ):
             raise CorrelatorError(f"Ray cannot start context {link.address.context}: {error}")
-        self._death = HostDied(link.address, f"was lost ({_cause(error)})")
+        self._death = HostDied(link.address, f"was lost ({cause_of(error)})")
         if (mark := self._crew.last_mark(link.name)) is None:
             raise self._death
         return link.address, _decode(mark)
@@ -154,17 +158,20 @@ class RayLinks:
                 self._on_silence(link.address)
 
 
-def _apart(epoch: Epoch, spans: Spans, held: Held) -> Epoch:
-    """The epoch to encode. What its host is to fetch goes into `spans` and `held`."""
-    for place, block in enumerate(epoch.blocks):
+def _apart(epoch: Epoch, spans: Spans, held: Held, stocks: Stocks) -> Epoch:
+    """The epoch to encode. What its host is to fetch goes into the others."""
+    blocks = list(epoch.blocks)
+    for place, block in enumerate(blocks):
         if type(block) is Span:
             spans[place] = block.path, block.start, block.end
+        elif type(block) is FarBlock:
+            blocks[place], stocks[place] = near(block), [each.reference for each in block.stocks]
     parcels = list(epoch.parcels)
     for place, parcel in enumerate(parcels):
         if type(parcel) is _HeldParcel:
             *fields, held[place] = msgspec.structs.astuple(parcel)
             parcels[place] = Parcel(*fields)
-    return msgspec.structs.replace(epoch, parcels=parcels) if held else epoch
+    return msgspec.structs.replace(epoch, blocks=blocks, parcels=parcels)
 
 
 def _together(data: bytes, held: Held) -> Reply:
@@ -175,7 +182,7 @@ def _together(data: bytes, held: Held) -> Reply:
     return reply  # type: ignore[no-any-return]
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     """Ray's first line says only that an actor died."""
     lines = [line for line in str(error).splitlines() if line.strip() and line[0] != "\t"]
     return "; ".join(lines[1:2] or lines[:1])[:240]

@@ -61,7 +61,7 @@ class LoopbackNode:
 def _serve(options: dict[str, Any]) -> None:
     answer = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)
-    # No public call leaves out the dashboard's process.
+    # ray.init and `ray start` run the dashboard's process even with include_dashboard=False.
     from ray._private.node import Node
     from ray._private.parameter import RayParams
     from ray._private.services import wait_for_node

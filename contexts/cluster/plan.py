@@ -2,10 +2,14 @@
 
 import os
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
+import ray
+
 from ..app.config import App
+from .shipment import Shipment
 
 _HEAD_BYTES = 1 << 16
 
@@ -22,6 +26,17 @@ class Plan(NamedTuple):
     """The coordinator's."""
     inputs: dict[str, Look]
     """The files among the sources, by absolute path."""
+
+
+def settle_in(plan: Plan, shipment: Shipment) -> bool:
+    """Give an actor the app's folder and variables. False if that takes a copy, on another node."""
+    os.environ.update(shipment.variables)
+    if ray.get_runtime_context().get_node_id() == plan.node:
+        os.chdir(plan.working_directory)
+        return True
+    os.chdir(shipment.unpack(Path(ray.get_runtime_context().get_temp_dir())))
+    plan.app.file = plan.app.file and os.path.abspath(Path(plan.app.file).name)
+    return False
 
 
 def look_of(path: str) -> Look | None:

@@ -60,9 +60,13 @@ class LiveFeed:
         logs.logger()  # imported now, and not when an event is waiting
         statuses, self._ledger = loaded(conductor), conductor.ledger
         self._responses = Responses(catalog)
+        types = input_types(catalog, conductor, statuses)
         if not self._input.is_prepared:
-            for path in self._input.prepare(*input_types(catalog, conductor, statuses)):
+            for path in self._input.prepare(*types):
                 refuse_untimed(path, statuses)
+        if self._launch.cluster is not None and self._recorder is None:
+            self._state.hold.bring_near()  # its readers may be about to end
+            self._input.delegate(catalog, types[1], next(iter(statuses)))
         return statuses
 
     def weaknesses(self) -> list[str]:
@@ -72,6 +76,7 @@ class LiveFeed:
         if self._again is not None:
             self._recover(conductor, self._again)
             return True
+        self._input.check_readers()
         if self._syncs and self._log and time.monotonic() > self._synced_at + _SYNC_EVERY:
             self._log.sync()
             self._synced_at = time.monotonic()
@@ -145,6 +150,7 @@ class LiveFeed:
             self._log.trim(self._committed)
 
     def close(self) -> None:
+        self._input.end_rereading()
         if self._recorder and self._ledger and self._ledger.stage == "finished":
             self._recorder.end("finished")
         if self._log is not None:
@@ -166,12 +172,16 @@ class LiveFeed:
 
     def _recover(self, conductor: Conductor, records: Iterator[bytes]) -> None:
         if (record := next(records, None)) is not None:
-            self._record(record)
             turn = decode_turn(record)
+            if turn.stretches:
+                self._input.rereading.complete(turn)
+                record = encode(turn) if self._recorder else b""
+            self._record(record)
             self._repeated += turn.rows
             self._receipts.note(turn)
             self._state.repeat(turn, conductor)
             return
+        self._input.end_rereading()
         conductor.wait()
         if self._repeated:
             logs.logger().info("took the input log again", events=self._repeated)
@@ -224,7 +234,7 @@ class LiveFeed:
 
     def _keep(self, turn: Turn) -> None:
         acknowledgements = self._input.acknowledgements()
-        record = encode(turn) if self._log or self._recorder else b""
+        record = encode(turn.for_the_log()) if self._log or self._recorder else b""
         if self._log is not None:
             self._log.append(record)
             self._receipts.note(turn)

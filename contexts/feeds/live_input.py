@@ -4,7 +4,8 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -14,15 +15,24 @@ from ...adapters.live.followed_file import FollowedFile
 from ...adapters.live.handover import take_over
 from ...adapters.live.inlet import Inlet, Moment
 from ...adapters.live.receiver import Receiver
-from ...adapters.live.transport import make_transport
+from ...adapters.live.transport import Transport, make_transport
 from ...adapters.live.turns import Turn
 from ...adapters.settings import SourceSettings, kind_of, source_name
+from ...runtime.errors import CorrelatorError
 from ...runtime.events import Event, EventTypes
 from .. import logs
+from ..app.catalog import Catalog
 from ..coordinating.launch import Launch
+from ..coordinating.links import Address
 from .live_state import LiveState
 from .receipts import Receipts
 
+if TYPE_CHECKING:
+    from ..cluster.readers import Readers
+    from .live_rereading import Rereading
+
+_MOST_LOSSES = 5
+"""Of readers, one after another, with nothing read between."""
 _BACKLOG_BYTES = 64 << 10
 _BACKLOG_SECONDS = 0.002
 _HELD_ROWS = 20_000
@@ -56,6 +66,9 @@ class LiveInput:
         self._files = launch.lasting.enter_context(closing(files))
         self._live: list[Inlet] = []
         self._inlets: list[Inlet | FileInlet] = []
+        self._readers: dict[str, Readers] = {}
+        self._delegated: object = None
+        self._losses = 0
         self.is_prepared = self.is_started = False
 
     def has_more(self) -> bool:
@@ -83,9 +96,7 @@ class LiveInput:
     ) -> list[str]:
         """Returns the paths of the files that have no times, and were not said to have none."""
         for name, transport in self._transports.items():
-            receiver = Receiver(name, transport, self._launch.bell.ring)
-            self._launch.lasting.callback(receiver.stop)
-            transport.log = logs.logger(source=name)
+            receiver = self._receiver(name, transport)
             warn = lru_cache(maxsize=1)(transport.log.warning)  # not twice running
             self._live.append(Inlet(name, receiver, types, inputs[name], declared.get(name), warn))
         self._inlets += self._live
@@ -109,6 +120,53 @@ class LiveInput:
         """The app has been changed."""
         for inlet in self._live:
             inlet.retype(types, inputs[inlet.name], declared.get(inlet.name))
+
+    def delegate(
+        self, catalog: Catalog, inputs: dict[str, list[type[Event]]], blamed: Address
+    ) -> None:
+        """Have Kafka read by actors: new ones in each attempt, and for other code or classes."""
+        launch = self._launch
+        listened = {name: list(map(catalog.names.name, kinds)) for name, kinds in inputs.items()}
+        if (
+            wanted := (launch.attempts, listened, dict(catalog.amendments.code))
+        ) == self._delegated:
+            return
+        assert launch.cluster is not None
+        self._delegated = wanted
+        for inlet in self._live:
+            name, transport = inlet.name, inlet.receiver.transport
+            if (old := self._readers.get(name)) is not None:
+                inlet.receiver.stop()
+                old.close()
+                transport = self._transports[name] = make_transport(transport.source)
+            receiver = inlet.receiver if old is None else self._receiver(name, transport)
+            brief = name, listened, catalog.amendments
+            if readers := launch.cluster.readers(transport, *brief, blamed, launch.bell):
+                self._readers[name] = readers
+                launch.lasting.callback(readers.close)
+                launch.lasting.callback(receiver.stop)
+            if old is not None and self.is_started:
+                inlet.restart(receiver, time.time())
+            inlet.receiver = receiver
+
+    def check_readers(self) -> None:
+        """Raises if one is lost, for the rows that it kept may be lost too."""
+        for readers in self._readers.values():
+            if readers.loss is not None:
+                self._losses = 1 if readers.have_worked else self._losses + 1
+                if self._losses == _MOST_LOSSES:
+                    raise CorrelatorError(f"the run {readers.loss.how}, again and again")
+                raise readers.loss
+
+    @cached_property
+    def rereading(self) -> "Rereading":
+        from .live_rereading import Rereading
+
+        return Rereading(self._live, lambda: self._launch.stopping)
+
+    def end_rereading(self) -> None:
+        if "rereading" in vars(self):
+            self.rereading.close()
 
     def standing(self, source: str) -> tuple[bool, int, float]:
         """Whether it has ended, the bytes that wait, and how far it lets the clock go."""
@@ -190,6 +248,12 @@ class LiveInput:
         for inlet in self._live:
             inlet.acknowledgements.clear()
         return due
+
+    def _receiver(self, name: str, transport: Transport) -> Receiver:
+        receiver = Receiver(name, transport, self._launch.bell.ring)
+        self._launch.lasting.callback(receiver.stop)
+        transport.log = logs.logger(source=name)
+        return receiver
 
     def _positions(self, source: str) -> dict[str, object]:
         return {name: place.position for name, place in self._places.get(source, {}).items()}

@@ -25,6 +25,7 @@ class LiveState(msgspec.Struct):
     answered: dict[str, int] = {}
 
     def position(self) -> bytes:
+        self.hold.bring_near()
         return LIVE_POSITION + encode(self)
 
     def note(self, turn: Turn) -> None:
