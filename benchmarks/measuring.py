@@ -91,6 +91,11 @@ def bytewax(data: Path, snapshots: bool = False, processes: int = 1) -> Timing:
     return _peer(python, "bytewax", data, {"SNAPSHOTS": "1" * snapshots, "PROCESSES": processes})
 
 
+def flink(data: Path) -> Timing:
+    """Flink SQL, which needs Java 17."""
+    return _peer(environment("flink", "apache-flink==2.3.0"), "flink", data, {})
+
+
 def plain(data: Path) -> Timing:
     """The hand-written loop."""
     return _peer(Path(sys.executable), "plain", data, {})

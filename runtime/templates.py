@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Callable
-from types import NoneType
+from types import MemberDescriptorType, NoneType
 from typing import Any, NamedTuple
 
 from .errors import suggest
@@ -74,7 +74,8 @@ class Values:
         column = int(name) if name.isdigit() else 0
         if column >= (width := self.widths.get(template, 1)):
             return self._refuse(number, f"[{name}] is beyond the stream's row of {width} value(s)")
-        known = kind is not object and not name.isdigit()
+        is_computed = isinstance(getattr(kind, name, None), property)
+        known = kind is not object and not name.isdigit() and not is_computed
         if name not in (classes := field_classes(kind) if known else {name: (object,)}):
             return self._refuse(number, no_field(kind, name))
         events = [f"bound[{slot + column}]" for slot in scope[template]]
@@ -219,6 +220,8 @@ class TemplatePlan:
 
 
 def no_field(kind: type[Event], name: str) -> str:
+    if isinstance(getattr(kind, name, None), property):
+        return f"{kind.__name__}.{name} is a property, not a field; test it in a predicate"
     return f"{kind.__name__} has no field {name!r}{suggest(name, kind.__struct_fields__)}"
 
 
@@ -226,6 +229,11 @@ def _mismatch(field: Classes, operator: str, operands: list[Classes]) -> str | N
     if operator in ("regex", "starts_with") and not comparable(field, (str,)):
         return f"is {describe(field)}, but {operator}() needs text"
     for classes in operands:
+        if classes == (MemberDescriptorType,):
+            return (
+                "is compared with a field of a class, not of an event. Name the earlier template,"
+                " order = match(Order), and write order.field"
+            )
         if operator == "regex" or (operator in _SETS and comparable(classes, _COLLECTIONS)):
             continue
         if not comparable(field, classes) or (operator in _RANGES and classes == (NoneType,)):

@@ -37,6 +37,10 @@ class Tick(Event):
     price: float
     tags: list[str] = []
 
+    @property
+    def double(self):
+        return 2 * self.price
+
 
 def refusal(function):
     """The message, and the text of each line of this file that it points to."""
@@ -59,6 +63,8 @@ def define(pattern, base=Monitor, **settings):
         (lambda: a.n or 5, "has no value yet"),
         (lambda: above(1) & below(5), "between(lo, hi)"),
         (lambda: a >> B, "write match(B)"),
+        (lambda: define(a >> match(B, n=A.n)), "Name the earlier template"),
+        (lambda: define(match(Tick, double=2)), "is a property, not a field"),
         (lambda: every(A), "write match(A)"),
         (lambda: 5 | a, "5 is not a pattern"),
         (lambda: match(A(1)), "takes an Event class first"),
