@@ -2,7 +2,7 @@ PYTHON ?= python3
 PYTHONS ?= python3.11 python3.12 python3.13
 BIN := .venv/bin
 
-.PHONY: demo test soak lint installs bench bytecode clean
+.PHONY: demo test soak fuzz lint installs bench bytecode clean
 
 demo: .venv/run.stamp
 	$(BIN)/correlator run samples/price_drop/app.toml
@@ -12,6 +12,11 @@ test: .venv/test.stamp bytecode
 
 soak: .venv/test.stamp
 	$(BIN)/python tests/soak.py --kills 1000
+
+# Where atheris has no wheel and cannot be built, the fuzzing goes unguided.
+fuzz: .venv/test.stamp
+	-$(BIN)/pip install -q --disable-pip-version-check atheris
+	$(BIN)/python tests/fuzz.py
 
 # mypy and import-linter need the installed shape, so the package is built afresh for them.
 lint: .venv/lint.stamp

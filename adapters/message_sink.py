@@ -27,7 +27,7 @@ class MessageSink(Sink):
         encode = super().encoder()
 
         def both(events: list[Event]) -> bytes:
-            own = split_records(self.settings, encode(events))
+            own = split_records(encode(events))
             return b"".join(
                 map(b"\t".join, zip(encode_json(events).splitlines(), own, strict=True))
             )

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, zip_longest
 from pathlib import Path
@@ -33,7 +34,7 @@ def preload(database: Database, tables: dict[str, str | Preload], folder: Path) 
         if database.read(PRELOADED + prefix) is not None:
             continue
         with database.transaction():
-            for key, value in _pairs(folder / Path(source.path).expanduser(), source):
+            for key, value in _pairs(folder / os.path.expanduser(source.path), source):
                 stored = stored_key(prefix, key)
                 if database.read(stored) is None:
                     body = to_body(value, codec.names)

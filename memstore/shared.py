@@ -1,5 +1,6 @@
 """The MemoryStore in the coordinator: it fills the live store, and takes it into snapshots."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -113,7 +114,7 @@ class SharedStore(SharedPart):
 
 
 def kept_folder(settings: Settings, folder: Path) -> Path | None:
-    return None if settings.path is None else folder / Path(settings.path).expanduser()
+    return None if settings.path is None else folder / os.path.expanduser(settings.path)
 
 
 @contextmanager

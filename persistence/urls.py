@@ -1,5 +1,6 @@
 """URLs of servers, and the optional libraries that talk to them."""
 
+import os
 import re
 from importlib.util import find_spec
 from pathlib import Path
@@ -36,7 +37,7 @@ def resolved(url: str, folder: Path) -> str:
     scheme, slashes, file = url.partition(":///")
     if scheme_of(url) != "sqlite" or not slashes or file in ("", ":memory:"):
         return url
-    return f"{scheme}:///{folder / Path(file).expanduser()}"
+    return f"{scheme}:///{folder / os.path.expanduser(file)}"
 
 
 def require(module: str, extra: str) -> None:

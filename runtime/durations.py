@@ -2,13 +2,14 @@
 
 import math
 import re
+import sys
 from datetime import timedelta
 from functools import lru_cache
 
 Duration = float | timedelta | str
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_PART = r"\s*(\d+\.?\d*|\.\d+)\s*(ms|[smhdw]|$)"
+_PART = r"\s*+(\d++\.?+\d*+|\.\d++)\s*+(ms|[smhdw]|$)"
 
 
 def seconds(duration: object) -> float:
@@ -19,7 +20,7 @@ def seconds(duration: object) -> float:
     elif isinstance(duration, timedelta):
         value = duration.total_seconds()
     elif isinstance(duration, int | float) and not isinstance(duration, bool):
-        value = float(duration)
+        value = float(duration) if abs(duration) <= sys.float_info.max else math.nan
     if not 0 <= value < math.inf:
         raise ValueError(
             f"{duration!r} is not a duration: give seconds (0 or more), a timedelta,"
@@ -30,6 +31,7 @@ def seconds(duration: object) -> float:
 
 @lru_cache(maxsize=1024)
 def _parse(text: str) -> float:
-    if not re.fullmatch(f"(?:{_PART})+", text.strip()):
+    text = text.strip()
+    if not re.fullmatch(f"(?:{_PART})+", text):
         return math.nan
     return sum(float(count) * _UNITS[unit or "s"] for count, unit in re.findall(_PART, text))

@@ -77,7 +77,12 @@ class XPath:
 
     def evaluate(self, element: Any) -> list[Any]:
         """What a path that is not plain matches, with `element` as the root of the document."""
-        result = self._compiled(element if element.getparent() is None else copy(element))
+        from lxml import etree
+
+        try:
+            result = self._compiled(element if element.getparent() is None else copy(element))
+        except etree.XPathError as error:  # A predicate is checked only when a node reaches it.
+            raise ValueError(f"{self.expression!r} is not valid XPath 1.0: {error}") from None
         if type(result) is list:
             values = (value_of(node) if hasattr(node, "tag") else str(node) for node in result)
             return [value for value in values if value is not None]
@@ -131,7 +136,7 @@ def _collect(node: dict[str, Any], name: str, deep: bool, found: list[Any]) -> N
 def _compile(expression: str, namespaces: Mapping[str, str] | None) -> Callable[[Any], Any]:
     from lxml import etree
 
-    tokens = re.findall(_TOKEN, expression)
+    tokens = re.findall(_TOKEN, expression.strip())
     parts, wants_name = [], True
     for token, after in zip(tokens, [*tokens[1:], ""], strict=False):
         is_name = token == "*" or re.match(_NAME, token) is not None

@@ -201,6 +201,7 @@ class BlockDecoder:
         line = with_seconds(line)
         with suppress(Exception):
             return self._json.decode(line)
+        msgspec.json.decode(line, type=msgspec.Raw)  # Malformed JSON is not blamed on its time.
         return self._read_as(_read_heading(line).type, msgspec.json.decode, line)
 
     def _read_record(self, record: bytes) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ...runtime.paths import ROOT, XPath, is_path
 from .kinds import find_column
+from .problems import RowError
 
 Row = dict[str, Any]
 
@@ -44,10 +45,13 @@ class Lookup:
             return row[name]
         if (path := self.path(name)) is None:
             return row.get(_near_key(name, tuple(row)))
-        if type(row) is not XmlRow:
-            nodes = path.find(row) or [row.get(_near_key(name, tuple(row)))]
-        else:
-            nodes = path.find(row, row.name) if path.steps else path.evaluate(row.element)
+        try:
+            if type(row) is not XmlRow:
+                nodes = path.find(row) or [row.get(_near_key(name, tuple(row)))]
+            else:
+                nodes = path.find(row, row.name) if path.steps else path.evaluate(row.element)
+        except ValueError as error:
+            raise RowError(str(error)) from None
         return nodes[0] if len(nodes) == 1 else nodes or None
 
     def keyed(self, name: str, rows: list[Row]) -> Iterator[tuple[Row, str]]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import msgspec
 
@@ -66,10 +66,15 @@ def _encoder_of_format(settings: SinkSettings) -> Callable[[list[Event]], bytes]
 
 
 def encode_json(events: list[Event]) -> bytes:
-    return _encode_lines(map(as_written, events) if Record in map(type, events) else events)
+    return _encode_lines(rows_of(events))
 
 
-def split_records(settings: SinkSettings, data: bytes) -> list[bytes]:
+def rows_of(events: list[Event]) -> list[Any]:
+    """What is encoded for them."""
+    return list(map(as_written, events)) if Record in map(type, events) else events
+
+
+def split_records(data: bytes) -> list[bytes]:
     """An encoder's bytes as one item for each event, to be joined again in any order."""
     return BytesIO(data).readlines()
 

@@ -74,12 +74,14 @@ def find_header(content: Content, end: int, expected: Iterable[str]) -> Header |
                 columns = tuple(next(reader))
             except csv.Error:
                 continue
+            if not columns:
+                break
             rank = len(wanted.intersection(map(fold, columns))), -at, len(columns)
             if best is None or rank > best_rank:
                 best = header._replace(columns=columns, body_line=at + reader.line_num + 1)
                 best_rank = rank
     if best is None:
-        if top < len(lines):
+        if any(map(str.strip, lines[top:])):
             raise Unreadable(f"{content.name}:{top + 1}", "the header has a quote out of place")
         return None
     above = "".join(lines[: best.body_line - 1]).encode()

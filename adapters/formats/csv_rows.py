@@ -4,6 +4,7 @@ import csv
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
+from io import StringIO
 
 from ...runtime.events import Failure
 from ..decoding.problems import RowError, Unreadable, row_failure
@@ -56,7 +57,9 @@ class CsvRows:
         return Table(*zip(*raw, strict=True))
 
     def text(self, raw: Row) -> str:
-        return self._header.delimiter.join(raw)
+        line = StringIO()
+        csv.writer(line, delimiter=self._header.delimiter).writerow(raw)
+        return line.getvalue()
 
     def _split(self, data: bytes) -> Table | None:
         """Lines with no quote, that all fit the header, are split at once: twice as quick."""

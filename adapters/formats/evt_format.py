@@ -47,7 +47,7 @@ class Evt(Format):
     def decode(self, record: bytes) -> Row | None:
         line = record.decode().strip().removesuffix(";")
         if simple := _SIMPLE(line):
-            with suppress(msgspec.DecodeError):
+            with suppress(ValueError, ArithmeticError):
                 return self._timed({"type": simple[1], "values": _read_json(f"[{simple[2]}]")})
         if line.startswith("&"):
             return self._directive(line)
@@ -56,7 +56,7 @@ class Evt(Format):
         if batch := _BATCH.fullmatch(line):
             time, is_stated = self.state or (0.0, False)
             if not is_stated:
-                self.state = [max(time, int(batch[1] or 0) / 1000), False]
+                self.state = [max(time, float(batch[1] or 0) / 1000), False]
             return None
         try:
             *channel, event = parse_values(line)

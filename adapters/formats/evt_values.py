@@ -72,7 +72,10 @@ def _scalar(kind: str, text: str) -> Any:
         return _ESCAPED.sub(lambda found: _MEANINGS.get(found[1], found[1]), text[1:-1])
     if kind == "word":
         return text == "true" if text in ("true", "false") else {WORD: text}
-    return int(text) if kind == "whole" else Decimal(text)
+    try:
+        return int(text) if kind == "whole" else Decimal(text)
+    except (ArithmeticError, ValueError):
+        raise ValueError(f"the number {quote(text)} is out of range") from None
 
 
 def _closed(closer: str, name: str, items: list[Any]) -> Any:

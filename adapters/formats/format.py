@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 import msgspec
 
 from ...runtime.errors import ConfigError
-from ...runtime.events import Event, Record, as_written
+from ...runtime.events import Event
+from ..files.output import rows_of
 from ..settings import FORMAT_ENTRY_POINTS, RECORD_FORMATS, SinkSettings, SourceSettings, format_of
 
 Row = dict[str, Any]
@@ -66,10 +67,6 @@ class Format:
 
     def _with_id(self, record: bytes, identity: int | str) -> bytes:
         return record
-
-
-def rows_of(events: list[Event]) -> list[Any]:
-    return list(map(as_written, events)) if Record in map(type, events) else events
 
 
 def make_format(settings: SourceSettings | SinkSettings) -> Format:

@@ -7,7 +7,8 @@ import msgpack
 import msgspec
 
 from ...runtime.events import Event
-from .format import Format, Row, rows_of
+from ..files.output import rows_of
+from .format import Format, Row
 
 _decode = msgspec.msgpack.Decoder(Row).decode
 _encode = msgspec.msgpack.Encoder().encode

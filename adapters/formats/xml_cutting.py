@@ -7,6 +7,7 @@ fails is each one's end searched for, so that a malformed element costs no other
 import codecs
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -25,6 +26,7 @@ _MARKUP = re.compile(rb"%b|%b|<(/?)([^\s<>/!?]*)%b>?" % (_ASIDE, DOCTYPE, _TAG_R
 _DECLARATION = re.compile(rb"<\?xml\s")
 _ENCODING = re.compile(rb"""encoding\s*=\s*["']([^"']*)""")
 _NOTHING = b" \t\r\n" + codecs.BOM_UTF8
+_ASCII = r"<a>\u0041"  # with an escape, which Python has codecs for but no file is in
 _DEPTH_LIMIT = 200
 _MOST_NAMES = 1000
 _MOST_SEARCHES = 50
@@ -281,11 +283,12 @@ def declared_encoding(declaration: bytes) -> str:
     """Raises LookupError. A declaration that could be read as ASCII is not in UTF-16."""
     stated = _ENCODING.search(declaration)
     name = stated[1].decode(errors="replace") if stated else "utf-8"
-    if codecs.lookup(name).name.startswith("utf-"):
-        return "utf-8"
-    if b"<a>".decode(name, "replace") != "<a>":
-        raise LookupError(f"the text is not in the encoding that it declares, {name}")
-    return name
+    with suppress(ValueError):
+        if codecs.lookup(name).name.startswith("utf-"):
+            return "utf-8"
+        if _ASCII.encode().decode(name, "replace") == _ASCII:
+            return name
+    raise LookupError(f"the text is not in the encoding that it declares, {name!r}")
 
 
 @lru_cache(maxsize=256)

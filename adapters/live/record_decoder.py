@@ -2,8 +2,10 @@
 
 import codecs
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
+import msgpack
 import msgspec
 from msgspec.structs import replace
 
@@ -77,7 +79,8 @@ class RecordDecoder(LiveDecoder):
             if rows.raw and self._reader is None:
                 self._learn_from(rows)
                 sample = [row for _, row in rows.raw[:SAMPLE_ROWS]]
-                progress.head = msgspec.msgpack.encode(sample, enc_hook=str)
+                with suppress(ValueError):  # If they nest too deeply, a restart learns anew.
+                    progress.head = msgpack.packb(sample, default=str)
         except ConfigError as error:
             cause = cause_of(error)
             for (record, _), line in zip(rows.raw, rows.lines, strict=True):

@@ -65,11 +65,11 @@ def read_app(file: str) -> App:
         if each is not None and each.url:
             each.url = resolved(each.url, path.parent)
         if each is not None and each.path not in ("", STANDARD_STREAM):
-            each.path = str(path.parent / Path(each.path).expanduser())
+            each.path = str(path.parent / os.path.expanduser(each.path))
     for end in ends:
         for key in ("ca_file", "certificate", "private_key"):
             if isinstance(end.options.get(key), str):
-                end.options[key] = str(path.parent / Path(end.options[key]).expanduser())
+                end.options[key] = str(path.parent / os.path.expanduser(end.options[key]))
     if any(type(each) is not str for context in app.contexts.values() for each in context.monitors):
         from .descriptors import apply_descriptors
 

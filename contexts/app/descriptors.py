@@ -1,5 +1,6 @@
 """Deployment descriptors: reads the XML form, and gives the app the storage that they name."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -122,7 +123,7 @@ def _place(storage: str, folder: Path, keys: Keys) -> str:
             raise Misfit((*keys, "storage"), str(error)) from None
     if scheme_of(storage):
         return resolved(storage, folder)
-    return storage if storage == MEMORY else str((folder / Path(storage).expanduser()).absolute())
+    return storage if storage == MEMORY else str((folder / os.path.expanduser(storage)).absolute())
 
 
 def _use_storage(app: App, place: str, keys: Keys) -> None:

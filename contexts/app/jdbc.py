@@ -39,7 +39,9 @@ def database_url(text: str, user: str | None = None, password: str | None = None
     if options.pop("ssl", "false") != "false":
         options.setdefault("sslmode", "verify-full")  # as the JDBC driver takes it
     for option in options.keys() - _POSTGRES_OPTIONS.keys() - {"user", "password"}:
-        raise ValueError(f"the JDBC option {option!r} has no counterpart here; write {instead}")
+        # What is not a plain word may be the rest of a password that holds an ampersand.
+        named = f"the JDBC option {option!r}" if option.isalpha() else "one of the JDBC options"
+        raise ValueError(f"{named} has no counterpart here; write {instead}")
     kept = {
         ours: options[theirs] for theirs, ours in _POSTGRES_OPTIONS.items() if theirs in options
     }

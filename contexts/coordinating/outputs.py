@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -113,8 +112,7 @@ class Outputs:
             if len(outputs) == 1:
                 self._write(name, outputs[0].data)
             else:
-                split = partial(split_records, self._settings[name])
-                self._write(name, b"".join(interleaved(outputs, split)))
+                self._write(name, b"".join(interleaved(outputs, split_records)))
         self._report(list(map(Entry, failures_of(finished))), finished.closing or 0.0)
         self.collect()
         totals.events += finished.batch.count if finished.batch else 0
@@ -187,7 +185,7 @@ class Outputs:
             return
         settings, held = self._settings[name], self._snapshots and not self._sinks[name].durable
         if held if settings.ids is None else settings.ids:
-            records, before = split_records(settings, data), self._ledger.ids.get(name, 0)
+            records, before = split_records(data), self._ledger.ids.get(name, 0)
             self._ledger.ids[name] = before + len(records)
             data = b"".join(with_ids(settings, records, before + 1))
         if not held:

@@ -186,6 +186,11 @@ def test_iso_times_in_order_go_as_they_stand_and_give_what_sorting_gives(run, so
     assert direct.batches[-1].closing == direct.events[-1].time
 
 
+def test_a_malformed_line_with_an_iso_time_is_called_malformed(either_way):
+    content = line("2024-01-31", price=float("nan")) + line("2024-01-31")
+    assert "malformed" in either_way(content, Quote).failures[0].cause
+
+
 class Stamped(Event, tag="json.Stamped"):
     symbol: str
 

@@ -93,7 +93,7 @@ def test_records_of_several_encoders_can_be_reordered(run, tmp_path, name):
     records = [
         record
         for part in (events[:5], events[5:])
-        for record in split_records(settings, make_encoder(settings)(part))
+        for record in split_records(make_encoder(settings)(part))
     ]
     sink = FileSink(settings, None)
     sink.write(b"".join(reversed(records)))

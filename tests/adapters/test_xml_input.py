@@ -310,7 +310,7 @@ def test_what_is_written_reads_back(run, source):
         Record("Note", {"to": {"@id": "1", "#text": "Al"}, "time": "4"}, time=4),
     ]
     sink = SinkSettings(path="out.xml")
-    records = split_records(sink, make_encoder(sink)(events))
+    records = split_records(make_encoder(sink)(events))
     assert (
         records[2] == b"<Reading><sensor>a</sensor><value>1e-07</value><time>3</time></Reading>\n"
     )
