@@ -4,6 +4,7 @@ import gc
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from copy import copy, deepcopy
 from functools import cached_property
 from pathlib import Path
 
@@ -16,16 +17,20 @@ from ..settings import SourceSettings, check_source, has_plain_rows
 from .content import Content
 from .order import OrderCheck, Share
 from .position import Position, plan_segments
-from .segments import Batch, Step, direct_batches, sorted_batches, sorted_pages
+from .segments import Batch, Step, direct_batches, read_failure, sorted_batches, sorted_pages
 from .splitting import Split
-from .spool import SOURCE_SHIFT, Page, Spool
+from .spool import FAILED, SOURCE_SHIFT, Page, Spool
+
+Types = tuple[EventTypes, dict[str, list[type[Event]]], dict[str, type[Event]]]
+"""All the classes that input may have; by source, those listened for and the one declared."""
 
 
 class FileInput:
     """Call `prepare`, then `next_batch` until it gives None.
 
     `saved` is a former `position()`, which can only be resumed if it was made with `fingerprint`.
-    With `spans`, what can be sent as it stands is left in the file.
+    With `spans`, what can be sent as it stands is left in the file. `may_retype` allows
+    `retyped`.
     """
 
     def __init__(
@@ -37,6 +42,7 @@ class FileInput:
         *,
         fingerprint: bool = True,
         spans: bool = False,
+        may_retype: bool = False,
     ) -> None:
         self.untimed: list[str] = []
         self._saved = saved
@@ -47,6 +53,10 @@ class FileInput:
         self._steps: list[Iterator[Step]] = []
         self._spools: list[Spool] = []
         self._current = self._done = self._total = 0
+        self._inputs: dict[str, list[type[Event]]] = {}
+        self._failed: set[tuple[str, int, int]] | None = set() if may_retype else None
+        self._overdue: list[Failure] | None = None
+        """Once retyped: new failures, whose turn among the spooled rows has passed."""
         self._contents: dict[str, Content] = {}
         with ExitStack() as stack:
             for name, settings in sources.items():
@@ -92,6 +102,7 @@ class FileInput:
         `share` maps `stretches.run_job` over its jobs. `on_trust` takes a file to be in order if it
         is so far; the caller must then see to it that `check_order` agrees.
         """
+        self._inputs = inputs
         self.begin_check()
         if not on_trust:
             self.check_order()
@@ -124,21 +135,50 @@ class FileInput:
         types: EventTypes,
         inputs: dict[str, list[type[Event]]],
         declared: dict[str, type[Event]],
+        how_many: Callable[[list[float]], int] = len,
     ) -> Iterator[tuple[Page, list[Failure]]]:
         """In place of `prepare` and `next_batch`, for rows that are to be merged with others."""
+        self._inputs = inputs
         unread = [index for index, segment in enumerate(self._segments) if segment.unread]
         for index in unread:
             deque(self._sort(self._segments[index], types, inputs, declared), maxlen=0)
 
         def read() -> Iterator[tuple[Page, list[Failure]]]:
+            if self._overdue:
+                yield Page(), self._overdue
             for index, spool in zip(unread, self._spools, strict=True):
                 self._current = index
-                yield from sorted_pages(self._segments[index], spool, self._batch_bytes)
+                yield from sorted_pages(self._segments[index], spool, self._batch_bytes, how_many)
             self._current = len(self._segments) - 1
 
         return read()
 
+    def retyped(self, inputs: dict[str, list[type[Event]]]) -> "FileInput | None":
+        """What is left of it, to be prepared for these classes; None if it serves them as it is.
+
+        Rows of a class that was not known have been spooled by name alone.
+        """
+        are_known = all(set(own) <= set(self._inputs.get(n, ())) for n, own in inputs.items())
+        is_direct = not self._spools and all(map(all_plain, inputs.values()))
+        if are_known or is_direct or not self.unread_bytes:
+            return None
+        assert self._failed is not None
+        other = copy(self)
+        other._segments = deepcopy(self._segments[self._current :])
+        other._checks, other._steps, other._spools, other._overdue = {}, [], [], []
+        other._current = other._done = 0
+        other._failed = set(self._failed)
+        return other
+
+    def close_spools(self) -> None:
+        """For one that `retyped` has replaced. They share their other files."""
+        for spool in self._spools:
+            spool.close()
+
     def next_batch(self) -> Batch | None:
+        if self._overdue:
+            failures, self._overdue = self._overdue, []
+            return Batch([], 0, None, None, failures)
         while (step := next(self._steps[self._current], None)) is None:
             if self._current + 1 == len(self._steps):
                 self._done = self._total
@@ -197,6 +237,8 @@ class FileInput:
                     self.untimed.append(name)
                 offset = extent.start
                 for page, reached in shared_pages(reader, offset, number << SOURCE_SHIFT, share):
+                    if self._failed is not None and FAILED in page.times:
+                        self._note_failures(page, name, segment)
                     spool.add(page)
                     yield reached - offset
                     offset = reached
@@ -208,3 +250,12 @@ class FileInput:
         finally:
             gc.set_threshold(*thresholds)
         self._spools.append(spool)
+
+    def _note_failures(self, page: Page, source: str, segment: Position) -> None:
+        assert self._failed is not None
+        for time, origin, record in zip(page.times, page.origins, page.records, strict=True):
+            row = source, segment.sources[source].start, origin
+            if time == FAILED and row not in self._failed:
+                self._failed.add(row)
+                if self._overdue is not None and segment.after and (time, origin) <= segment.after:
+                    self._overdue.append(read_failure(record))

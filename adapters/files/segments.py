@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -16,6 +16,8 @@ from .splitting import Span
 from .spool import FAILED, SOURCE_SHIFT, Page, Spool, recut
 
 _END_BYTES = 2048
+
+read_failure = msgspec.msgpack.Decoder(Failure).decode
 
 
 class Batch(msgspec.Struct):
@@ -97,14 +99,20 @@ def _lines_backward(data: bytes) -> Iterator[bytes]:
 
 
 def sorted_pages(
-    at: Position, spool: Spool, batch_bytes: int
+    at: Position, spool: Spool, batch_bytes: int, how_many: Callable[[list[float]], int] = len
 ) -> Iterator[tuple[Page, list[Failure]]]:
-    """The spooled rows in time order, good and bad apart. Moves `at` past each page."""
-    for page in recut(spool.pages(), batch_bytes):
-        at.after = page.times[-1], page.origins[-1]
-        failed = bisect_right(page.times, FAILED)
-        failures = [msgspec.msgpack.decode(each, type=Failure) for each in page.records[:failed]]
-        yield page.part(failed), failures
+    """The spooled rows in time order, good and bad apart. Moves `at` past each page.
+
+    `how_many` is given the times of the next rows, and says how many of them the page may have.
+    """
+    for rest in recut(spool.pages(), batch_bytes):
+        while rest:
+            count = how_many(rest.times)
+            page, rest = rest if count == len(rest) else rest.part(0, count), rest.part(count)
+            if page:
+                at.after = page.times[-1], page.origins[-1]
+            failed = bisect_right(page.times, FAILED)
+            yield page.part(failed), list(map(read_failure, page.records[:failed]))
     spool.close()
     at.after = None
     for extent in at.sources.values():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 
-from ...adapters.files.input import FileInput
+from ...adapters.files.input import FileInput, Types
 from ...persistence.snapshots import Update
 from .. import logs
 from ..app.catalog import Catalog
@@ -39,6 +39,7 @@ class FileFeed:
             app.engine.batch_bytes,
             fingerprint=durable,
             spans=spans,
+            may_retype=bool(launch.desk),
         )
 
     def has_unread(self) -> bool:
@@ -91,6 +92,18 @@ class FileFeed:
         is_first = launch.attempts == 1 and not launch.is_disordered and self._is_fresh
         is_plain = launch.desk is None and launch.cluster is None and len(conductor.waiting) == 1
         return is_first and is_plain and is_contained(catalog)
+
+    def retyping(self, types: Types) -> Callable[[], None]:
+        """Gets ready for a change of the app, and gives the call that makes it."""
+        if (files := self._files.retyped(types[1])) is None:
+            return lambda: None
+        files.prepare(*types)
+
+        def adopt() -> None:
+            self._files.close_spools()
+            self._files = files
+
+        return adopt
 
     def weaknesses(self) -> list[str]:
         return []

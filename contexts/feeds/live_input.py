@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ...adapters.files.input import FileInput
+from ...adapters.files.input import FileInput, Types
 from ...adapters.live.file_inlet import FileInlet
 from ...adapters.live.followed_file import FollowedFile
 from ...adapters.live.handover import take_over
@@ -61,7 +61,12 @@ class LiveInput:
         if launch.has_read_files:
             self._finite, saved = {}, None
         files = FileInput(
-            self._finite, saved, launch.scratch, app.engine.batch_bytes, fingerprint=durable
+            self._finite,
+            saved,
+            launch.scratch,
+            app.engine.batch_bytes,
+            fingerprint=durable,
+            may_retype=bool(launch.desk),
         )
         self._files = launch.lasting.enter_context(closing(files))
         self._live: list[Inlet] = []
@@ -102,24 +107,25 @@ class LiveInput:
         self._inlets += self._live
         files = self._files
         if files.unread_bytes:
-            pages = files.pages(types, inputs, declared)
-            has_untimed = files.untimed or any(s.time is False for s in self._finite.values())
-            channels = {name: source.channel for name, source in self._finite.items()}
+            others = self._reached if self._launch.desk else None  # since its classes may change
+            known = types, inputs, declared
             self._inlets.insert(
-                0, FileInlet(files, pages, channels, bool(has_untimed), self._launch.speed)
+                0, FileInlet(files, known, self._finite, self._launch.speed, others)
             )
         self.is_prepared = True
         return [self._finite[name].path for name in files.untimed]
 
-    def retype(
-        self,
-        types: EventTypes,
-        inputs: dict[str, list[type[Event]]],
-        declared: dict[str, type[Event]],
-    ) -> None:
-        """The app has been changed."""
-        for inlet in self._live:
-            inlet.retype(types, inputs[inlet.name], declared.get(inlet.name))
+    def retyping(self, types: Types) -> Callable[[], None]:
+        """Gets ready for a change of the app, and gives the call that makes it."""
+        files = [each.retyping(types) for each in self._inlets if isinstance(each, FileInlet)]
+
+        def adopt() -> None:
+            for call in files:
+                call()
+            for inlet in self._live:
+                inlet.retype(types[0], types[1][inlet.name], types[2].get(inlet.name))
+
+        return adopt
 
     def delegate(
         self, catalog: Catalog, inputs: dict[str, list[type[Event]]], blamed: Address
@@ -254,6 +260,10 @@ class LiveInput:
         self._launch.lasting.callback(receiver.stop)
         transport.log = logs.logger(source=name)
         return receiver
+
+    def _reached(self) -> float:
+        bounds = (time.time() if each.on_wall_clock else each.reach().bound for each in self._live)
+        return min(bounds, default=math.inf)
 
     def _positions(self, source: str) -> dict[str, object]:
         return {name: place.position for name, place in self._places.get(source, {}).items()}

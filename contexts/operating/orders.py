@@ -19,6 +19,7 @@ from ..app.catalog import Catalog
 from ..app.overlay import imported_files
 from ..coordinating.links import Address, HostDied, ReplaceableLinks
 from ..feeds.feed import input_types
+from ..feeds.file_feed import FileFeed
 from ..feeds.live_feed import LiveFeed
 from ..messages import Manage, Status
 from .amendments import Code, read_code
@@ -51,7 +52,7 @@ class Operator:
         self._pin(self.conductor.ledger.amendments.code)
         self.catalog.amend(self.conductor.ledger.amendments)
         if self.launch.live is not None and self.launch.attempts > 1:  # it may undo a change
-            self.launch.live.retype(*input_types(self.catalog, self.conductor, statuses))
+            self.retyping(self.catalog, statuses)()
         desk.operator = self
 
     @property
@@ -145,12 +146,17 @@ class Operator:
         logs.logger(monitors=changed.monitors, **restarted).info(draft.summary)
         return changed
 
-    def changed(self, catalog: Catalog, statuses: dict[Address, Status], types: Any) -> None:
+    def retyping(self, catalog: Catalog, statuses: dict[Address, Status]) -> Callable[[], None]:
+        """Gets the input ready for other event classes, and gives the call that changes to them."""
+        feed, types = self.attempt.feed, input_types(catalog, self.conductor, statuses)
+        if isinstance(feed, FileFeed):
+            return feed.retyping(types)
+        return self.launch.live.retyping(types) if self.launch.live else lambda: None
+
+    def changed(self, catalog: Catalog, statuses: dict[Address, Status]) -> None:
         self.catalog, self.listened = catalog, _listened(statuses)
         self._pin(catalog.amendments.code)
         catalog.amend(catalog.amendments)
-        if self.launch.live is not None:
-            self.launch.live.retype(*types)
         if isinstance(self.attempt.feed, LiveFeed):
             self.live_feed.prepare(catalog, self.conductor)
 

@@ -16,7 +16,6 @@ from ...runtime.storing.records import Changes, stable_text
 from ..app.catalog import Catalog
 from ..app.partitions import Partitioning
 from ..coordinating.links import Address, HostDied, ReplaceableLinks
-from ..feeds.feed import input_types
 from ..hosting.isolation import is_uncommitted
 from ..messages import Manage, Ready, Refusal, Status
 from .changes import Draft
@@ -49,7 +48,7 @@ class Rollout:
                 operator.ask("rehearse", [draft.amendments], None, kept)
                 for address, names in operator.ask("listened", [], dict[str, str], kept).items():
                     statuses[address] = Status(names, None, 0, 0, None, 0, [])
-                types = input_types(draft.catalog, conductor, statuses)
+                retype = operator.retyping(draft.catalog, statuses)
             except (Refused, LookupError, CorrelatorError) as error:
                 if operator.launch.stopping or operator.is_saving:
                     raise
@@ -61,7 +60,8 @@ class Rollout:
         if conductor.split_context in renewed:
             conductor.split_context = None
         conductor.ledger.amendments = draft.amendments
-        operator.changed(draft.catalog, statuses, types)
+        retype()
+        operator.changed(draft.catalog, statuses)
         restarted = [name for each in statuses.values() for name in each.volatile]
         return Changed(draft.monitors, list(dict.fromkeys(restarted)))
 

@@ -344,3 +344,62 @@ def test_replace_spans_contexts_and_keeps_scenarios_and_the_store(tmp_path):
         assert run.get("/store/notes")[0] == {"key": "order 1", "value": "kept"}
         run.stop()
     assert "booked" in [row.get("note") for row in rows(tmp_path / "out.jsonl")]
+
+
+SLOW = """
+import pathlib, time
+from correlator import *
+
+class Step(Event):
+    n: int
+
+class Out(Event):
+    by: str
+    n: int
+
+class Slow(Monitor):
+    @on(Step)
+    def step(self, step):
+        self.emit(Out("step", step.n))
+        time.sleep(0 if pathlib.Path("injected").exists() else 0.02)
+"""
+NEW_TYPE = """
+from correlator import *
+from monitors import Out
+
+class Leap(Event):
+    n: int
+
+class Leaps(Monitor):
+    @on(Leap)
+    def leap(self, leap):
+        self.emit(Out("leap", leap.n))
+"""
+
+
+@pytest.mark.parametrize("beside", ["nothing", "a followed file"])
+def test_an_injected_monitor_gets_a_new_type_from_the_rest_of_a_sorted_file(tmp_path, beside):
+    lines = [f"{kind},{n},{n}\n" for n in range(1, 3000) for kind in ("Step", "Leap")]
+    (tmp_path / "in.csv").write_text("".join(["type,time,n\n", *lines, "Leap,3000,many\n"]))
+    app = """
+    contexts.main.monitors = ["monitors:Slow"]
+    sources.history.path = "in.csv"
+    sinks.out.path = "out.jsonl"
+    engine.batch_bytes = 200
+    """
+    if beside != "nothing":  # which holds the file's rows back until it gives a later time
+        app = app.replace("200", "256000")
+        app += 'sources.live = { path = "live.jsonl", follow = true, idle_after = "1h" }'
+    write(tmp_path, monitors_py=SLOW, app_toml=app, live_jsonl=[{"type": "Other", "time": 3}])
+    with listening(tmp_path, "app.toml") as run:
+        assert wait_until(lambda: run.get("/status")["emitted"] >= 3, run.process)
+        run.inject("leaps.py", NEW_TYPE)
+        (tmp_path / "injected").touch()
+        with (tmp_path / "live.jsonl").open("a") as file:
+            file.write('{"type": "Other", "time": 4000}\n')
+        assert wait_until(lambda: run.get("/status")["events"] >= 2 * 2999, run.process)
+        run.stop(status=3)
+    assert [row["n"] for row in output(tmp_path, "step")] == list(range(1, 3000))
+    leaps = [row["n"] for row in output(tmp_path, "leap")]
+    assert leaps == list(range(leaps[0], 3000)) and leaps[0] < 2000
+    assert run.log().count("in.csv:6000") == 1
