@@ -34,7 +34,7 @@ class Rereading:
             [block] = turn.plain.blocks
             piece = self._piece(stretch, block.first_line)
             if piece.plain is not None:
-                block.data, _, block.rows, turn.plain.count = piece.plain
+                block.data, _, block.rows, turn.plain.count, _ = piece.plain
             else:
                 if block.first_line is not None:  # or else they were logged
                     turn.failures += piece.failures
