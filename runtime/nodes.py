@@ -190,6 +190,10 @@ class Branch(Node):
             tracer.ending(self, cause, firings[0][child.step.slots])
 
     def stop(self) -> None:
+        self.step.stop(self)
+
+    def stop_all(self) -> None:
+        """For the parts of a stream, whose steps have no source for that."""
         for child in self.children:
             if not child.done:
                 child.stop()

@@ -137,7 +137,7 @@ class Flow(Branch):
                 self.touch()
 
     def stop(self) -> None:
-        Branch.stop(self)
+        self.stop_all()
         for window in self.windows:
             window.stop()
 

@@ -58,7 +58,7 @@ class Pane(Branch):
 
     def stop(self) -> None:
         self.silence()
-        Branch.stop(self)
+        self.stop_all()
 
     def silence(self) -> None:
         if self.alarm is not None:
