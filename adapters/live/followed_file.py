@@ -1,15 +1,16 @@
 """A file that is read as it grows, through rotation and truncation."""
 
 import os
-import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from zlib import crc32
 
 from ...runtime.errors import ConfigError, StateError
+from .rotation import rank, rotated_from, shape
 from .transport import Received, Transport
 
 _READ_BYTES = 128 << 10
@@ -44,6 +45,7 @@ class FollowedFile(Transport):
     is_stream = True
 
     _descriptor: int | None = None
+    _seen_at: float | None = None
 
     def check(self, positions: Mapping[str, Any]) -> None:
         path = Path(self.source.path)
@@ -68,12 +70,12 @@ class FollowedFile(Transport):
         return self._path.stat().st_size == saved.offset
 
     def open(self, positions: Mapping[str, Any]) -> None:
-        saved = _saved(positions)
-        found = self._find(saved) if saved else None
-        if found is None and self.source.follow is not True and not self._path.exists():
-            raise ConfigError(f"cannot read {self._path}: there is no such file")
-        self._switch(found or self._path, saved.offset if saved and found else 0)
-        self._grew_at = self._seen_at = time.monotonic()
+        if not ((saved := _saved(positions)) and self._resume(saved)):
+            if self.source.follow is not True and not self._path.exists():
+                raise ConfigError(f"cannot read {self._path}: there is no such file")
+            self._switch(os.open(self._path, os.O_RDONLY), 0)
+        self._grew_at = time.monotonic()
+        self._seen_at = self._seen_at or self._grew_at  # an outage goes on through a new `open`
 
     def read(self, timeout: float) -> Received | None:
         deadline = time.monotonic() + timeout
@@ -90,8 +92,22 @@ class FollowedFile(Transport):
     def _path(self) -> Path:
         return Path(self.source.path)
 
-    def _switch(self, path: Path, offset: int) -> None:
-        descriptor = os.open(path, os.O_RDONLY)
+    def _resume(self, place: Bookmark) -> bool:
+        """False if no file has that place."""
+        while (found := self._find(place)) is not None:
+            if self._switch_if(found, place.offset, lambda opened: _has(opened, place)):
+                return True
+        return False
+
+    def _switch_if(self, path: Path, offset: int, is_right: Callable[[int], bool]) -> bool:
+        """A rotation may have given the name to another file since it was chosen."""
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            if is_right(file.fileno()):
+                self._switch(os.dup(file.fileno()), offset)
+                return True
+        return False
+
+    def _switch(self, descriptor: int, offset: int) -> None:
         self.close()
         self._descriptor, self._offset = descriptor, offset
         status = os.fstat(descriptor)
@@ -100,23 +116,22 @@ class FollowedFile(Transport):
         self._is_whole = False
 
     def _look(self) -> Received | None:
-        if (delivery := self._more()) is not None:
-            return delivery
-        successor = self._successor()
-        if successor is None and self.source.follow:
-            return None
-        if successor == self._path and self._was_saved_anew():
-            self._switch(self._path, self._offset)
-            return self._look()
-        if not self._is_whole:
-            # The writer may have added its last rows just before it turned to the next file.
-            delivery = self._more()
-            self._is_whole = delivery is None
-            return delivery or Received(b"", self._bookmark(), ends=True)
-        if successor is None:
-            raise EOFError
-        self._switch(successor, 0)
-        return self._look()
+        while (delivery := self._more()) is None:
+            path, inode = self._successor() or (None, 0)
+            if path is None and self.source.follow:
+                return None
+            if path == self._path and self._was_saved_anew():
+                self._resume(self._bookmark())
+            elif not self._is_whole:
+                # The writer may have added its last rows just before it turned to the next file.
+                delivery = self._more()
+                self._is_whole = delivery is None
+                return delivery or Received(b"", self._bookmark(), ends=True)
+            elif path is None:
+                raise EOFError
+            else:
+                self._switch_if(path, 0, partial(_has_inode, inode=inode))
+        return delivery
 
     def _more(self) -> Received | None:
         """The last bytes are read again, as a file may be cut and grow back between two looks."""
@@ -124,8 +139,8 @@ class FollowedFile(Transport):
         kept, begins = len(self._tail), self._offset == 0
         data = os.pread(self._descriptor, kept + _READ_BYTES, self._offset - kept)
         if not data.startswith(self._tail):
-            copy = self._find(self._bookmark())
-            self._switch(copy or self._path, self._offset if copy else 0)
+            if not self._resume(self._bookmark()):
+                self._switch(os.open(self._path, os.O_RDONLY), 0)
             return self._more()
         if len(data) == kept:
             return None
@@ -138,41 +153,49 @@ class FollowedFile(Transport):
         marks = crc32(self._head), crc32(self._tail)
         return Bookmark(self._inode, self._modified, self._offset, *marks)
 
-    def _successor(self) -> Path | None:
-        """The file that the writer has gone on to. Until that has bytes, it may not have."""
+    def _successor(self) -> tuple[Path, int] | None:
+        """The file that the writer has gone on to, and its inode. An empty one may not be it."""
         try:
             current = os.stat(self.source.path)
         except FileNotFoundError:
-            if self.source.follow and time.monotonic() > self._seen_at + _MISSING_FOR:
+            if self.source.follow and time.monotonic() > (self._seen_at or 0) + _MISSING_FOR:
                 raise
             return None
         self._seen_at = time.monotonic()
         if current.st_ino == self._inode:
             return None
-        return self._rotated_since() or (self._path if current.st_size else None)
+        return self._rotated_since() or ((self._path, current.st_ino) if current.st_size else None)
 
     def _was_saved_anew(self) -> bool:
         """Editors and rsync add to a file by putting a longer copy in its place."""
         assert self._descriptor is not None
         return not os.fstat(self._descriptor).st_nlink and _holds(self._path, self._bookmark())
 
-    def _rotated_since(self) -> Path | None:
-        """If ours is now app.log.2, then app.log.1."""
-        siblings = self._siblings()
-        own = next(
-            (path for path, status in siblings.items() if status.st_ino == self._inode), None
-        )
-        if own is None:
-            return None
-        later = [
-            (status.st_mtime_ns, path)
-            for path, status in siblings.items()
-            if re.sub(r"\d+", "0", path.name) == re.sub(r"\d+", "0", own.name)
-            and status.st_mtime_ns > siblings[own].st_mtime_ns
-        ]
-        return min(later)[1] if later else None
+    def _rotated_since(self) -> tuple[Path, int] | None:
+        """If ours is now app.log.2, or is gone, then app.log.1."""
+        assert self._descriptor is not None
+        log, siblings = self._path, self._siblings()
+        ages = {path: (status.st_mtime_ns, rank(path, log)) for path, status in siblings.items()}
+        own = next((path for path, each in siblings.items() if each.st_ino == self._inode), None)
+        if own is not None:
+            later = [p for p in ages if ages[p] > ages[own] and shape(p, log) == shape(own, log)]
+        else:
+            written = os.fstat(self._descriptor).st_mtime_ns
+            later = [p for p in ages if ages[p][0] > written and log in rotated_from(p)]
+            later = [p for p in later if not _holds(p, self._bookmark())]  # as a copy of ours does
+        first = min(later, key=ages.__getitem__, default=None)
+        return None if first is None else (first, siblings[first].st_ino)
 
     def _siblings(self) -> dict[Path, os.stat_result]:
+        """As two listings in a row have them, since one can miss a file that is being renamed."""
+        before = None
+        while True:
+            found = self._listing()
+            if (inodes := {path: status.st_ino for path, status in found.items()}) == before:
+                return found
+            before = inodes
+
+    def _listing(self) -> dict[Path, os.stat_result]:
         found, stem = {}, self._path.stem
         for path in self._path.parent.iterdir():
             with suppress(OSError):
@@ -194,9 +217,17 @@ class FollowedFile(Transport):
 
 def _holds(path: Path, wanted: Bookmark) -> bool:
     with suppress(OSError), path.open("rb") as file:
-        found = bookmark(file.fileno(), wanted.offset)
-        return (found.head, found.tail) == (wanted.head, wanted.tail)
+        return _has(file.fileno(), wanted)
     return False
+
+
+def _has(descriptor: int, wanted: Bookmark) -> bool:
+    found = bookmark(descriptor, wanted.offset)
+    return (found.head, found.tail) == (wanted.head, wanted.tail)
+
+
+def _has_inode(descriptor: int, inode: int) -> bool:
+    return os.fstat(descriptor).st_ino == inode
 
 
 def _saved(positions: Mapping[str, Any]) -> Bookmark | None:

@@ -6,7 +6,9 @@ from copy import copy
 from glob import glob, has_magic
 from pathlib import Path
 
+from ...adapters.live.rotation import rotated_from
 from ...adapters.settings import SourceSettings, has_known_suffix
+from .. import logs
 from .config import App
 from .config_file import Misfit
 
@@ -23,6 +25,7 @@ def expand_sources(app: App) -> None:
             continue
         root, files = found
         files = [f for f in files if (root / f).is_file() and (root / f).resolve() not in written]
+        files = _each_once(root, files, bool(source.follow))
         if not 0 < len(files) <= MAX_FILES:
             count = f"more than {MAX_FILES:,} files" if files else "no file that can be read"
             raise Misfit(("sources", name, "path"), f"{source.path} has {count}")
@@ -42,6 +45,20 @@ def _matches(source: SourceSettings) -> tuple[Path, list[str]] | None:
         return None
     root = next(folder for folder in path.parents if folder.is_dir())
     return root, glob(str(path.relative_to(root)), root_dir=root, recursive=True)
+
+
+def _each_once(root: Path, files: list[str], is_followed: bool) -> list[str]:
+    """Without those whose rows come by way of another."""
+    by_target = {}
+    for file in sorted(files, key=lambda file: ((root / file).is_symlink(), file), reverse=True):
+        by_target[(root / file).resolve()] = file
+    paths = set(map(Path, by_target.values()))
+    rotated = {path for path in paths if is_followed and not paths.isdisjoint(rotated_from(path))}
+    if rotated:
+        logs.warn(
+            f"{len(rotated):,} rotated file(s) are not followed, such as {root / min(rotated)}"
+        )
+    return list(map(str, paths - rotated))
 
 
 def _allow_open_files(count: int) -> None:

@@ -1,10 +1,15 @@
 import os
+import re
 import shutil
+import subprocess
+import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from correlator import ConfigError, StateError
+from correlator.adapters.live.rotation import rotated_from
 from correlator.adapters.live.transport import make_transport
 from correlator.adapters.settings import SourceSettings
 from support.live import append
@@ -122,3 +127,64 @@ def test_a_file_that_changed_while_no_run_followed_it_is_refused(follower):
 def test_a_path_in_no_folder_is_refused(tmp_path):
     with pytest.raises(ConfigError, match="there is no folder"):
         Follower(tmp_path / "typo" / "app.jsonl").start()
+
+
+def test_the_rotated_file_of_another_writer_is_left_alone(tmp_path):
+    append(tmp_path / "worker1.jsonl", "one\n")
+    with closing(Follower(tmp_path / "worker1.jsonl")) as follower:
+        follower.start()
+        follower.read()
+        rotate(follower.path, 20)
+        append(tmp_path / "worker10.jsonl.1", "not ours\n")
+        append(follower.path, "two\n")
+        assert follower.read() == "><two\n"
+
+
+def test_a_file_that_is_compressed_while_it_is_read_leads_on_to_the_next_rotated_one(follower):
+    old = rotate(follower.path, 20)
+    old.rename(old.with_name("app.jsonl.2"))
+    old.with_name("app.jsonl.2").unlink()
+    append(follower.path.with_name("app.jsonl.2.gz"), "not text\n")
+    append(follower.path, "two\n")
+    rotate(follower.path, 10)
+    append(follower.path, "three\n")
+    assert follower.read() == "><two\n><three\n"
+
+
+def test_files_that_were_rotated_within_one_tick_of_the_file_system_are_all_read(follower):
+    for text in "two\n", "three\n":
+        rotate(follower.path, 0)
+        append(follower.path, text)
+    assert follower.read() == "><two\n><three\n"
+
+
+def test_a_file_that_stays_away_is_not_said_to_be_back(follower, monkeypatch):
+    monkeypatch.setattr("correlator.adapters.live.followed_file._MISSING_FOR", 0.05)
+    rotate(follower.path, 0)
+    with pytest.raises(FileNotFoundError):
+        follower.transport.read(10)
+    follower.transport.close()
+    follower.transport.open(follower.positions)
+    with pytest.raises(FileNotFoundError):
+        follower.transport.read(0)
+
+
+def test_no_file_is_passed_over_while_the_writer_is_renaming_them(follower):
+    writer = f"""if True:
+        import logging.handlers
+        log = logging.handlers.RotatingFileHandler({str(follower.path)!r}, "a", 100, 100)
+        for n in range(2000):
+            log.emit(logging.makeLogRecord({{"msg": n}}))
+    """
+    text = ""
+    with subprocess.Popen([sys.executable, "-c", writer]) as process:
+        while process.poll() is None:
+            text += follower.read()
+    assert re.findall(r"\d+", text + follower.read()) == [str(n) for n in range(2000)]
+
+
+def test_the_names_of_rotated_files():
+    for name in "a.log.1", "a.12.log", "a.log-20260302", "a-2026-03-02.log", "a.log.2026-03-02_10":
+        assert Path("a.log") in rotated_from(Path(name))
+    for name in "a-2.log", "a1.log", "a.log.1.gz", "a-2026.log", "a.log.out":
+        assert Path("a.log") not in rotated_from(Path(name))

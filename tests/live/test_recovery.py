@@ -238,3 +238,19 @@ def test_output_that_a_kill_repeats_has_the_same_id(tmp_path):
                 row = json.loads(run.process.stdout.readline())
                 assert seen.setdefault(row["_id"], row["id"]) == row["id"]
     assert seen == {1: "a", 2: "b", 3: "c"}
+
+
+def test_a_followed_folder_does_not_take_a_rotated_file_for_a_new_one(tmp_path):
+    shop(tmp_path, 'path = "logs"\nfollow = true\ngrace = 0', interval="1h")
+    (logs := tmp_path / "logs").mkdir()
+    append(logs / "in.jsonl", line("Order", "a"))
+    with live(tmp_path) as run:
+        run.expect("order a")
+        run.stop()
+    append(logs / "in.jsonl", line("Order", "b"))
+    (logs / "in.jsonl").rename(logs / "in-2026-03-02.jsonl")
+    append(logs / "in.jsonl", line("Order", "c"))
+    with live(tmp_path) as run:
+        run.expect("order c")
+        run.stop()
+    assert notes(tmp_path) == ["order a", "order b", "order c"]
