@@ -7,7 +7,7 @@ from urllib.parse import unquote
 import msgspec
 
 from ..persistence.outages import Unavailable
-from ..runtime.durations import seconds
+from ..runtime.durations import positive_seconds
 from ..runtime.errors import ConfigError
 from .settings import SinkSettings, SourceSettings, format_of
 
@@ -83,11 +83,9 @@ def tls_context(options: ClientOptions) -> "SSLContext":
 
 def duration_of(key: str, value: float | str) -> float:
     try:
-        if not (found := seconds(value)):
-            raise ValueError("it must be longer than zero")
+        return positive_seconds(value)
     except ValueError as error:
         raise ConfigError(f"{key}: {error}") from None
-    return found
 
 
 def _host_and_port(place: str, usual: int) -> tuple[str, int]:

@@ -35,3 +35,9 @@ def _parse(text: str) -> float:
     if not re.fullmatch(f"(?:{_PART})+", text):
         return math.nan
     return sum(float(count) * _UNITS[unit or "s"] for count, unit in re.findall(_PART, text))
+
+
+def positive_seconds(value: object) -> float:
+    if not (found := seconds(value)):
+        raise ValueError("it must be longer than zero")
+    return found

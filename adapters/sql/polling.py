@@ -1,6 +1,7 @@
 """The statements of the SQL source. Each call is one short transaction."""
 
 from datetime import date
+from functools import cache, partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -41,7 +42,9 @@ class Relation:
 
     def check(self) -> None:
         with self.database.transaction() as connection:
-            names = _run(connection, f"SELECT * FROM {self._rows} LIMIT 0", [])[0]
+            names = _run(connection.connection.cursor(), f"SELECT * FROM {self._rows} LIMIT 0", [])[
+                0
+            ]
         if self._cursor not in names:  # SQLite would take its quoted name for text
             raise ConfigError(
                 f"{self.database.name}: the cursor {self._cursor!r} is not a column"
@@ -56,7 +59,9 @@ class Relation:
         """The greatest cursor value, and the transactions that may yet commit lesser ones."""
         with self.database.transaction() as connection:
             order = f"ORDER BY {self._column} DESC LIMIT 1"
-            found = self._select(connection, self._column, {">=": after}, order)[1]
+            found = self._select(
+                connection.connection.cursor(), self._column, {">=": after}, order
+            )[1]
             limit = found[0][0] if found else None
             if self.database.is_sqlite or limit is None or _plain(limit) == after:
                 return _plain(limit), {}
@@ -78,25 +83,52 @@ class Relation:
         return [(start, row) for _, row in rows] + more, len(more) < _PAGE_ROWS
 
     def _read(self, connection: sa.Connection, tests: dict[str, Any], rest: str) -> Rows:
-        names, rows = self._select(connection, "*", tests, rest)
+        names, rows = self._select(self._lenient_cursor(connection), "*", tests, rest)
         at = names.index(self._cursor)
         return [(_plain(row[at]), dict(zip(names, row, strict=True))) for row in rows]
 
+    def _lenient_cursor(self, connection: sa.Connection) -> Any:
+        """A value that the driver refuses would stop the source at its row for good."""
+        cursor: Any = connection.connection.cursor()
+        if self.database.is_sqlite:
+            cursor.connection.text_factory = partial(str, errors="surrogateescape")
+        else:
+            for name in ("date", "time", "timetz", "timestamp", "timestamptz"):
+                usual = cursor.adapters.get_loader(cursor.adapters.types[name].oid, 0)
+                cursor.adapters.register_loader(name, _or_text(usual))
+        return cursor
+
     def _select(
-        self, connection: sa.Connection, what: str, tests: dict[str, Any], rest: str
+        self, cursor: Any, what: str, tests: dict[str, Any], rest: str
     ) -> tuple[list[str], list[Any]]:
         """PostgreSQL is given each value as text, which it reads as the column's own type."""
         tests = {test: value for test, value in tests.items() if value is not None}
         where = "".join(f" AND {self._column} {test} {self._mark}" for test in tests)
         values = [each if self.database.is_sqlite else str(each) for each in tests.values()]
         statement = f"SELECT {what} FROM {self._rows} WHERE {self._column} IS NOT NULL{where}"
-        return _run(connection, f"{statement} {rest}", values)
+        return _run(cursor, f"{statement} {rest}", values)
 
 
-def _run(
-    connection: sa.Connection, statement: str, values: list[Any]
-) -> tuple[list[str], list[Any]]:
-    cursor: Any = connection.connection.cursor()
+@cache
+def _or_text(usual: Any) -> type:
+    """PostgreSQL has times that Python does not, such as infinity."""
+    from psycopg import DataError
+    from psycopg.adapt import Loader
+
+    class OrText(Loader):
+        def __init__(self, oid: int, context: Any = None) -> None:
+            self._load = usual(oid, context).load
+
+        def load(self, data: Any) -> Any:
+            try:
+                return self._load(data)
+            except DataError:
+                return bytes(data).decode()
+
+    return OrText
+
+
+def _run(cursor: Any, statement: str, values: list[Any]) -> tuple[list[str], list[Any]]:
     cursor.execute(statement, values)
     return [column[0] for column in cursor.description], cursor.fetchall()
 

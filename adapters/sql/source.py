@@ -1,5 +1,6 @@
 """Polls a table or a query of SQLite or PostgreSQL for the rows beyond a cursor."""
 
+import json
 import time
 from collections import Counter, deque
 from collections.abc import Mapping
@@ -10,12 +11,13 @@ import msgspec
 
 from ...persistence.outages import Unavailable
 from ...persistence.urls import require
-from ...runtime.durations import seconds
 from ...runtime.errors import ConfigError, StateError
+from ..endpoints import duration_of
 from ..live.transport import Received, Transport
 from ..settings import SourceSettings, source_name
 
 _MESSAGE_BYTES = 128 << 10
+_MOST_MESSAGE_BYTES = 8 << 20
 _PATIENCE_SECONDS = 10
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
@@ -42,12 +44,7 @@ class SqlSource(Transport):
             raise ConfigError("a SQL source has either a table or a query")
         if source.format is not None:
             raise ConfigError("a SQL source takes no format: each row has columns")
-        try:
-            self._poll = seconds(options.poll)
-        except ValueError as error:
-            raise ConfigError(f"poll: {error}") from None
-        if not self._poll:
-            raise ConfigError("poll: it must be longer than zero")
+        self._poll = duration_of("poll", options.poll)
         require("sqlalchemy", "sql")
         from .polling import Relation
 
@@ -59,6 +56,8 @@ class SqlSource(Transport):
         """The greatest cursor value that the poll under way is to read."""
         self._writers: dict[str, int] = {}
         self._polled_at: float | None = None
+        self._is_fresh = False
+        """Whether the clock has yet to hear that the last poll is done."""
 
     def check(self, positions: Mapping[str, Any]) -> None:
         name = source_name(self.source)
@@ -82,12 +81,15 @@ class SqlSource(Transport):
                 if self.source.follow is False:
                     raise EOFError
                 pause = self._polled_at + self._poll - time.monotonic()
-                if pause > 0 and (self.closing.wait(min(pause, timeout)) or pause > timeout):
+                is_fresh, self._is_fresh = self._is_fresh, False
+                # Between polls it cannot say that no row is waiting, so it says nothing.
+                if pause > 0 and (is_fresh or self.closing.wait(pause)):
                     return None
             self._polled_at = time.monotonic()
             self._limit, self._writers = self._relation.horizon(self._at.value)
         while not self._ready and self._limit is not None and self._outlast_writers():
             self._read_page()
+        self._is_fresh = bool(self._ready)
         return self._ready.popleft() if self._ready else None
 
     def close(self) -> None:
@@ -110,15 +112,17 @@ class SqlSource(Transport):
 
     def _read_page(self) -> None:
         rows, is_last = self._relation.page(self._at.value, self._limit)
-        values, lines = [value for value, _ in rows], [_encode(row) for _, row in rows]
+        values, lines = [value for value, _ in rows], [_line(row) for _, row in rows]
         ties = values.count(self._at.value)
         unseen = self._unseen(lines[:ties])
         values[:ties], lines[:ties] = values[: len(unseen)], unseen
-        start = size = 0
+        start, size, most = 0, 0, _MESSAGE_BYTES
         for end, line in enumerate(lines, 1):
             size += len(line)
-            if size > _MESSAGE_BYTES or end == len(lines):
+            if size > most or end == len(lines):
                 self._give(values[start:end], lines[start:end])
+                # Each message has a position, which grows with the rows that share a value.
+                most = max(_MESSAGE_BYTES, min(len(self._at.seen), _MOST_MESSAGE_BYTES))
                 start, size = end, 0
         if is_last:
             self._limit = None
@@ -141,6 +145,13 @@ class SqlSource(Transport):
             if left[digest] < 0:
                 found.append(line)
         return found
+
+
+def _line(row: dict[str, Any]) -> bytes:
+    try:
+        return _encode(row)
+    except UnicodeEncodeError:  # its bytes stay as they are, for the error table
+        return json.dumps(row, default=str, ensure_ascii=False).encode(errors="surrogateescape")
 
 
 def _digest(line: bytes) -> bytes:

@@ -28,6 +28,7 @@ _TYPES: dict[Kind, Any] = {
     "json": JSONB().with_variant(sa.Text(), "sqlite"),
 }
 _BAD_VALUE_SQLSTATES = ("22", "23", "54", "P0001")
+_NO_OFFSET = re.compile(r"T[\d:.]+$")
 
 _decode_rows = msgspec.json.Decoder(list[Any]).decode_lines
 
@@ -92,12 +93,19 @@ class Tables:
         return found
 
     def _folded(self, column: str) -> str:
-        return column.lower() if self._database.is_sqlite else column
+        """SQLite ignores the case of a name, and PostgreSQL all but its first 63 bytes."""
+        name = column.encode()
+        return (name.lower() if self._database.is_sqlite else name[:63]).decode(errors="ignore")
+
+    def _needs_type(self, layout: Layout) -> bool:
+        """Unless a field has that column."""
+        return TYPE not in map(self._folded, layout.columns)
 
     def _prepare(self, connection: sa.Connection, layout: Layout) -> None:
         """Make its table, or add the columns that the table lacks."""
         self._database.lock_schema(connection)
-        kinds: dict[str, Kind] = {TYPE: "text", **layout.columns}
+        kinds: dict[str, Kind] = {TYPE: "text"} if self._needs_type(layout) else {}
+        kinds |= layout.columns
         table = sa.Table(
             self._name_for(layout),
             sa.MetaData(schema=self._schema),
@@ -121,10 +129,12 @@ class Tables:
         span = table.c[RUN] == run, table.c[ID].between(rows[0][0], rows[-1][0])
         if present := set(connection.scalars(sa.select(table.c[ID]).where(*span))):
             rows = [row for row in rows if row[0] not in present]
-        shared = {RUN: run} if TYPE in layout.columns else {RUN: run, TYPE: layout.type}
+        shared = {RUN: run, TYPE: layout.type} if self._needs_type(layout) else {RUN: run}
         values = list(shared.values())
         for row in rows:
             row += values
+        if not self._database.is_sqlite:
+            _mark_as_utc(layout, rows)
         name = ".".join(quoted(part) for part in (self._schema, table.name) if part)
         target = f"{name} ({', '.join(map(quoted, [ID, *layout.columns, *shared]))})"
         refused = self._write(connection.connection.cursor(), target, rows)
@@ -150,6 +160,14 @@ class Tables:
             return {rows[0][0]: cause}
         half = len(rows) // 2
         return self._write(cursor, target, rows[:half]) | self._write(cursor, target, rows[half:])
+
+
+def _mark_as_utc(layout: Layout, rows: Rows) -> None:
+    """PostgreSQL would take a time with no offset to be in its own zone."""
+    for at in (at for at, kind in enumerate(layout.columns.values(), 1) if kind == "datetime"):
+        for row in rows:
+            if isinstance(row[at], str) and _NO_OFFSET.search(row[at]):
+                row[at] += "Z"
 
 
 def _copy(cursor: Any, target: str, rows: Rows) -> None:

@@ -1,7 +1,7 @@
 import enum
 import json
 from contextlib import closing
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 
 import pytest
@@ -94,3 +94,27 @@ def test_a_table_with_no_id_is_refused_and_left_alone(database):
     with pytest.raises(ConfigError, match="add _run TEXT and _id BIGINT"):
         send(database, [Metric("m", 1, time=0)])
     query(database, "INSERT INTO metrics VALUES ('one column still')")
+
+
+class Visit(Event):
+    at: datetime | None
+
+
+def test_a_datetime_with_no_offset_is_utc_whatever_the_servers_zone(postgres, monkeypatch):
+    monkeypatch.setenv("PGTZ", "Asia/Tokyo")
+    url, at = postgres.new_url(), datetime(2003, 1, 25, 2, 33, tzinfo=UTC)
+    given = [at.replace(tzinfo=None), at, at.astimezone(timezone(timedelta(hours=-5))), None]
+    assert send(url, [Visit(each, time=1) for each in given]) == {}
+    assert query(url, "SELECT at FROM visit ORDER BY _id") == [(at,)] * 3 + [(None,)]
+
+
+class Ticket(Event):
+    kind: str = field(name="Type")
+    long: int = field(name="é" * 40)
+
+
+def test_names_that_the_database_folds_or_cuts_do_not_stop_the_sink(database):
+    for run in "ab":
+        assert send(database, [Ticket("bug", 7, time=1)], run) == {}
+    found = query(database, f'SELECT "Type", "{"é" * 40}" FROM ticket')
+    assert found == [("bug", 7)] * 2

@@ -8,6 +8,8 @@ from correlator.adapters.live.transport import make_transport
 from correlator.adapters.settings import SourceSettings
 from correlator.adapters.sql import polling, source
 from correlator.persistence.outages import Unavailable
+from support.brokers import opened
+from support.live import live, notes, shop
 from support.running import correlator, kill_all, rows, started, wait_until, write
 from support.servers import count_rows, query
 
@@ -177,3 +179,51 @@ def test_a_table_that_is_read_once_runs_on_the_times_of_its_rows(tmp_path):
     for setting in "table=orders", "cursor=id", "follow=false":
         command += ["--source", setting]
     assert [row["value"] for row in rows(correlator(tmp_path, *command).stdout)] == [1043461980]
+
+
+@pytest.mark.parametrize("clock", ["wall", "event"])
+def test_an_absence_is_reported_but_not_while_its_row_waits_for_the_next_poll(tmp_path, clock):
+    url = f"sqlite:///{tmp_path}/erp.db"
+    keys = f'table = "t"\ncursor = "n"\npoll = 1\nclock = "{clock}"\nidle_after = 0.05'
+    shop(tmp_path, f'url = "{url}"', "0.7s", more=keys)
+    query(url, "CREATE TABLE t (n INT, type TEXT, id TEXT, time REAL)")
+    query(url, "INSERT INTO t VALUES (1, 'Order', 'a', 50), (2, 'Order', 'b', 50)")
+    with live(tmp_path) as run:
+        run.expect("order b")
+        query(url, "INSERT INTO t VALUES (3, 'Payment', 'a', 50.1)")
+        run.expect("unpaid b")
+        run.stop()
+    assert notes(tmp_path) == ["order a", "order b", "payment a", "unpaid b"]
+    first, *_, last = rows(tmp_path / "out.jsonl")
+    assert last["time"] - first["time"] == pytest.approx(0.7, abs=1e-5)
+
+
+def test_text_that_is_not_utf8_costs_only_its_row(tmp_path):
+    make_app(tmp_path, url := f"sqlite:///{tmp_path}/erp.db", "follow = false")
+    add_orders(url, 1, 2, 3)
+    query(url, "ALTER TABLE orders ADD note TEXT")
+    query(url, "UPDATE orders SET note = CAST(x'4bf66c6e' AS TEXT) WHERE id = 2")
+    result = correlator(tmp_path, "run", "app.toml", status=3)
+    assert [row["id"] for row in rows(result.stdout)] == ["1", "3"]
+    assert "UTF-8" in result.stderr
+
+
+def test_a_date_that_python_cannot_hold_comes_as_its_text(postgres):
+    query(url := postgres.new_url(), "CREATE TABLE t (id INT, a DATE, b TIMESTAMP, c TIMESTAMPTZ)")
+    query(url, "INSERT INTO t VALUES (1, '10000-01-01', '-infinity', 'infinity')")
+    query(url, "INSERT INTO t VALUES (2, '2024-01-02', '2024-01-02 03:04', NULL)")
+    assert [list(row.values()) for row in Poller(url, table="t", cursor="id").poll()] == [
+        [1, "10000-01-01", "-infinity", "infinity"],
+        [2, "2024-01-02", "2024-01-02T03:04:00", None],
+    ]
+
+
+def test_the_positions_of_a_bulk_load_take_no_more_room_than_its_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "_MESSAGE_BYTES", 1000)
+    url = f"sqlite:///{tmp_path}/erp.db"
+    numbers = "WITH RECURSIVE r(n) AS (SELECT 1 UNION SELECT n + 1 FROM r WHERE n < 9000)"
+    query(url, f"CREATE TABLE t AS {numbers} SELECT n, '2024-01-02' AS day FROM r")
+    with opened(url, table="t", cursor="day") as transport:
+        found = list(iter(lambda: transport.read(0), None))
+    assert sum(len(rows(each.data)) for each in found) == 9000
+    assert sum(len(each.position[2]) for each in found) < 2 * sum(len(each.data) for each in found)
