@@ -33,6 +33,8 @@ class Pipe(Transport):
                 self._descriptor = os.dup(inherited)
         except OSError as error:
             raise ConfigError(f"cannot read {source_name(self.source)}: {error.strerror}") from None
+        self._poll = select.poll()
+        self._poll.register(self._descriptor, select.POLLIN)
         with suppress(AttributeError, OSError):  # only Linux can, and only for a real pipe
             fcntl.fcntl(self._descriptor, fcntl.F_SETPIPE_SZ, 2 * _READ_BYTES)
 
@@ -40,7 +42,7 @@ class Pipe(Transport):
         assert self._descriptor is not None
         if self._has_ended:
             raise EOFError
-        if not select.select([self._descriptor], [], [], timeout)[0]:
+        if not self._poll.poll(timeout * 1000):
             return None
         data = os.read(self._descriptor, _READ_BYTES)
         begins, self._begins, self._has_ended = self._begins, False, not data

@@ -113,11 +113,14 @@ class Link:
         self._check(client.loop_misc())
         if client.has_unread:
             return True
-        writers = [own] if client.want_write() else []
-        readable, writable, _ = select.select([own, *others], writers, [], timeout)
-        if writable:
+        poll = select.poll()
+        poll.register(own, select.POLLIN | select.POLLOUT * client.want_write())
+        for other in others:
+            poll.register(other, select.POLLIN)
+        ready = dict(poll.poll(timeout * 1000)).get(own.fileno(), 0)
+        if ready & select.POLLOUT:
             self._check(client.loop_write())
-        return own in readable
+        return bool(ready & ~select.POLLOUT)
 
     def read(self) -> None:
         """Calls the callback of a packet, if one has come."""

@@ -16,7 +16,8 @@ _MOST_IN_FLIGHT = 1000
 _MOST_BYTES = 255 << 20
 _PACKET_BYTES = 12
 # A broker closes the connection on these, so that the event would be tried for ever.
-_UNFIT = re.compile("[+#\0-\x1f\x7f-\x9f\ufdd0-\ufdef\ufffe\uffff]")
+_ENDS_OF_PLANES = "".join(chr(plane << 16 | end) for plane in range(17) for end in (0xFFFE, 0xFFFF))
+_UNFIT = re.compile(f"[+#\0-\x1f\x7f-\x9f\ufdd0-\ufdef{_ENDS_OF_PLANES}]")
 _MOST_LEVELS = 200
 
 

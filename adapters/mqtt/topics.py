@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import combinations, zip_longest
 
 from ...runtime.errors import ConfigError
 
@@ -14,6 +15,12 @@ class Topics:
     def __init__(self, topics: list[str]) -> None:
         parsed = list(map(_parse, topics))
         self.filters = [wire for wire, _, _ in parsed]
+        for left, right in combinations(self.filters, 2):
+            if _overlap(left, right):
+                raise ConfigError(
+                    f"a message can fit both {left} and {right}, and the broker would send it"
+                    " twice; write topics that do not overlap"
+                )
         self.has_fields = any(names for _, _, names in parsed)
         self._patterns = [(pattern, names) for _, pattern, names in parsed]
         self.fields_of = lru_cache(maxsize=1 << 14)(self._fields_of)
@@ -24,6 +31,18 @@ class Topics:
             if found := pattern.fullmatch(f"/{topic}"):
                 return dict(zip(names, found.groups(""), strict=True))
         return None
+
+
+def _overlap(*filters: str) -> bool:
+    left, right = (re.sub(r"^\$share/[^/]*/", "", each) for each in filters)
+    if left.startswith("$") != right.startswith("$"):  # no wildcard stands for such a first level
+        return False
+    for levels in zip_longest(left.split("/"), right.split("/")):
+        if "#" in levels:
+            return True
+        if None in levels or (levels[0] != levels[1] and "+" not in levels):
+            return False
+    return True
 
 
 def _parse(topic: str) -> tuple[str, re.Pattern[str], list[str]]:

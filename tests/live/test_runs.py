@@ -175,3 +175,14 @@ def test_output_that_must_be_committed_does_not_wait_for_the_interval(tmp_path):
             run.send(line("Order", id))
             row = json.loads(run.process.stdout.readline())
             assert (row["id"], row["_id"]) == (id, number)
+
+
+def test_a_pipe_is_read_beside_a_thousand_files(tmp_path):
+    shop(tmp_path, more='[sources.old]\npath = "old"')
+    (tmp_path / "old").mkdir()
+    for n in range(1030):
+        append(tmp_path / f"old/{n}.jsonl", line("Payment", "x", n))
+    with live(tmp_path) as run:
+        run.send(line("Order", "a", 2000))
+        run.finish()
+    assert notes(tmp_path) == ["payment x"] * 1030 + ["order a"]

@@ -1,5 +1,8 @@
 import json
+import os
+import resource
 import shutil
+from contextlib import ExitStack
 from threading import Timer
 
 import msgpack
@@ -171,3 +174,38 @@ def test_the_sample_reports_the_sensor_that_goes_silent(tmp_path, mosquitto):
     assert {topic for topic, _ in got} == {"alerts/boiler"}
     silent, back = rows(b"\n".join(payload for _, payload in got[:2]))
     assert (silent["type"], silent["last_value"], back["type"]) == ("Silent", 71.5, "Back")
+
+
+def test_a_level_that_is_no_character_does_not_hold_up_the_sink(mosquitto):
+    with connected(mosquitto.url, topic="alerts/{sensor}") as sink:
+        events = [Alert(each, time=1) for each in ("\U0001fffe", "\U0001f600", "\U0010ffff")]
+        assert sorted(sink.send(delivery(sink, *events))) == [1, 3]
+
+
+def test_filters_that_would_double_a_message_are_refused():
+    Topics(["a", "a/+", "a/+/b", "b/#", "$SYS/#"])
+    Topics(["#", "$SYS/#"])
+    for pair in ["a/{x}", "{y}/b"], ["a", "a/#"], ["$share/g/a", "a"], ["a/+/c", "a/{b...}"]:
+        with pytest.raises(ConfigError, match="would send it twice"):
+            Topics(pair)
+
+
+def test_a_payload_of_two_objects_cannot_pass_for_another_sender(tmp_path, mosquitto):
+    shop(tmp_path, f'url = "{mosquitto.url}"\ntopic = "shop/{{id}}"')
+    with live(tmp_path) as run:
+        wait_for_log(run, "subscribed")
+        two = '{"type": "Order", "id": "forged"} {"type": "Order"}'
+        mosquitto.publish(("shop/a", two), ("shop/b", '{"type": "Order"}'))
+        run.expect("order b")
+    assert "order forged" not in notes(tmp_path)
+
+
+def test_a_program_with_many_open_files_can_publish(mosquitto):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with ExitStack() as stack:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2000), limits[1]))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        for _ in range(1024):
+            stack.enter_context(open(os.devnull))
+        with connected(mosquitto.url, topic="a") as sink:
+            assert sink.send(delivery(sink, Alert("a", time=1))) == {}
