@@ -62,6 +62,13 @@ def find_url(given: str | None) -> str:
     return urls[0]
 
 
+def exact(url: str) -> str:
+    """localhost may lead to ::1 first, where another user can listen on the port of our run."""
+    parts, file = urlsplit(url), _file_of(url)
+    is_ours = parts.scheme == "http" and parts.hostname == "localhost" and _read(file) is not None
+    return _url_of(file) + parts.path if is_ours else url
+
+
 def find_token(url: str) -> str | None:
     """A token from a file goes only to the address that it was made for."""
     return given_token() or _read(_file_of(url)) or None

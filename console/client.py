@@ -17,8 +17,9 @@ class Client:
     """It follows no redirect and uses no proxy, so the token goes nowhere else."""
 
     def __init__(self, url: str | None) -> None:
-        self.url = access.find_url(url).rstrip("/")
+        url = access.find_url(url).rstrip("/")
         try:
+            self.url = access.exact(url)
             self._parts = urlsplit(self.url)
             if self._parts.scheme not in ("http", "https") or not self._parts.hostname:
                 raise ValueError("it starts with http:// or https://, and a host")

@@ -13,7 +13,7 @@ from ..contexts.snapshots import error_table
 from ..contexts.snapshots.error_table import Entry
 from ..contexts.snapshots.resubmission import Resubmission, Unfit
 from ..persistence.snapshots import Snapshots, Update
-from ..runtime.errors import ConfigError
+from ..runtime.errors import ConfigError, printable
 from .options import add_app_arguments, app_of
 from .state import STATE_HELP, editing, find_state, reading
 
@@ -59,9 +59,8 @@ def _describe(number: int, entry: Entry) -> str:
     place = ":".join(str(part) for part in (failure.file, failure.line) if part)
     place = place or ".".join(filter(None, (failure.context, failure.monitor, failure.action)))
     row = failure.text or (msgspec.json.encode(failure.event).decode() if failure.event else "")
-    # Text from the input must not drive the terminal.
     lines = [f"{number}  {place}: {failure.cause}", shorten(row, 200)]
-    return "\n    ".join(s if s.isprintable() else repr(s)[1:-1] for s in lines if s)
+    return "\n    ".join(map(printable, filter(None, lines)))
 
 
 def _resubmit(arguments: argparse.Namespace) -> int:
@@ -76,7 +75,7 @@ def _resubmit(arguments: argparse.Namespace) -> int:
                 try:
                     resubmission.add(number, correction)
                 except Unfit as cause:
-                    print(f"entry {number} stays: {cause}")
+                    print(printable(f"entry {number} stays: {cause}"))
             snapshots.commit(resubmission.updates())
     taken = len(resubmission.taken)
     print(f"resubmitted {taken} of {len(chosen)}" + ("; the next run takes them" if taken else ""))

@@ -9,7 +9,7 @@ import msgspec
 
 from ..contexts.app.config import App
 from ..contexts.explaining import Inquiry
-from ..runtime.errors import ConfigError
+from ..runtime.errors import ConfigError, printable
 from ..runtime.explaining.tracer import Tracer
 from .options import add_app_arguments, app_of
 
@@ -46,7 +46,7 @@ def main(arguments: argparse.Namespace) -> int:
     for failure in inquiry.errors[: arguments.limit]:
         where = f"{failure.file}:{failure.line}" if failure.file else failure.monitor
         notes.append(f"error: {where}: {failure.cause}")
-    print(*notes, sep="\n", file=sys.stderr)
+    print(*map(printable, notes), sep="\n", file=sys.stderr)
     return 3 if inquiry.errors else 0
 
 

@@ -13,7 +13,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ..runtime.errors import ConfigError, CorrelatorError, suggest
+from ..runtime.errors import ConfigError, CorrelatorError, printable, suggest
 from . import reports
 from .assignments import assignments
 from .client import Client
@@ -216,7 +216,7 @@ def _page(client: Client, arguments: Arguments) -> None:
 
 def _report(arguments: Arguments, data: Any, words: Callable[..., Any], *more: Any) -> None:
     for line in [json.dumps(data)] if arguments.json else words(data, *more):
-        print(reports.printable(line), flush=True)
+        print(printable(line), flush=True)
 
 
 def _texts(files: list[Path], path: str | None) -> dict[str, str]:

@@ -53,8 +53,8 @@ def _isolate(app: App, outputs: list[str]) -> None:
     else:
         app.sinks = {"output": SinkSettings(path=STANDARD_STREAM)}
     app.errors = None
-    if app.memstore is not None:
-        app.memstore.pop("path", None)
+    for table in app.memstore, app.plugins.get("memstore"):
+        (table or {}).pop("path", None)
 
 
 def _copy_first_state(recording: Path, folder: Path) -> None:

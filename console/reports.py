@@ -6,16 +6,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from ..runtime.errors import printable
+
 Data = dict[str, Any]
 Lines = Iterator[str]
 
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _WATCHED = ["time", "events/s", "emitted/s", "errors", "queued", "partial", "lag", "snapshot"]
-
-
-def printable(line: str) -> str:
-    """Text from events must not drive the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
 
 
 def change(changed: Data, what: str) -> Lines:

@@ -5,6 +5,10 @@ import sys
 from functools import cache
 from typing import Any
 
+from ..runtime.errors import ConfigError, printable, suggest
+
+_LEVELS = ("debug", "info", "warning", "error", "critical")
+
 
 class _StandardError:
     """Writes each entry whole, so that those of several processes do not mix."""
@@ -19,6 +23,8 @@ class _StandardError:
 def _root() -> Any:
     import structlog
 
+    if (level := os.environ.get("CORRELATOR_LOG_LEVEL", "").lower() or "info") not in _LEVELS:
+        raise ConfigError(f"CORRELATOR_LOG_LEVEL cannot be {level!r}{suggest(level, _LEVELS)}")
     render: Any = structlog.dev.ConsoleRenderer(
         colors=sys.stderr.isatty() and "NO_COLOR" not in os.environ,
         exception_formatter=structlog.dev.plain_traceback,
@@ -34,20 +40,20 @@ def _root() -> Any:
         [
             structlog.processors.add_log_level,
             stamp,
-            _one_line,
             structlog.processors.format_exc_info,
+            _one_line,
             render,
         ],
-        structlog.make_filtering_bound_logger(os.environ.get("CORRELATOR_LOG_LEVEL", "info")),
+        structlog.make_filtering_bound_logger(level),
     )
 
 
 def _one_line(logger: Any, method: str, entry: Any) -> Any:
-    """Text from the input must not pass for an entry of its own, or drive the terminal."""
+    """Text from the input must not pass for an entry of its own."""
     for key, value in entry.items():
         if isinstance(value, str) and not value.isprintable():
             lines = value.split("\n") if key == "exception" else [value]
-            entry[key] = "\n  ".join(s if s.isprintable() else repr(s)[1:-1] for s in lines)
+            entry[key] = "\n  ".join(map(printable, lines))
     return entry
 
 

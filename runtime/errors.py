@@ -80,3 +80,8 @@ def user_traceback(error: BaseException) -> str:
         if frame.f_globals.get("__name__", "").partition(".")[0] not in (_PACKAGE, "importlib")
     ]
     return "".join(summary.format()).rstrip()
+
+
+def printable(line: str) -> str:
+    """Text from the input must not drive the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

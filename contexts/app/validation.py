@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ...adapters.files.output import check_times
+from ...adapters.files.output import check_times, is_durable
 from ...adapters.live.transport import Transport, make_transport, transport_class
-from ...adapters.settings import STANDARD_STREAM, SourceSettings, check_source, format_of
+from ...adapters.settings import SourceSettings, check_source, format_of
 from ...adapters.sinks import Sink, make_sink, sink_class
-from ...runtime.durations import seconds
+from ...runtime.durations import positive_seconds
 from ...runtime.errors import ConfigError, suggest
 from .config import MAX_PROCESSES, App, PersistenceSettings
 from .config_file import Keys, Misfit, check_options
@@ -117,7 +117,7 @@ def _check_sinks(app: App) -> None:
             raise
         except ConfigError as error:
             raise Misfit(keys, str(error)) from None
-        if sink.path not in ("", STANDARD_STREAM) and not sink.path.startswith("/dev/"):
+        if sink.path and is_durable(sink.path):
             if use := taken.get(_identity(sink.path)):
                 raise Misfit((*keys, "path"), f"{sink.path} is {use} too, and would be overwritten")
             taken[_identity(sink.path)] = "another output"
@@ -149,7 +149,6 @@ def _identity(path: str) -> object:
 
 def _check_duration(keys: Keys, value: object) -> None:
     try:
-        if not seconds(value):
-            raise ValueError("it must be longer than zero")
+        positive_seconds(value)
     except ValueError as error:
         raise Misfit(keys, str(error)) from None

@@ -4,11 +4,14 @@ import fcntl
 import gzip
 import os
 import pty
+import shutil
 import struct
 import subprocess
 import termios
 import time
 from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -259,3 +262,37 @@ def test_times_that_cannot_be_written_are_refused_at_the_start(folder):
         (["--sink=zone=UTC", "--output=out.evt"], "are for a path in JSON Lines"),
     ]:
         assert cause in correlator(folder, "run", "app.toml", *options, status=2).stderr
+
+
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="there is no /dev/shm")
+def test_an_input_in_shared_memory_is_not_overwritten(folder):
+    with TemporaryDirectory(dir="/dev/shm") as memory:
+        file = shutil.copy(folder / "in.jsonl", memory)
+        said = correlator(folder, "run", "app.toml", "--input", file, "--output", file, status=2)
+        assert "is an input too" in said.stderr and rows(Path(file)) == READINGS
+
+
+def test_a_link_to_a_file_of_the_same_folder_does_not_double_it(folder):
+    (folder / "current.jsonl").symlink_to("in.jsonl")
+    assert rows(correlator(folder, "run", "app.toml", "--input", "*.jsonl").stdout) == HIGH
+
+
+def test_an_events_text_in_an_exception_cannot_drive_the_terminal_or_forge_a_log_entry(folder):
+    action = """
+            try:
+                raise ValueError(reading.sensor)
+            except ValueError:
+                self.log.exception("caught")
+                raise
+    """
+    monitors = MONITORS.replace("self.emit(High(reading.sensor))", action)
+    write(folder, monitors_py=monitors, in_jsonl=[{**READINGS[1], "sensor": "\x1b[2J\nforged"}])
+    for command in "run", "explain":
+        result = correlator(folder, command, "app.toml", status=3)
+        said = result.stdout + result.stderr
+        assert "forged" in said and "\x1b" not in said and "\nforged" not in said
+
+
+def test_an_unknown_log_level_is_refused_before_the_run(folder):
+    said = correlator(folder, "run", "app.toml", env={"CORRELATOR_LOG_LEVEL": "warnin"}, status=2)
+    assert "did you mean 'warning'" in said.stderr and not said.stdout

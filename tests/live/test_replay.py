@@ -152,3 +152,14 @@ def test_after_kills_at_any_moment_the_output_is_that_of_an_unbroken_replay(tmp_
     correlator(tmp_path, "run", "app.toml", "--record", "tape")
     assert replayed(tmp_path) == (tmp_path / "out.jsonl").read_text()
     assert sum(note.startswith("hit") for note in notes(tmp_path)) == 4 * orders
+
+
+@pytest.mark.parametrize("table", ["memstore", "plugins.memstore"])
+def test_a_replay_leaves_the_kept_store_alone(tmp_path, table):
+    shop(tmp_path, 'path = "in.jsonl"', more=f'[{table}]\npath = "kept"')
+    count = 'self.store.table("t").mutate("n", lambda n: n + 1, default=0)'
+    append(tmp_path / "monitors.py", f"\n    @on(Order)\n    def count(self, _): {count}\n")
+    append(tmp_path / "in.jsonl", line("Order", "a", 0))
+    correlator(tmp_path, "run", "app.toml", "--record", "tape")
+    correlator(tmp_path, "replay", "app.toml", "tape")
+    assert correlator(tmp_path, "store", "get", "kept", "t", "n").stdout == "1\n"

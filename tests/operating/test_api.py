@@ -125,7 +125,8 @@ def test_the_commands_that_look(shop):
     assert json.loads(found) == [{"key": "order 1", "value": "a"}]
     watched = shop.command("watch", "--count", 2, "--interval", 0).stdout.splitlines()
     assert [line.split()[1:4] for line in watched[1:]] == [["-", "-", "1"], ["0", "0", "1"]]
-    assert shop.command("page", "--print").stdout == f"{shop.url}/#token={shop.token}\n"
+    by_name = shop.command("page", "--print", "--url", f"localhost:{shop.port}")
+    assert by_name.stdout == f"{shop.url}/#token={shop.token}\n"
 
 
 def test_send_takes_the_formats_that_a_run_does(tmp_path):
