@@ -242,6 +242,5 @@ class BlockDecoder:
             if envelope.json:
                 return msgspec.json.decode(envelope.json, type=kind)
             return msgspec.msgpack.decode(envelope.packed, type=kind)
-        if envelope.name != TICK:
-            ignored[envelope.name] += 1
+        ignored[envelope.name] += 1
         return None

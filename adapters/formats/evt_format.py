@@ -46,11 +46,13 @@ class Evt(Format):
 
     def decode(self, record: bytes) -> Row | None:
         line = record.decode().strip().removesuffix(";")
-        if simple := _SIMPLE(line):
-            with suppress(ValueError, ArithmeticError):
-                return self._timed({"type": simple[1], "values": _read_json(f"[{simple[2]}]")})
         if line.startswith("&"):
             return self._directive(line)
+        if simple := _SIMPLE(line):
+            try:
+                return self._timed({"type": simple[1], "values": _read_json(f"[{simple[2]}]")})
+            except (ValueError, ArithmeticError):
+                pass  # JSON has no such spelling as +1 or 2.
         if not line or line.startswith(("//", "#")):
             return None
         if batch := _BATCH.fullmatch(line):

@@ -26,7 +26,7 @@ class Misfit(ConfigError):
     def located(self, file: str) -> ConfigError:
         if not is_config(file):
             return ConfigError(str(self))
-        lines = Path(file).read_text("utf-8-sig").splitlines()
+        lines = Path(file).read_text("utf-8-sig").split("\n")
         number = 0
         for key in self.keys:  # each is looked for from the line of the one before
             word = re.compile(rf"""(?:^|[\[.{{,])\s*["']?{re.escape(str(key))}["']?\s*[=.\]]""")
@@ -51,12 +51,17 @@ def read_app(file: str) -> App:
 
     try:
         tables = tomllib.loads(path.read_text("utf-8-sig"))
+        tables = expanded(tables, ())
+    except Misfit as misfit:
+        raise misfit.located(file) from None
+    except RecursionError:
+        raise ConfigError(f"{file}: its tables or lists are nested too deeply") from None
     except (OSError, ValueError) as error:
         raise ConfigError(f"{file}: {error}") from None
     if "file" in tables:
         raise Misfit(("file",), "unknown key").located(file)
     try:
-        app: App = convert(_with_options(expanded(tables, ())), App, ())
+        app: App = convert(_with_options(tables), App, ())
     except Misfit as misfit:
         raise misfit.located(file) from None
     app.file = file

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, chain
 from typing import Any, TypeVar
 
+from ...adapters.decoding.blocks import TICK
 from ...runtime.events import Failure
 from ..messages import Output
 from .conductor import Finished
@@ -49,6 +50,17 @@ def failures_of(finished: Finished) -> list[Failure]:
 
 def ignored_in(finished: Finished) -> Counter[str]:
     """By type, the input that no context that read it listens for."""
+    ignored = _dropped_in(finished)
+    del ignored[TICK]
+    return ignored
+
+
+def events_in(finished: Finished) -> int:
+    """How many rows of input it had, other than those that only move the clock."""
+    return finished.batch.count - _dropped_in(finished)[TICK] if finished.batch else 0
+
+
+def _dropped_in(finished: Finished) -> Counter[str]:
     by_channel: dict[str, Counter[str]] = {}
     for done in finished.replies:
         for channel, counts in done.ignored.items():

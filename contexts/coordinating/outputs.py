@@ -21,7 +21,7 @@ from ..snapshots.ledger import Ledger
 from . import deliveries
 from .conductor import Finished
 from .deliveries import Deliveries, sink_is_gone
-from .merging import failures_of, ignored_in, interleaved, outputs_by_sink
+from .merging import events_in, failures_of, ignored_in, interleaved, outputs_by_sink
 
 OUTBOX_LIMIT = 8 << 20
 """This many bytes of waiting output bring the next snapshot forward."""
@@ -115,7 +115,7 @@ class Outputs:
                 self._write(name, b"".join(interleaved(outputs, split_records)))
         self._report(list(map(Entry, failures_of(finished))), finished.closing or 0.0)
         self.collect()
-        totals.events += finished.batch.count if finished.batch else 0
+        totals.events += events_in(finished)
         totals.emitted += sum(done.emitted for done in finished.replies)
         late = finished.batch.late if finished.batch else 0
         totals.late += late or sum(done.late for done in finished.replies[:1])

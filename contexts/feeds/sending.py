@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ...adapters.decoding.blocks import Block, join_records
+from ...adapters.decoding.blocks import TICK, Block, join_records, pack_ignored
 from ...adapters.decoding.kinds import Chooser
 from ...adapters.decoding.rows import read_pages
 from ...adapters.files.content import PIECE, Content, scratch_file
@@ -90,7 +90,7 @@ class Sending:
                 batch.closing = keys[-1]
         if count or piece.failures:
             operator.live_feed.push(operator.conductor, batch)
-        self.taken.events += count
+        self.taken.events += count - piece.records.count(pack_ignored(TICK))
         self.taken.errors += len(piece.failures)
         for failure in piece.failures[: _PROBLEMS - len(self.taken.problems)]:
             self.taken.problems.append(f"{failure.file}:{failure.line}: {failure.cause}")

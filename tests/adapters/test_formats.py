@@ -153,7 +153,7 @@ def test_a_time_after_the_last_event_moves_the_clock(tmp_path):
     (tmp_path / "in.evt").write_text('Order("a",1)\n&TIME(1000)\n&TIME(5000)\n')
     result = correlator(tmp_path, "run", "monitors.py", "--input", "in.evt")
     assert [(row["id"], row["time"]) for row in rows(result.stdout)] == [("a", 4600)]
-    assert "warning" not in result.stderr
+    assert "warning" not in result.stderr and " events=1 " in result.stderr
 
 
 def test_lines_added_to_an_event_file_keep_its_time(tmp_path):

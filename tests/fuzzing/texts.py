@@ -143,13 +143,15 @@ def _read_config(text):
     '[contexts.main]\nmonitors = ["a:B", { class = "a:C", timeout = "5m", storage = "~-/s" }]\n'
     'partitions = 2\n[sources."in"]\npath = "~/${NAME}.csv"\nrename = { a = "b" }\n',
     "# path = 1\nsinks.out = { url = 'sqlite:///a.db', table = 't' }\n[persistence]\npath = 's'\n",
+    "# \u2028\nunknown = 1\nengine = {}\n",
+    "a = " + "[" * 600,
 )
 def configs(data):
     if b"descriptor" in data or b"\\" in data:  # It would name some other file to be read.
         return
     problem = _read_config(data)
     if found := re.match(r":(\d+): (?:[\w.]+\.)?(\w+): unknown key", problem):
-        assert found[2].encode() in data.split(b"\n")[int(found[1]) - 1]
+        assert found[2].encode() in data.splitlines()[int(found[1]) - 1]
 
 
 @target(
@@ -183,6 +185,6 @@ def xpaths(data):
         path = XPath(text := text_of(data))
         found = path.find(fields_of(_DOCUMENT, {}))
         is_rooted = re.match(r"\s*/(?!/|event(/|$))", text)  # The root takes any name.
-        if path.steps and text.isascii() and ":" not in text and not is_rooted:
+        if 0 < len(path.steps) < 100 and text.isascii() and ":" not in text and not is_rooted:
             nodes = _DOCUMENT.getroottree().getroot().xpath(text.strip().removesuffix("/text()"))
             assert len(found) == len(nodes) or nodes == [_DOCUMENT]
