@@ -94,11 +94,20 @@ def two_nodes() -> Iterator[str]:
         yield worker.address
 
 
-def run(ray: str | None, data: Path, batch: int = BATCH, durable: bool = False, **contexts) -> Run:
+def run(
+    ray: str | None,
+    data: Path,
+    batch: int = BATCH,
+    durable: bool = False,
+    muted: bool = False,
+    **contexts,
+) -> Run:
+    """If `muted`, the sink takes none of the events."""
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         output = Path(scratch, "out.jsonl")
         source = SourceSettings(path=str(data / "events.jsonl"))
-        app = App(contexts, {"in": source}, {"out": SinkSettings(path=str(output))})
+        sink = SinkSettings(path=str(output), channels=["unused"] if muted else None)
+        app = App(contexts, {"in": source}, {"out": sink})
         app.file, app.engine.batch_bytes = str(HERE / "apps/tally.py"), batch
         app.memstore = {} if "store" in contexts else None
         if durable:
@@ -107,7 +116,7 @@ def run(ray: str | None, data: Path, batch: int = BATCH, durable: bool = False, 
         launch.cluster = stack.enter_context(joined(app, ray)) if ray else None
         events = supervise(launch).totals.events
         rows = list(map(json.loads, output.read_text().splitlines()))
-        if "cycle" in contexts:
+        if "cycle" in contexts and not muted:
             check(data, output)
         elif "count" in contexts and sum(row["count"] for row in rows) != events:
             sys.exit(f"wrong count for {data}")
@@ -144,6 +153,12 @@ def epochs(ray: str, arguments: argparse.Namespace) -> None:
             report(label, each.per_epoch, "us/epoch")
         growth = runs[-1].per_epoch / runs[0].per_epoch
         report(f"its growth with 16 times the events, {what}", growth, "x", at_most=1.25)
+    cycles, cycle = workload("cycle", arguments.events // 10), ContextSettings(["heavy:Heavy"])
+    cycle.partitions, costs = 2, []
+    for rounds in 0, rounds_of_work():
+        os.environ["ROUNDS"] = str(rounds)
+        costs.append(run(ray, cycles, BATCH // 4, muted=True, cycle=cycle).per_epoch)
+    report("its growth with the same events, and slower hosts", costs[1] / costs[0], "x")
 
 
 def costs(ray: str, arguments: argparse.Namespace) -> None:
@@ -161,9 +176,11 @@ def costs(ray: str, arguments: argparse.Namespace) -> None:
     }.items():
         report(label, 1e6 * cpu / events, "us/event")
     report("coordinator: an epoch, for each of 8 partitions", eight.per_epoch / 8, "us")
-    cycle = run(ray, workload("cycle", events), cycle=ContextSettings(["cycle:*"], partitions=2))
-    merging = (cycle.per_epoch - two.per_epoch) * cycle.epochs / len(cycle.rows)
-    report("coordinator: merge and write an emitted event", merging, "us")
+    cycles, cycle = workload("cycle", events), ContextSettings(["cycle:*"], partitions=2)
+    for size in BATCH, 4 * BATCH:
+        loud, mute = (run(ray, cycles, size, muted=each, cycle=cycle) for each in (False, True))
+        label = f"coordinator: an emitted event, {len(loud.rows) // loud.epochs:,} an epoch"
+        report(label, 1e6 * (loud.cpu - mute.cpu) / len(loud.rows), "us")
     for partitions, plain in (2, two), (8, eight):
         saving = counted(ray, data, partitions, durable=True)
         sessions, each = len(saving.rows), (saving.seconds - plain.seconds) / saving.snapshots

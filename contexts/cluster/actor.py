@@ -48,9 +48,8 @@ class HostActor:
             plan, msgspec.msgpack.decode(shipment, type=Shipment), keeper, name
         )
 
-    def answer(
-        self, request: bytes, spans: Spans, held: Held, stocks: Stocks
-    ) -> tuple[bytes, Held]:
+    def answer(self, request: bytes, spans: Spans, held: Held, stocks: Stocks, parts: int) -> Any:
+        """The reply and its held parcels; or those and the further parts that it is cut into."""
         hosting = self._hosting
         hosting.spans, hosting.held, hosting.stocks = spans, held, stocks
         hosting.busy_since = time.monotonic()
@@ -58,7 +57,10 @@ class HostActor:
         kept = hosting.hold_parcels(reply) if isinstance(reply, Done) else {}
         hosting.held, hosting.stocks, hosting.busy_since = {}, {}, None
         self._log.wait()
-        return encoded(reply), kept
+        data = encoded(reply)
+        size = len(data) // parts + 1
+        first, *rest = (data[at * size : (at + 1) * size] for at in range(parts))
+        return [(first, kept), *rest] if rest else (first, kept)
 
     def ping(self) -> None:
         """A call is how the coordinator learns that an idle actor is gone."""

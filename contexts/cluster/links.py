@@ -19,11 +19,16 @@ from .. import logs
 from ..app.config import App
 from ..coordinating.bell import Bell
 from ..coordinating.links import Address, HostDied
-from ..messages import Epoch, Parcel, Ready, Reply, Request, Start
+from ..messages import Done, Epoch, Parcel, Ready, Reply, Request, Start
 from .actor import Held, Spans, Stocks
 
 if TYPE_CHECKING:
     from .connection import Crew
+
+_PART_BYTES = 80_000
+"""A result of over 100 KiB goes through the object store, which costs milliseconds. So a reply
+is asked for in as many parts of this size as the last epoch's would fill."""
+_MOST_PARTS = 128
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Reply).decode
@@ -39,6 +44,8 @@ class _Link:
     def __init__(self, address: Address, name: str, actor: Any) -> None:
         self.address, self.name, self.actor = address, name, actor
         self.calls: deque[Future[Any]] = deque()
+        self.further_parts: deque[list[Any]] = deque()  # for each of `calls`
+        self.parts = 1
         self.heard_at = time.monotonic()
         self.has_started = self.was_missed = False
 
@@ -68,7 +75,12 @@ class RayLinks:
         if isinstance(request, Epoch):
             request = _apart(request, spans, held, stocks)
         link = self._links[address]
-        self._await(link, link.actor.answer.remote(_encode(request), spans, held, stocks))
+        parts = link.parts if isinstance(request, Epoch) else 1
+        arguments = _encode(request), spans, held, stocks, parts
+        if parts == 1:
+            self._await(link, link.actor.answer.remote(*arguments))
+        else:
+            self._await(link, *link.actor.answer.options(num_returns=parts).remote(*arguments))
 
     def receive(self, timeout: float | None = None) -> tuple[Address, Reply] | None:
         if (found := self._next()) is None:
@@ -96,7 +108,8 @@ class RayLinks:
         self._crew.forget([link.name for link in self._links.values()])
         self._crew.leave()
 
-    def _await(self, link: _Link, reference: Any) -> None:
+    def _await(self, link: _Link, reference: Any, *further_parts: Any) -> None:
+        link.further_parts.append(list(further_parts))
         if not link.calls:
             link.heard_at = time.monotonic()
         link.calls.append(call := reference.future())
@@ -116,12 +129,16 @@ class RayLinks:
         while self._answered or self._find_answered():
             link = self._answered.popleft()
             try:
-                result = link.calls.popleft().result()
+                result, further = link.calls.popleft().result(), link.further_parts.popleft()
+                rest = ray.get(further) if further else []
             except ray.exceptions.RayError as error:
                 return self._died(link, error)
             link.heard_at, link.has_started = time.monotonic(), True
             if result is not None:  # as it is for a ping
-                return link.address, _together(*result)
+                reply = _together(data := b"".join([result[0], *rest]), result[1])
+                if isinstance(reply, Done):
+                    link.parts = min(len(data) // _PART_BYTES + 1, _MOST_PARTS)
+                return link.address, reply
         return None
 
     def _find_answered(self) -> bool:
