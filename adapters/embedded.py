@@ -1,27 +1,24 @@
-"""The source and sink through which a program talks to the correlator inside it."""
+"""The source through which a program sends events to the correlator inside it."""
 
 import math
 import threading
 import time
-from binascii import a2b_base64, b2a_base64
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 
-from ..runtime.errors import ConfigError
-from ..runtime.events import UNTIMED, Event, descendants
-from ..runtime.storing.names import stored_name
+from ..runtime.errors import ConfigError, CorrelatorError
+from ..runtime.events import UNTIMED, Event
 from .decoding.blocks import is_plain, join_records, pack_events
 from .live.decoder import Lines, LiveDecoder, Piece
 from .live.transport import Received, Transport
 from .settings import SourceSettings
-from .sinks import Delivery, Sink
 
 SCHEME = "embedded"
 
@@ -40,27 +37,53 @@ class Inbox:
         self.changed = threading.Condition()
         self.waiting: deque[Received] = deque()
         self.size = 0
+        self.untaken = 0
+        """How many deliveries the run has yet to take, and to log if it has a log."""
+        self.is_shut = False
+        """It takes no more."""
         self.is_closed = False
+        """And the input ends after what it has."""
 
     def has_room(self) -> bool:
         return self.size < _WAITING_BYTES
 
-    def put(self, events: list[Event], then: Callable[[], object] | None) -> None:
-        """`then` is called once they are in the input log. One with no time happens now."""
+    def put(self, events: list[Event], taken: threading.Event) -> None:
+        """`taken` is set once the run has them, and has logged them. One with no time is now."""
         times = list(map(_time, events))
         if not math.isfinite(sum(times)):
             events = list(map(partial(_timed, time.time()), events))
             times = list(map(_time, events))
         data = _as_array(events)
         with self.changed:
-            self.waiting.append(Received(data, acknowledge=then, fields={"times": times}))
+            if self.is_shut:
+                raise not_running()
+            acknowledge = partial(self._acknowledge, taken)
+            self.waiting.append(Received(data, acknowledge=acknowledge, fields={"times": times}))
+            self.untaken += 1
             self.size += len(data)
             self.changed.notify_all()
 
     def close(self) -> None:
         with self.changed:
-            self.is_closed = True
+            self.is_shut = self.is_closed = True
             self.changed.notify_all()
+
+    def drain(self) -> None:
+        """Take no more, and wait until the run has all of it, or has ended."""
+        with self.changed:
+            self.is_shut = True
+            self.changed.wait_for(lambda: self.is_closed or not self.untaken)
+
+    def _acknowledge(self, taken: threading.Event) -> None:
+        taken.set()
+        with self.changed:
+            self.untaken -= 1
+            if self.is_shut:
+                self.changed.notify_all()
+
+
+def not_running() -> CorrelatorError:
+    return CorrelatorError("the correlator is not running")
 
 
 def _timed(now: float, event: Event) -> Event:
@@ -81,8 +104,7 @@ def _as_array(events: list[Event]) -> bytes:
 
 
 inboxes: dict[str, Inbox] = {}
-receivers: dict[str, Callable[[list[bytes]], None]] = {}
-"""Both are by URL, and are filled only in the process of the program."""
+"""By URL. It is filled only in the process of the program."""
 
 
 class _Packed(LiveDecoder):
@@ -119,48 +141,3 @@ class EmbeddedSource(Transport):
             inbox.size -= len(received.data)
             inbox.changed.notify_all()
         return received
-
-
-class EmbeddedSink(Sink):
-    def encoder(self) -> Callable[[list[Event]], bytes]:
-        return lambda events: b"".join(
-            b"%b %b" % (_class_name(type(each)), b2a_base64(_pack(each))) for each in events
-        )
-
-    def connect(self) -> None:
-        self._receive = receivers[self.settings.url or ""]
-
-    def send(self, delivery: Delivery) -> dict[int, str]:
-        self._receive(delivery.records)
-        return {}
-
-    def close(self) -> None:
-        pass
-
-
-class Unpacker(dict[bytes, Callable[[bytes], Any]]):
-    """Makes events of the sink's records."""
-
-    def __missing__(self, name: bytes) -> Callable[[bytes], Any]:
-        kind = [each for each in descendants(Event) if _class_name(each) == name][-1]
-        decode = msgspec.msgpack.Decoder(kind).decode
-        fields = dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
-
-        def unpack(packed: bytes) -> Any:
-            try:
-                return decode(packed)
-            except msgspec.ValidationError:  # a monitor may give a field a value of another type
-                row = msgspec.msgpack.decode(packed)
-                return kind(**{fields[key]: row[key] for key in row.keys() & fields.keys()})
-
-        self[name] = unpack
-        return unpack
-
-    def event(self, record: bytes) -> Any:
-        name, _, packed = record.partition(b" ")
-        return self[name](a2b_base64(packed))
-
-
-@cache
-def _class_name(kind: Any) -> bytes:
-    return stored_name(kind).replace(" ", "_").encode()

@@ -16,7 +16,7 @@ from .settings import SinkSettings
 ENTRY_POINTS = "correlator.sinks"
 
 _BUILT_IN = dict.fromkeys(SQL_SCHEMES, "sql.sink:SqlSink") | {
-    "embedded": "embedded:EmbeddedSink",
+    "embedded": "embedded_sink:EmbeddedSink",
     **dict.fromkeys(("http", "https"), "http.sink:HttpSink"),
     **dict.fromkeys(("kafka", "kafkas"), "kafka.sink:KafkaSink"),
     **dict.fromkeys(("mqtt", "mqtts"), "mqtt.sink:MqttSink"),

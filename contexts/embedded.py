@@ -6,12 +6,12 @@ import select
 import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Sequence
-from functools import partial
 from itertools import count
 from typing import Any, Literal, Self
 
 from ..adapters.decoding.frames import batches_of
-from ..adapters.embedded import SCHEME, Inbox, Unpacker, inboxes, receivers
+from ..adapters.embedded import SCHEME, Inbox, inboxes, not_running
+from ..adapters.embedded_sink import Outlet, outlets
 from ..adapters.settings import SinkSettings, SourceSettings
 from ..runtime.durations import Duration, seconds
 from ..runtime.errors import ConfigError, CorrelatorError, suggest
@@ -68,7 +68,7 @@ class Correlator:
         self._delivering: int | None = None
         self._error: BaseException | None = None
         self._is_stopping = self._is_over = False
-        self._unpacker = Unpacker()
+        self._outlet = Outlet(self._deliver)
         self._mailboxes: set[Mailbox] = set()
 
     def start(self) -> Self:
@@ -93,10 +93,9 @@ class Correlator:
             with inbox.changed:
                 inbox.changed.wait_for(lambda: inbox.has_room() or self._is_over or not may_wait)
             self._raise_error()
-            if self._is_over or inbox.is_closed or self._thread.ident is None:
-                raise CorrelatorError("the correlator is not running")
-            logged = threading.Event()
-            inbox.put(batch, logged.set if is_durable else None)
+            if self._is_over or self._thread.ident is None:
+                raise not_running()
+            inbox.put(batch, logged := threading.Event())
         while is_durable and not logged.wait(0.05):
             if self._is_over:
                 self._raise_error()
@@ -127,8 +126,7 @@ class Correlator:
             if launch.app.persistence is None and not has_other_input:
                 inbox.close()
             else:
-                with inbox.changed:
-                    inbox.changed.wait_for(partial(self._is_read, inbox))
+                inbox.drain()
         launch.stopping = launch.app.persistence is not None or has_other_input
         if self._thread.ident is not None:
             self._thread.join()
@@ -174,7 +172,7 @@ class Correlator:
         app = self._launch.app
         urls = {f"{self._url}/{channel}": inbox for channel, inbox in self._inboxes.items()}
         inboxes.update(urls)
-        receivers[self._url] = self._deliver
+        outlets[self._url] = self._outlet
         try:
             expand_sources(app)
             validate(app)
@@ -182,7 +180,7 @@ class Correlator:
         except BaseException as error:
             self._error = error.located(app.file) if isinstance(error, Misfit) else error
         self._is_over = True
-        del receivers[self._url]
+        del outlets[self._url]
         for url in urls:
             inboxes.pop(url).close()
         self._launch.is_ready.set()
@@ -192,7 +190,7 @@ class Correlator:
     def _deliver(self, records: list[bytes]) -> None:
         self._delivering = threading.get_ident()
         for record in records if self._subscribers else ():
-            event = self._unpacker.event(record)
+            event = self._outlet.event(record)
             for callback, kinds in self._subscribers:
                 if isinstance(event, kinds):
                     try:
@@ -207,9 +205,6 @@ class Correlator:
             problem = f"no context takes input from {describe_channel(channel)}"
             raise ConfigError(problem + suggest(channel, self._inboxes))
         return self._inboxes[channel]
-
-    def _is_read(self, inbox: Inbox) -> bool:
-        return self._is_over or not inbox.waiting
 
     def _raise_error(self) -> None:
         error, self._error = self._error, None

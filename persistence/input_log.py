@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO
 from zlib import crc32
 
+from ..memstore.folders import flush
 from ..runtime.errors import StateError
 
 FOLDER_NAME = "input-log"
@@ -111,7 +112,7 @@ class InputLog:
         path = self._folder / f"{self.last + 1:020}.log"
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         for folder in (self._folder, self._folder.parent):
-            sync_path(folder)
+            flush(folder)
         return descriptor
 
     def _read_file(self, path: Path, first: int, is_last: bool) -> Iterator[tuple[int, bytes]]:
@@ -163,16 +164,8 @@ def copying(source: Path, target: Path) -> Iterator[None]:
             target.mkdir(exist_ok=True)
             with open(os.open(target / name, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as copy:
                 shutil.copyfileobj(file, copy)
-            sync_path(target / name)
-            sync_path(target)
-
-
-def sync_path(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+            flush(target / name)
+            flush(target)
 
 
 def _files(folder: Path) -> list[tuple[int, Path]]:

@@ -137,10 +137,11 @@ class LeasedSnapshots:
                     f"another run ({found.process}) has taken over {self._remote.name},"
                     " so this one can commit nothing more"
                 )
-            if found != self._head:
-                self._manner.tell(f"{self._remote.name} has lost state; writing it all again")
-                whole = Update([], self._copy.snapshots.stored())
-                self._remote.swap(found, self._head, whole, replace=True)
+            if found == self._head:
+                raise Unavailable(f"{self._remote.name} dropped the connection during a commit")
+            self._manner.tell(f"{self._remote.name} has lost state; writing it all again")
+            whole = Update([], self._copy.snapshots.stored())
+            self._remote.swap(found, self._head, whole, replace=True)
 
     def _is_usurper(self, found: Head) -> bool:
         """The owner before this one is seen again only if the server has gone back in time."""

@@ -15,9 +15,9 @@ from zlib import crc32
 
 import lmdb
 
+from ..memstore.folders import flush
 from ..runtime.errors import StateError
 from ..runtime.storing.records import Row
-from .input_log import sync_path
 from .lmdb_pages import looks_sound
 from .snapshots import FORMAT_VERSION, Update
 
@@ -210,10 +210,10 @@ def _create(path: Path) -> None:
 
 
 def _put_in_place(draft: Path, path: Path) -> None:
-    sync_path(draft)
+    flush(draft)
     draft.rename(path)
-    sync_path(path.parent)
-    sync_path(path.parent.parent)
+    flush(path.parent)
+    flush(path.parent.parent)
 
 
 def _prefix(space: str) -> bytes:

@@ -19,6 +19,8 @@ from .urls import scheme_of, shown
 _HEAD = b"head"
 """A field of the hash, so that the server cannot lose the rows and keep their head."""
 _CHANGES_KEPT_SECONDS = 10
+_LARGEST_CHANGE = 64 << 20
+"""A standby reads everything after a larger one, which the server might refuse as a value."""
 _FIELDS_PER_COMMAND = 5000
 _PASSING = (
     redis.ConnectionError,
@@ -75,8 +77,7 @@ class RedisRemote:
             pipe.multi()
             if replace:
                 pipe.unlink(self._rows)
-            else:
-                packed = msgspec.msgpack.encode((delete, put))
+            elif len(packed := msgspec.msgpack.encode((delete, put))) <= _LARGEST_CHANGE:
                 pipe.set(self._change_key(new.owner, new.version), packed, ex=_CHANGES_KEPT_SECONDS)
             for keys in chunks(delete, _FIELDS_PER_COMMAND):
                 pipe.hdel(self._rows, *keys)

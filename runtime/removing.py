@@ -13,12 +13,14 @@ def remove_group(group: Group, saver: Saver, settle: bool) -> None:
     context = group.context
     del context.groups[group.name]
     context.dispatchers.clear()
-    while group.sessions or group.shelved or group.instances:  # a spawn may have been waiting
+    has_more = True
+    while has_more:
         for instance in group:
             end(instance)
         if settle:
             context.settle()
         context.routed.clear()
+        has_more = bool(group.sessions or group.instances)  # a spawn may have been waiting
     for kind in group.kinds().difference(*(each.kinds() for each in context.groups.values())):
         context.types.listened = {n: k for n, k in context.types.listened.items() if k is not kind}
     saver.loaded.pop(group, None)

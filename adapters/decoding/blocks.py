@@ -10,6 +10,8 @@ from typing import Annotated, Any, NamedTuple, Union
 import msgspec
 
 from ...runtime.events import Event, EventTypes, Failure, Record, wire_name
+from ...runtime.fields import field_classes
+from ...runtime.storing.codec import SCALARS
 from .dated import DatedDecoder, dated_times, with_seconds
 from .problems import cause_of, row_failure
 
@@ -73,6 +75,16 @@ def is_plain(kind: type[Event]) -> bool:
     except (TypeError, NameError):
         return False
     return kind.__struct_encode_fields__[kind.__struct_fields__.index("time")] == "time"
+
+
+@cache
+def is_flat(kind: type[Event]) -> bool:
+    """Whether its annotations are enough to bring it back as it was."""
+    return (
+        all(SCALARS.issuperset(classes) for classes in field_classes(kind).values())
+        and is_plain(kind)
+        and not hasattr(kind, "__post_init__")
+    )
 
 
 def all_plain(kinds: list[type[Event]]) -> bool:

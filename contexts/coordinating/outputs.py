@@ -32,6 +32,7 @@ _EARLY_LIMIT = 32 << 20
 _ERRORS = "[errors]"
 _ENTRIES = "[error table]"
 _OUTBOX = "outbox"
+_IGNORED_NAMES = 1000  # since each snapshot has them all
 _ROW_BYTES = 16 << 10
 _OWED = (_OUTBOX, deliveries.SPACE)
 
@@ -120,6 +121,8 @@ class Outputs:
         late = finished.batch.late if finished.batch else 0
         totals.late += late or sum(done.late for done in finished.replies[:1])
         for name, count in ignored_in(finished).items():
+            if len(totals.ignored) >= _IGNORED_NAMES and name not in totals.ignored:
+                name = "(others)"
             totals.ignored[name] = totals.ignored.get(name, 0) + count
 
     def _keep_early(self, finished: Finished, early: list[Finished]) -> None:

@@ -1,15 +1,12 @@
 """Events on their way between contexts."""
 
 from collections.abc import Callable
-from functools import cache
-from types import NoneType
 from typing import Any, Union
 
 import msgspec
 
-from ...adapters.decoding.blocks import is_plain, join_records
+from ...adapters.decoding.blocks import is_flat, join_records
 from ...runtime.events import Event, EventTypes, wire_name
-from ...runtime.fields import field_classes
 from ...runtime.outbox import Sent
 from ...runtime.storing.codec import Codec, Reader, Writer
 from ..messages import Parcel
@@ -18,23 +15,12 @@ Marks = tuple[list[float], list[int], list[int]]
 
 _pack = msgspec.msgpack.Encoder().encode
 _unpack_marks = msgspec.msgpack.Decoder(Marks).decode
-_SCALARS = {NoneType, bool, int, float, str, bytes}
 
 
 class _Exact(msgspec.Struct, tag="\0"):
     """An event in the form that state is saved in, which keeps the class of every value."""
 
     packed: bytes
-
-
-@cache
-def _is_flat(kind: type[Event]) -> bool:
-    """Whether its annotations are enough to bring it back as it was."""
-    return (
-        all(_SCALARS.issuperset(classes) for classes in field_classes(kind).values())
-        and is_plain(kind)
-        and not hasattr(kind, "__post_init__")
-    )
 
 
 class Packer:
@@ -50,7 +36,7 @@ class Packer:
         *marks, events = zip(*sent, strict=True)
         kinds = dict.fromkeys(map(type, events))
         try:
-            if all(map(_is_flat, kinds)):
+            if all(map(is_flat, kinds)):
                 return (
                     list(map(self._codec.names.name, kinds)),
                     _pack(events),
@@ -79,7 +65,7 @@ class Packer:
             if wire_name(kind) in self._types.listened:
                 self._types.add(kind)  # refuses a second class of that name
             self._checked.add(kind)
-        flat = list(filter(_is_flat, kinds))
+        flat = list(filter(is_flat, kinds))
         item: Any = Union[(*flat, _Exact)]
         if (key := tuple(parcel.kinds)) not in self._decoders:
             EventTypes(flat)
@@ -93,7 +79,7 @@ class Packer:
         return _unpack_marks(parcel.marks), events
 
     def _record(self, event: Event) -> bytes:
-        if _is_flat(type(event)):
+        if is_flat(type(event)):
             try:
                 return _pack(event)
             except (TypeError, ValueError, OverflowError):  # such as an int beyond 64 bits

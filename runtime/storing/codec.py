@@ -13,8 +13,19 @@ from collections.abc import Callable, Collection, Sequence
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial, reduce
+from operator import or_
 from pathlib import Path
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, NoneType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    EllipsisType,
+    FunctionType,
+    GenericAlias,
+    MethodType,
+    NoneType,
+    UnionType,
+)
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -69,6 +80,10 @@ _VALUES: dict[type, tuple[str, Callable[[Any], Sequence[Any]], Callable[..., Any
     timedelta: ("timedelta", _parts("days", "seconds", "microseconds"), timedelta),
     timezone: ("offset", _offset, timezone),
     ZoneInfo: ("zone", _parts("key"), ZoneInfo),
+    # The kind of a table's rows.
+    GenericAlias: ("generic", _parts("__origin__", "__args__"), GenericAlias),
+    UnionType: ("union", _parts("__args__"), partial(reduce, or_)),
+    EllipsisType: ("ellipsis", _parts(), EllipsisType),
     # The parts of a pattern that a monitor keeps in an attribute.
     FieldReference: ("field", _parts("_template", "_name"), FieldReference),
     Operation: ("operation", lambda value: [value._source, *value._operands], Operation),

@@ -186,6 +186,50 @@ def test_a_time_that_is_no_number_is_refused():
         correlator.send(Reading("a", 1, time=math.nan))
 
 
+def test_a_stop_loses_nothing_that_was_sent_to_an_app_with_other_sources(tmp_path):
+    echo = """
+        import time
+        from correlator import Event, Monitor, on
+
+        class Tick(Event):
+            n: int
+
+        class Echo(Monitor):
+            @on(Tick)
+            def echo(self, tick):
+                time.sleep(0.1 if tick.n == 0 else 0)
+                self.emit(tick)
+    """
+    app = """
+        contexts.a.monitors = ["echoing:Echo"]
+        sources.file = { path = "in.jsonl", follow = true, clock = "wall" }
+    """
+    write(tmp_path, echoing_py=echo, app_toml=app, in_jsonl="")
+    found = []
+    with Correlator(tmp_path / "app.toml") as correlator:
+        correlator.subscribe(found.append)
+        for first in range(0, 6000, 200):
+            correlator.send([{"type": "Tick", "n": n} for n in range(first, first + 200)])
+    assert [tick.n for tick in found] == list(range(6000))
+
+
+def test_a_subscriber_gets_the_class_and_the_values_that_were_emitted():
+    def make():
+        class Found(Event):
+            what: object
+
+        class Finder(Monitor):
+            @on(Reading)
+            def find(self, reading):
+                self.emit(Found((reading, {2**70}), time=1))
+
+        return Found, Finder
+
+    (kind, monitor), _ = make(), make()
+    reading = Reading("a", 1, time=1)
+    assert emitted(monitor, reading) == [kind((reading, {2**70}), time=1)]
+
+
 def test_what_send_returned_for_survives_a_kill_and_a_script_needs_no_guard(tmp_path):
     shutil.copy(ROOT / "samples/unpaid_orders/monitors.py", tmp_path)
     script = """

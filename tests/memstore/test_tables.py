@@ -7,6 +7,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
+from typing import Any
 
 import msgspec
 import pytest
@@ -178,3 +179,20 @@ def test_using_it_without_opting_in_says_how():
 def test_importing_the_package_does_not_import_lmdb():
     code = "import correlator, sys; sys.exit('lmdb' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("kind", [list[int], tuple[int, ...] | None, dict[str, list[Any]] | list])
+def test_a_monitor_may_keep_a_table_of_a_generic_kind(kind):
+    class Keeper(Monitor):
+        def on_load(self):
+            self.table = self.store.table("t", kind)
+
+        @on(Ping)
+        def put(self, ping):
+            self.table["k"] = 5
+
+    harness = Harness(Keeper, plugins={"memstore": {}})
+    harness.restart()
+    harness.send(Ping())
+    [failure] = harness.errors
+    assert "must fit" in failure.cause and str(kind).partition("[")[0] in failure.cause

@@ -403,3 +403,25 @@ def test_an_injected_monitor_gets_a_new_type_from_the_rest_of_a_sorted_file(tmp_
     leaps = [row["n"] for row in output(tmp_path, "leap")]
     assert leaps == list(range(leaps[0], 3000)) and leaps[0] < 2000
     assert run.log().count("in.csv:6000") == 1
+
+
+def test_set_and_remove_reach_the_sessions_that_are_on_disk(tmp_path):
+    app = """
+    contexts.main.monitors = ["monitors:Echo"]
+    sinks.out.path = "out.jsonl"
+    persistence = { path = "state", sessions_in_memory = 8 }
+    """
+    write(tmp_path, monitors_py=MONITORS, app_toml=app)
+    steps = [{"type": "Step", "n": n, "key": n} for n in range(100)]
+    with listening(tmp_path, "app.toml") as run:
+        run.send(*steps)
+        for _ in range(2):  # they leave as the second begins
+            run.call("POST", "/snapshot")
+        run.call("PATCH", "/monitors/Echo", {"params": {"label": "second"}})
+        run.send(*steps)
+        for _ in range(2):
+            run.call("POST", "/snapshot")
+        run.call("DELETE", "/monitors/Echo")
+        run.stop()
+    assert [row["note"][1:] for row in output(tmp_path, "echo")[100:]] == [["second", 2]] * 100
+    assert correlator(tmp_path, "state", "dump", "state").stdout == ""

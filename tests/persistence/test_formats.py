@@ -9,6 +9,7 @@ import msgpack
 import pytest
 
 import correlator
+from correlator.adapters.embedded_sink import Outlet
 from correlator.persistence.lmdb_snapshots import LmdbSnapshots
 from correlator.persistence.snapshots import FORMAT_VERSION
 from correlator.runtime.conditions import Condition
@@ -92,3 +93,22 @@ def test_an_inner_class_with_no_stored_name_is_refused():
     names.allow_local = True
     with pytest.raises(TypeError, match="cannot be found again"):
         names.name(LmdbSnapshots)
+
+
+@pytest.mark.parametrize(
+    "record, event",
+    [
+        (
+            b"correlator:SourceUp g6R0eXBlqFNvdXJjZVVwpnNvdXJjZaFhpHRpbWUB\n",
+            correlator.SourceUp("a", time=1),
+        ),
+        (
+            b"correlator:Metric =lKZyZWNvcmSxY29ycmVsYXRvcjpNZXRyaWOUpG5hbWWldmFsdWWmbGFiZWxzp"
+            b"HRpbWWUoW0ClKRkaWN0wJGhYZGSpXR1cGxlkQEB\n",
+            correlator.Metric("m", 2, {"a": (1,)}, time=1),
+        ),
+    ],
+    ids=["typed", "exact"],
+)
+def test_stored_output_for_a_program_can_be_read(record, event):
+    assert Outlet(print).event(record) == event

@@ -276,3 +276,11 @@ def test_keys_that_look_alike_keep_their_own_sessions():
     harness.restart()
     harness.send(Said(Secret("a")), Said(Secret("b")))
     assert [each.value for each in harness.emitted] == [1, 1, 2, 2]
+
+
+def test_ever_new_type_names_do_not_make_the_state_grow(tmp_path):
+    app = Installation(tmp_path, CASES, "Case")
+    write(tmp_path, in_jsonl=[{"type": f"unheard {n}", "time": n} for n in range(1500)])
+    app.run()
+    ignored = app.summary.totals.ignored
+    assert sum(ignored.values()) == 1500 and len(ignored) <= 1001

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from correlator import CorrelatorError, StateError
+from correlator.persistence import redis_remote
 from correlator.persistence.leased import LeasedSnapshots, Manner
 from correlator.persistence.local_copy import LocalCopy
 from correlator.persistence.outages import Unavailable
@@ -136,3 +137,21 @@ def test_a_standby_outlasts_the_loss_of_both_the_primary_and_redis(redis, take, 
 def test_a_wrong_url_is_not_waited_out(old, new, message, redis, take):
     with pytest.raises(CorrelatorError, match=message):
         take(f"redis://:hunter2@127.0.0.1:{redis.port}/0".replace(old, new), standby=True)
+
+
+def test_a_commit_may_be_larger_than_a_value_of_redis(redis, take, monkeypatch):
+    monkeypatch.setattr(redis_remote, "_LARGEST_CHANGE", 1 << 20)
+    primary = take(url := redis.new_url())
+    primary._manner = primary._manner._replace(stopping=lambda: True)  # so as not to wait for ever
+    server, rows = primary._remote._client, {str(n): "x" * 1000 for n in range(3000)}
+    server.config_set("proto-max-bulk-len", "2mb")
+    try:
+        with closing(connect(url, "default", None)) as remote, closing(LocalCopy(remote)) as copy:
+            copy.catch_up(remote.look().head)
+            put(primary, **rows)
+            copy.catch_up(remote.look().head)
+            assert held(copy.snapshots) == rows
+        with pytest.raises(Unavailable):  # and one row that is too large is not tried in a loop
+            put(primary, large="x" * 3_000_000)
+    finally:
+        server.config_set("proto-max-bulk-len", "512mb")
