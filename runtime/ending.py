@@ -48,4 +48,4 @@ class Ending:
         """Oldest first: those that were alive as the group's turn came, and still are."""
         ages = mark.ages.setdefault(group.name, all_ages(group))
         shelved = self._shelf.by_age(group) if self._shelf and group.shelved else ()
-        return oldest_first(group, ages, shelved, group.fetch)
+        return oldest_first(group, ages, shelved, lambda key: group.fetch and group.fetch(key))

@@ -21,7 +21,7 @@ def oldest_first(
     group: Group,
     ages: list[int],
     shelved: Iterable[tuple[int, Any]],
-    fetch: Callable[[Any], Any] | None,
+    fetch: Callable[[Any], Any],
 ) -> Iterator[Any]:
     """Those between `ages` that are alive when their turn comes. Moves the first age past each.
 
@@ -33,7 +33,7 @@ def oldest_first(
     for age, key in merge(in_memory, shelved, key=itemgetter(0)):
         if ages[0] < age < ages[1]:
             session = group.sessions.get(key)
-            if session is None and fetch is not None:
+            if session is None:
                 session = fetch(key)
             if session is not None and session._engine_age == age:
                 ages[0] = age

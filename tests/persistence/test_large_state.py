@@ -284,3 +284,9 @@ def test_ever_new_type_names_do_not_make_the_state_grow(tmp_path):
     app.run()
     ignored = app.summary.totals.ignored
     assert sum(ignored.values()) == 1500 and len(ignored) <= 1001
+
+
+def test_on_end_reaches_sessions_that_first_leave_memory_between_its_parts(tmp_path):
+    app = Installation(tmp_path, INTERRUPTED, "Case")
+    keys = list(range(200, 100, -1))
+    assert app.run(" ".join(f"A{n}" for n in keys), sessions_in_memory=1) == keys
