@@ -98,6 +98,7 @@ OPERATIONS = (
     *("getattr({}, {})", "{}[{}]", "(-{})", "abs({})"),
 )
 """The source of each operation. Forms are stored, so they name one by its place here."""
+ARITHMETIC = frozenset(OPERATIONS) - {"getattr({}, {})", "{}[{}]"}
 
 
 class Operation(Expression):

@@ -7,14 +7,18 @@ import dis
 import inspect
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
+from decimal import Decimal
 from textwrap import dedent
-from types import FunctionType
+from types import FunctionType, NoneType
 from typing import Any
 
 import msgspec
 
+from .conditions import Condition
+from .events import Event
 from .expressions import Parameter
-from .patterns import Pattern
+from .fields import comparable, describe, field_classes
+from .patterns import Pattern, Template
 
 _CONTAINERS = (list, dict, set, deque, bytearray)
 _READ_ONLY = {"copy", "get", "items", "keys", "values", "most_common", "count", "index"}
@@ -65,6 +69,43 @@ def scope_mistakes(cls: type, constants: Iterable[Any]) -> Iterator[str]:
                         " condition, as in price=above(limit), or pass it to a step of a stream,"
                         " as in having(lambda tick, n, limit: n > limit, limit)"
                     )
+
+
+def template_mistakes(template: Template) -> Iterator[str]:
+    """In its predicates and its sets of values, which a plan does not look into."""
+    kind = template._kind.__name__
+    for predicate in template._predicates:
+        if isinstance(predicate, type) and issubclass(predicate, Event):
+            yield (
+                f"a template has one class; for either write match({kind}) |"
+                f" match({predicate.__name__}), or give the two a base class"
+            )
+        elif isinstance(predicate, FunctionType) and not _takes_one(predicate):
+            yield (
+                "a predicate takes one event. Compare with an earlier one in a condition, as in"
+                " price=above(base.price), or in the action"
+            )
+    for name, wanted in template._conditions.items():
+        field = field_classes(template._kind).get(name)
+        if field and type(wanted) is Condition and wanted.operator in ("one_of", "other_than"):
+            values = wanted.operands[0]
+            values = values._default if isinstance(values, Parameter) else values
+            if isinstance(values, frozenset | set | list | tuple):
+                for cls in set(map(type, values)) - {NoneType}:
+                    is_inexact = cls is Decimal and float in field and Decimal not in field
+                    if is_inexact or not comparable(field, (cls,)):
+                        yield (
+                            f"{kind}.{name} is {describe(field)} and cannot be compared with"
+                            f" the {cls.__name__} in {wanted.operator}()"
+                        )
+
+
+def _takes_one(function: FunctionType) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except TypeError:
+        return False
+    return True
 
 
 def _letters(name: str) -> str:

@@ -1,7 +1,10 @@
 """The values that a config gives to a monitor's parameters."""
 
 from collections import defaultdict
+from collections.abc import Collection, Iterable
 from datetime import timedelta
+from decimal import Decimal
+from enum import Enum
 from typing import Any
 
 import msgspec
@@ -30,6 +33,13 @@ def configured(monitor: str, defaults: dict[str, Any], given: dict[str, Any]) ->
 def _like(default: Any, value: Any) -> Any:
     """`value` in the class of the default, since TOML has no sets, enums, Decimals or durations."""
     kind = type(default)
+    if isinstance(default, dict) and type(value) is dict:
+        pairs = zip(
+            _each_like(default, value), _each_like(default.values(), value.values()), strict=True
+        )
+        value = dict(pairs)
+    elif isinstance(default, list | tuple | set | frozenset) and type(value) is list:
+        value = _each_like(default, value)
     if default is None or isinstance(value, kind):
         return value
     if (
@@ -47,3 +57,11 @@ def _like(default: Any, value: Any) -> Any:
     if kind is str:
         return f"{seconds(value):f}s"
     return timedelta(seconds=seconds(value)) if kind is timedelta else seconds(value)
+
+
+def _each_like(defaults: Collection[Any], values: Iterable[Any]) -> list[Any]:
+    """If the default's members have one class that TOML may lack, the values take it."""
+    model = next(iter(defaults), None)
+    if len(set(map(type, defaults))) == 1 and isinstance(model, Enum | Decimal | timedelta):
+        return [_like(model, value) for value in values]
+    return list(values)

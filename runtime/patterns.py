@@ -189,6 +189,8 @@ def _chain(operator: str, left: Pattern, right: Pattern) -> Pattern:
 
 
 def _duration(duration: Duration) -> Any:
+    if isinstance(duration, Pattern):
+        raise DefinitionError(f'{caller()}: the duration comes first, as in within("5m", pattern)')
     try:
         return duration if isinstance(duration, Expression) else seconds(duration)
     except ValueError as error:

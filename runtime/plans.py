@@ -8,6 +8,8 @@ from .errors import place
 from .events import Event
 from .expressions import MAX_DEPTH, Form
 from .matcher import Table
+from .mistakes import template_mistakes
+from .patterns import Template
 from .source import define
 from .templates import HELPERS, Admits, Scope, TemplatePlan, Values
 
@@ -25,6 +27,7 @@ class Step:
         "duration",
         "duration_source",
         "index",
+        "leads",
         "lost",
         "negated",
         "node",
@@ -73,6 +76,7 @@ class Step:
         self.negated = False  # whether it stands after ~ in a conjunction
         self.repeats = False  # a template that stays, which is all that every(template) needs
         self.recurring = False  # whether it can start again and again with no event
+        self.leads = False  # whether an every() above it may start it at once
 
 
 class Plan:
@@ -87,6 +91,7 @@ class Plan:
         self._values = Values(parameters)
         self.root, _ = self._step(form, {}, passed=True, depth=0)
         _mark_recurring(self.root, False)
+        _mark_leading(self.root, False)
         self.slots = self._values.slots
         self.unbound = [None] * len(self.slots)
         self.parameters = self._values.parameters_used
@@ -101,10 +106,14 @@ class Plan:
 
     def problems(self, templates: Iterable[Any], default: str) -> list[str]:
         """Each problem with its template's place, or with `default` if it belongs to none."""
-        places = [place(each._code.co_filename, each._line) for each in templates]
+        places, problems = list[str](), list(self._values.problems)
+        for each in templates:
+            if isinstance(each, Template):
+                problems += [(len(places), problem) for problem in template_mistakes(each)]
+            places.append(place(each._code.co_filename, each._line))
         return [
             f"{default if number is None or number >= len(places) else places[number]}: {problem}"
-            for number, problem in self._values.problems
+            for number, problem in problems
         ]
 
     def _step(self, form: Form, scope: Scope, passed: bool, depth: int) -> tuple[Step, Scope]:
@@ -253,3 +262,11 @@ def _mark_recurring(step: Step, again: bool) -> None:
         _mark_recurring(child, again)
         if step.operator == "then":
             again = (again and _outcomes(child, timers=True)[0]) or _ticks(child)
+
+
+def _mark_leading(step: Step, leads: bool) -> None:
+    step.leads = leads
+    for child in step.children:
+        _mark_leading(child, leads or step.operator == "every")
+        if step.operator == "then":
+            leads = leads and _outcomes(child, timers=False)[0]

@@ -3,12 +3,13 @@
 import re
 import sys
 from collections.abc import Callable
+from decimal import Decimal
 from types import MemberDescriptorType, NoneType
 from typing import Any, NamedTuple
 
 from .errors import suggest
 from .events import Event
-from .expressions import OPERATIONS, Form
+from .expressions import ARITHMETIC, OPERATIONS, Form
 from .fields import Classes, comparable, describe, field_classes, hashable, total_order
 from .matcher import Shape
 from .source import as_tuple, define, grouped
@@ -54,8 +55,12 @@ class Values:
         if isinstance(form, type):
             return self.constant(), (form,)
         if form[0] == "operation":
-            operands = [self.source(operand, scope, number)[0] for operand in form[2:]]
-            return OPERATIONS[form[1]].format(*operands), (object,)
+            operands = [self.source(operand, scope, number) for operand in form[2:]]
+            operation = OPERATIONS[form[1]]
+            if operation in ARITHMETIC and any(Decimal in classes for _, classes in operands):
+                sources = [_fitted((Decimal,), *each) for each in operands]
+                return operation.format(*sources), (object, Decimal)
+            return operation.format(*(source for source, _ in operands)), (object,)
         if form[0] == "param":
             name = form[1]
             if name not in self._parameters:
@@ -162,6 +167,7 @@ class TemplatePlan:
             return
         if problem := _mismatch(classes, operator, [classes for _, classes in found]):
             self._values.problems.append((self.number, f"{self.kind.__name__}.{field} {problem}"))
+        found = [(_fitted(classes, *each), each[1]) for each in found]
         names, steps = self._prepare(field, operator, [source for source, _ in found])
         test = _test_source(f"event.{field}", operator, names)
         self.checks.append(Check(field, operator, [source for source, _ in found], steps, test))
@@ -242,6 +248,15 @@ def _mismatch(field: Classes, operator: str, operands: list[Classes]) -> str | N
     return None
 
 
+def _fitted(field: Classes, source: str, classes: Classes) -> str:
+    """To Python the float 19.99 is less than the Decimal, so a value takes its field's class."""
+    if Decimal in field and float not in field and not {Decimal, int}.issuperset(classes):
+        return f"as_decimal({source})"
+    if float in field and Decimal not in field and Decimal in classes:
+        return f"as_float({source})"
+    return source
+
+
 def _test_source(value: str, operator: str, names: list[str]) -> str:
     if operator in _RANGES:
         low, high = _RANGES[operator]
@@ -261,6 +276,16 @@ def _members(*values: Any) -> Any:
     return values[0] if len(values) == 1 and isinstance(values[0], _COLLECTIONS) else values
 
 
+def _as_decimal(value: Any) -> Any:
+    if isinstance(value, float):
+        return Decimal(str(value))
+    return type(value)(map(_as_decimal, value)) if type(value) in _COLLECTIONS else value
+
+
+def _as_float(value: Any) -> Any:
+    return float(value) if isinstance(value, Decimal) else value
+
+
 def _after(prefix: str) -> str:
     """Text that sorts after everything that starts with `prefix`, and before all else after it."""
     stem = prefix.rstrip(chr(sys.maxunicode))
@@ -277,6 +302,8 @@ def _refuse(field: str, value: object) -> None:
 
 HELPERS: dict[str, Any] = {
     "after": _after,
+    "as_decimal": _as_decimal,
+    "as_float": _as_float,
     "compile": re.compile,
     "last": _last,
     "members": _members,

@@ -92,7 +92,7 @@ def _failed(node: Node, error: Exception) -> Node:
     """What takes the place of a node whose values could not be worked out."""
     step, listener = node.step, node.listener
     listener.fail_later(listener.cause(node.bound), error)
-    if not step.recurring:
+    if not (step.recurring or step.leads):
         node = Now(step.lost(), listener, node.parent, node.serial, node.bound)
         node.begin()
     elif isinstance(node, Wait):  # it stays, idle: to fail would only start it again
