@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..errors import DefinitionError, caller
+from ..expressions import Expression
 from .aggregate import Aggregate, Aggregation
 from .operands import Call, Getter, getter
 from .picks import Collect, Distinct, Nth
@@ -13,10 +14,10 @@ from .ranks import Extreme, Percentile
 from .sums import Count, Deviation, Mean, Total, WeightedMean
 
 
-def count(
-    value: Getter | None = None, *, where: Callable[..., object] | None = None
-) -> Aggregation:
-    """How many items there are; or how many have `value`; or how many `where` is true of."""
+def count(value: str | None = None, *, where: Callable[..., object] | None = None) -> Aggregation:
+    """How many items there are; or how many have that field; or how many `where` is true of."""
+    if callable(value) and not isinstance(value, Expression):  # False would count as a value
+        raise DefinitionError(f"{caller()}: count() takes a function by name: count(where=...)")
     if where is None:
         return Count.of() if value is None else _of("count", Count, value)
     test = getter("count", where)

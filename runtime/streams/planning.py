@@ -6,6 +6,7 @@ The steps from one window to the next become one function, in which the row is `
 import inspect
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from ..expressions import Form
@@ -24,6 +25,7 @@ from .panes import Chunk, Pane
 from .parts import Part
 from .picks import Index
 from .stages import Keys, Stage
+from .sums import Count
 from .trails import Trail, write_trail
 from .windows import Empty, Sliding, Throttle
 
@@ -250,6 +252,11 @@ class _Writer:
             for each, (_, classes) in zip(inputs, found, strict=True):
                 if cls._numeric and not comparable(classes, NUMBERS):
                     self._problem(f"{each[1]} is {describe(classes)}, but this needs a number")
+                elif cls is Count and classes == (bool,):
+                    self._problem(
+                        f"count({each[1]!r}) would count every row, as False is a value too;"
+                        f" for those that are true write total({each[1]!r})"
+                    )
             if problem := _misfit(cls, len(inputs)):
                 self._problem(problem)
             has_ints = not found or int in found[0][1]
@@ -270,7 +277,7 @@ class _Writer:
                     f"the two sides of join() need as many fields as each other in {what}"
                 )
             for a, b in zip(left, others, strict=False):
-                if not comparable(a, b):
+                if not comparable(a, b) or _is_inexact(a, b) or _is_inexact(b, a):
                     self._problem(f"join() cannot pair {describe(a)} with {describe(b)} in {what}")
         self.columns += right.columns
         self.keys, self.lag, self.before = self.keys | right.keys, 0, [first, second]
@@ -315,6 +322,11 @@ class _Writer:
             )
         call = f"{function}({', '.join(arguments)})"
         return f"(True if {call} else None)" if is_test else call, (object,)
+
+
+def _is_inexact(left: Classes, right: Classes) -> bool:
+    """Few floats equal the Decimal that is written alike."""
+    return float in left and Decimal in right and not (Decimal in left or float in right)
 
 
 def _misfit(cls: type[Aggregate], inputs: int) -> str | None:

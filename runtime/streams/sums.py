@@ -89,7 +89,10 @@ class Total(Aggregate):
         if not rare or self.others > rare.get("decimal", 0) + rare.get("fraction", 0):
             return _quotient(top, bottom)
         exact = Fraction(top, bottom)
-        return Decimal(exact.numerator) / exact.denominator if "decimal" in rare else exact
+        if "decimal" not in rare:
+            return exact
+        zero = Decimal(0).scaleb(min((each for each in rare if type(each) is int), default=0))
+        return Decimal(exact.numerator) / exact.denominator + zero  # 1.25 + 1.25 is 2.50
 
     def is_finite(self) -> bool:
         return not self.rare or self.rare.keys().isdisjoint(_INFINITIES)
@@ -103,6 +106,8 @@ class Total(Aggregate):
             return 0
         kind = "decimal" if isinstance(value, Decimal) else "fraction"
         tally(self.rare, "float" if isinstance(value, float) else kind, sign)
+        if isinstance(value, Decimal):
+            tally(self.rare, value.as_tuple().exponent, sign)
         return _plain(Fraction(value) * _UNIT)
 
 

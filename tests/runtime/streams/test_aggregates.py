@@ -188,3 +188,9 @@ def test_a_users_aggregate_needs_no_remove_where_nothing_leaves():
     assert result(ALL, Smoothed.of("value"), 8, 4, 0) == 3
     closed = rows_of(ALL.tumbling(2).aggregate(Smoothed.of("value")), readings(8, 4, 0), then=9)
     assert [row[-1] for row in closed] == [6, 0]
+
+
+def test_a_total_of_decimals_has_the_places_of_those_in_the_window():
+    values = map(Decimal, ["0.125", "1.25", "1.25", "0.75", "7", "3"])
+    rows = rows_of(ALL.last(2).aggregate(c.total("value")), readings(*values))
+    assert [str(row[-1]) for row in rows] == ["0.125", "1.375", "2.50", "2.00", "7.75", "10"]

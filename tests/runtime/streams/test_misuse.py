@@ -1,6 +1,7 @@
 """A stream that cannot work is refused as its monitor is defined, with the line and the remedy."""
 
 import re
+from decimal import Decimal
 
 import pytest
 
@@ -12,6 +13,8 @@ class Tick(Event):
     symbol: str
     price: float
     tags: list[str] = []
+    firm: bool = True
+    fee: Decimal = Decimal(0)
 
 
 class Growing(Aggregate):
@@ -27,6 +30,9 @@ NAMES = {**vars(correlator), "Tick": Tick, "Growing": Growing, "s": stream(Tick)
 MISUSES = {
     "stream('Tick')": "stream() takes an Event class",
     "stream(Tick, Tick)": "stream() takes an Event class",
+    "s.aggregate(count(lambda tick: tick.price > 5))": "count(where=...)",
+    "s.aggregate(count('firm'))": "write total('firm')",
+    "s.last(1).join(s, on='price', other_on='fee')": "cannot pair float with Decimal",
     "s.within(0)": "a microsecond or more",
     "s.within('soon')": "'soon' is not a duration",
     "s.last(2.5)": "a whole number of 1 or more",
