@@ -46,6 +46,8 @@ class Partitioning:
                 self._by = {k: v for each in self._sessions for k, v in each.correlate_by.items()}
         self._places: dict[Group, list[int]] = {}  # of the partition key in a session's key
         self._anywhere: dict[Plan, bool] = {}
+        self._anchored: dict[Plan, list[Step]] = {}
+        self._in_step: set[Group] = set()  # those with actions that every partition runs
         self._keyed: dict[type[Event], bool] = {}
         self.loading = True
         self.sieve = Sieve(self.fields, self._count, partition)
@@ -81,20 +83,52 @@ class Partitioning:
         """The keys that a listener is tied to by plain values; None if it suits every partition."""
         if not self._anywhere.get(plan):
             self._check(group, plan, f"the listener at {caller()}")
-        if self._anywhere[plan]:
-            return None
-        keys = []
-        for step in plan.templates():
-            fields = self.fields(step.template.kind)
-            if fields and not any(map(_refers, map(step.template.equal_to.get, fields))):
-                keys.append(step.template.values_of(fields)(constants, owner))
-        return keys
+        return None if self._anywhere[plan] else self._named_keys(plan, constants, owner)
+
+    def _named_keys(self, plan: Plan, constants: Sequence[Any], owner: Any) -> list[Any]:
+        return [
+            step.template.values_of(self.fields(step.template.kind))(constants, owner)
+            for step in self._anchors(plan)
+        ]
+
+    def _anchors(self, plan: Plan) -> list[Step]:
+        """The templates that have a key, and do not take it from an earlier match."""
+        if plan not in self._anchored:
+            self._anchored[plan] = [
+                step
+                for step in plan.templates()
+                if (fields := self.fields(step.template.kind))
+                and not any(map(_refers, map(step.template.equal_to.get, fields)))
+            ]
+        return self._anchored[plan]
+
+    def _acts_alone(self, group: Group) -> bool:
+        """Whether the action that is running is sure to run in this partition and no other."""
+        if self.loading or group.keyed or group in self._in_step:
+            return False
+        if (
+            issubclass(group.cls, Scenario)
+            or any(map(group.overrides, ("on_begin_recovery", "on_conclude_recovery")))
+            or any(issubclass(kind, self._broadcast) for kind in group.kinds())
+        ):
+            self._in_step.add(group)
+        return group not in self._in_step
 
     def check_listener(
         self, group: Group, plan: Plan, constants: Sequence[Any], owner: Any
     ) -> None:
         """After load, a listener may be tied to one key by plain values, if that key is ours."""
-        for key in self.keys_of(group, plan, constants, owner) or ():
+        keys = self.keys_of(group, plan, constants, owner)
+        if keys is None and self._acts_alone(group):
+            if not all(map(self._is_fixed, self._anchors(plan))):
+                raise self._refusal(
+                    f"the listener at {caller()} is made in one of them, and would miss the"
+                    " events of the others",
+                    "give its first template this partition's key, or broadcast the class of"
+                    " the event that it is made for",
+                )
+            keys = self._named_keys(plan, constants, owner)
+        for key in keys or ():
             if not self.owns_key(key):
                 raise self._refusal(
                     f"the listener at {caller()} waits for the key {key!r}, which another"

@@ -327,6 +327,7 @@ def act(self, one, other): self.emit(Seen(one.symbol + other.symbol, 0))"""
     [
         ("self.route(Tick(other, 1))", "belongs to another partition"),
         ("self.listen(match(Tick, symbol=other), self.act)", "which another partition has"),
+        ("self.listen(every(match(Tick, symbol=other)), self.emit)", "which another partition has"),
     ],
 )
 def test_reaching_for_another_partitions_key_is_an_error(tmp_path, action, message):
@@ -340,3 +341,14 @@ def act(self, tick):
     harness.send(m.Tick("z"))
     assert len(harness.emitted) == 1
     assert [message in error.cause for error in harness.errors] == [True]
+
+
+@pytest.mark.parametrize("is_broadcast", [False, True])
+def test_a_listener_for_all_keys_is_made_in_all_partitions_or_refused(tmp_path, is_broadcast):
+    body = f"""@on({"Halt" if is_broadcast else "Tick, venue=9"})
+def act(self, event): self.listen(every(match(Tick, venue=1)), self.emit)"""
+    harness, m = partitioned(tmp_path, body, 'partition_by = "symbol"\nbroadcast = ["Halt"]')
+    harness.send(m.Halt(), m.Tick("z", 9), *(m.Tick(symbol, 1) for symbol in "abcdefgh"))
+    assert len(harness.emitted) == 8 * is_broadcast
+    refusals = ["would miss the events of the others" in each.cause for each in harness.errors]
+    assert refusals == [True] * (not is_broadcast)
