@@ -7,9 +7,10 @@ from contextlib import closing, redirect_stdout
 
 import msgspec
 
+from ..adapters.settings import is_table
 from ..contexts.app.config import App
-from ..contexts.explaining import Inquiry
 from ..runtime.errors import ConfigError, printable
+from ..contexts.explaining import Inquiry, place_of
 from ..runtime.explaining.tracer import Tracer
 from .options import add_app_arguments, app_of
 
@@ -54,13 +55,16 @@ def _check_sources(app: App) -> None:
     if not app.sources:
         raise ConfigError("there is no input: add --input FILE")
     for name, source in app.sources.items():
-        if source.url is not None:
+        if is_table(source):
+            if source.follow is not False:
+                raise ConfigError("explain reads a table once: add --source follow=false")
+        elif source.url is not None:
             raise ConfigError(f"explain reads files: give one with --input {name}=FILE")
 
 
 def _place(app: App, given: str) -> str:
     file, _, number = given.rpartition(":")
-    paths = [source.path for source in app.sources.values()]
+    paths = list(map(place_of, app.sources.values()))
     named = [path for path in paths if not file or f"/{path}".endswith(f"/{file}")]
     if not number.isdecimal() or len(named) != 1:
         raise ConfigError(f"--line takes N or FILE:N, where FILE is one of {', '.join(paths)}")

@@ -1,5 +1,6 @@
 """Runs an app's files through its monitors in this process, with a tracer on."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from itertools import groupby
@@ -12,6 +13,9 @@ from ..adapters.decoding.rows import encode_rows
 from ..adapters.files.content import Content
 from ..adapters.files.spool import FAILED, SOURCE_SHIFT, Page, Spool
 from ..adapters.formats.readers import open_reader
+from ..adapters.settings import SourceSettings, is_table, source_name
+from ..adapters.sql.table_content import TableContent
+from ..runtime.durations import seconds
 from ..runtime.errors import ConfigError, suggest
 from ..runtime.events import EventTypes, Failure
 from ..runtime.explaining.tracer import Tracer
@@ -41,7 +45,7 @@ class Inquiry(Harness):
                 block = Block("", join_records(page.records), len(page), 0)
                 events, positions, *_ = decoder.decode(block)
                 origins = [divmod(page.origins[n], 1 << SOURCE_SHIFT) for n in positions]
-                places = [f"{sources[number].path}:{line}" for number, line in origins]
+                places = [f"{place_of(sources[number])}:{line}" for number, line in origins]
                 self._tracer.places = dict(zip(map(id, events), places, strict=True))
                 rows = zip(events, origins, strict=True)
                 for channel, own in groupby(rows, lambda row: sources[row[1][0]].channel):
@@ -58,11 +62,13 @@ class Inquiry(Harness):
         types, inputs, declared = input_types(self._catalog, self._conductor, statuses)
         with ExitStack() as stack:
             for number, (name, source) in enumerate(self._app.sources.items()):
-                content = stack.enter_context(closing(Content(source)))
+                content = stack.enter_context(closing(_content(source)))
                 chooser = Chooser(source, types, inputs[name], declared.get(name))
                 reader = open_reader(content, content.size, chooser)
                 if not reader.timed and source.time is None:
-                    refuse_untimed(source.path, statuses)
+                    refuse_untimed(place_of(source), statuses)
+                clock = -math.inf  # a table is sorted only within its lateness, as in a run
+                lateness = seconds(source.lateness) if is_table(source) else math.inf
                 for rows in reader.cut(0):
                     if isinstance(rows, Failure):
                         self.errors.append(rows)
@@ -73,8 +79,19 @@ class Inquiry(Harness):
                         if time == FAILED:
                             self.errors.append(msgspec.msgpack.decode(record, type=Failure))
                         else:
-                            page.extend(Page([time], [(number << SOURCE_SHIFT) + line], [record]))
+                            clock = max(clock, time - lateness)
+                            origin = (number << SOURCE_SHIFT) + line
+                            page.extend(Page([max(time, clock)], [origin], [record]))
                     spool.add(page)
                     del self.errors[most_errors + 1 :]
         spool.finish()
         return types
+
+
+def place_of(source: SourceSettings) -> str:
+    """What stands before the number of a line, or of a table's row."""
+    return source.path or str(source.options.get("table") or source_name(source))
+
+
+def _content(source: SourceSettings) -> Content:
+    return TableContent(source) if is_table(source) else Content(source)

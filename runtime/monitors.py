@@ -63,10 +63,10 @@ class Monitor:
         super().__init_subclass__(**options)
         cls._engine_declarations = Declarations(cls, cls._engine_keyed)
 
-    def _engine_explained(self, listener: Listener) -> tuple[str, Any, Any]:
-        """The name, function and key that an explanation shows. With no name there is none."""
+    def _engine_explained(self, listener: Listener) -> tuple[str, Any, Any, tuple[Any, ...]]:
+        """The name, function, key and arguments that an explanation shows. No name means none."""
         function, key = listener.function, vars(self)["key"] if self._engine_keyed else None
-        return getattr(function, "__name__", repr(function)), function, key
+        return getattr(function, "__name__", repr(function)), function, key, listener.args
 
     @property
     def now(self) -> float:

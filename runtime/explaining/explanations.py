@@ -65,6 +65,8 @@ class Explanation(msgspec.Struct, omit_defaults=True):
     place: str
     time: float
     key: Any = None
+    arguments: list[str] = []
+    """Those that `listen` was given for the action, as text."""
     events: list[Seen] = []
     awaited: list[Awaited] = []
     cause: str = ""
@@ -82,7 +84,8 @@ class Explanation(msgspec.Struct, omit_defaults=True):
         for each in self.awaited:
             lines += each.lines("waits for" if self.outcome == "open" else "waited for")
         lines += [self.cause] * bool(self.cause) + [f"  {each}" for each in self.ended_by]
-        title = f"{self.outcome}: {self.monitor}.{self.action}{session}"
+        arguments = f"({', '.join(self.arguments)})" * bool(self.arguments)
+        title = f"{self.outcome}: {self.monitor}.{self.action}{arguments}{session}"
         title += f" ({self.place})" * bool(self.place)
         return "\n  ".join([title, *lines])
 

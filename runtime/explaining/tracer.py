@@ -161,7 +161,7 @@ class Tracer:
             record.took, self._taken[id(seen.event)] = True, seen
         elif seen.place == self._line:
             self._tell(self._waiting("miss", trial, _Record(False, 1, seen, verdict)))
-        elif self._has_key([seen.event]):
+        elif self._has_key([seen.event]) or self._key in [*map(str, trial.subject.args)]:
             record.refused += 1
             if record.closest is None or verdict.distance < record.verdict.distance:
                 record.closest, record.verdict = seen, verdict
@@ -277,6 +277,8 @@ class Tracer:
             and self._monitor in (None, explanation.monitor)
             and (
                 str(explanation.key) == self._key
+                or self._key in explanation.arguments
+                or repr(self._key) in explanation.arguments
                 or self._has_key(s.event for s in explanation.seen())
             )
         )

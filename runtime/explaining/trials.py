@@ -12,7 +12,7 @@ from ..nodes import And, Branch, Node, Wait, Waiter, Within
 from ..patterns import Template
 from ..plans import Step
 from ..sequencer import Listener
-from .explanations import Explanation
+from .explanations import Explanation, Seen
 
 
 class Subject(NamedTuple):
@@ -22,6 +22,7 @@ class Subject(NamedTuple):
     action: str
     function: Any
     key: Any = None
+    args: tuple[Any, ...] = ()
 
     @classmethod
     def of(cls, listener: Listener) -> Self:
@@ -34,7 +35,8 @@ class Subject(NamedTuple):
     def explanation(self, outcome: Any) -> Explanation:
         code = getattr(self.function, "__code__", None)
         where = place(code.co_filename, code.co_firstlineno) if code else ""
-        return Explanation(outcome, *self.names, where, self.group.context.now, self.key)
+        shown = [str(Seen(each)) for each in self.args]
+        return Explanation(outcome, *self.names, where, self.group.context.now, self.key, shown)
 
 
 class Trial(NamedTuple):

@@ -94,13 +94,13 @@ class Scenario(Monitor):
     def spawn(self, action: Callable[..., object], *args: Any, to: str | None = None) -> NoReturn:
         raise TypeError("a scenario cannot spawn; route a CreateScenario for a new instance")
 
-    def _engine_explained(self, listener: Listener) -> tuple[str, Any, Any]:
+    def _engine_explained(self, listener: Listener) -> tuple[str, Any, Any, tuple[Any, ...]]:
         if listener.function is Scenario.__fire:
             name = listener.args[0]
             arrows = (stage.arrows.get(name) for stage in self._engine_machine.stages.values())
-            return name, next(filter(None, arrows)).action, self.instance
+            return name, next(filter(None, arrows)).action, self.instance, ()
         if listener.function in (Scenario.__take, Scenario.__obey):
-            return "", None, None
+            return "", None, None, ()
         return super()._engine_explained(listener)
 
     # The instance made at load.

@@ -1,5 +1,7 @@
 import gc
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -96,3 +98,38 @@ def test_what_it_holds_does_not_grow_with_the_input(tmp_path, monkeypatch, capsy
 def test_a_line_that_came_too_late_shows_the_miss(explain):
     [miss] = [e for e in rows(explain("--line", 10, "--json").stdout) if e.get("cause")]
     assert miss["awaited"][0]["too_late"]["place"] == "market.jsonl:10"
+
+
+RULES = """from correlator import Event, Monitor, above, every, match
+
+class Sale(Event):
+    amount: float
+
+class Rules(Monitor):
+    def on_load(self):
+        for name, limit in ("low", 5), ("high", 50):
+            self.listen(every(match(Sale, amount=above(limit))), self.hit, name)
+
+    def hit(self, name, sale):
+        self.emit(sale)
+"""
+
+
+@pytest.mark.parametrize(("lateness", "order"), [(0, [1, 2, 3]), (60, [3, 1, 2])])
+def test_a_table_is_read_in_the_order_of_a_run(tmp_path, lateness, order):
+    app = f"""contexts.main.monitors = ["rules:Rules"]
+[sources.erp]
+url = "sqlite:///erp.db"
+table = "sales"
+cursor = "id"
+lateness = {lateness}"""
+    write(tmp_path, app_toml=app, rules_py=RULES)
+    with closing(sqlite3.connect(tmp_path / "erp.db", isolation_level=None)) as erp:
+        erp.execute("CREATE TABLE sales (id INTEGER PRIMARY KEY, time REAL, amount REAL)")
+        erp.execute("INSERT INTO sales VALUES (1, 10, 11), (2, 20, 12), (3, 5, 13)")
+    assert "--source follow=false" in correlator(tmp_path, "explain", "app.toml", status=2).stderr
+    once = "app.toml", "--source", "follow=false"
+    ran = rows(correlator(tmp_path, "run", *once).stdout)
+    assert [row["amount"] - 10 for row in ran] == order
+    found = rows(correlator(tmp_path, "explain", *once, "--key", "low", "--json").stdout)
+    assert [row["events"][0]["place"] for row in found] == [f"sales:{n}" for n in order]

@@ -139,3 +139,20 @@ def test_a_stream_shows_its_rows():
     orders = [Order("a", time=1), Order("a", time=2)]
     found = explained(stream(Order).within(10).aggregate(count()), *orders)
     assert [events_of(each) for each in found] == [[orders[0], 1], [orders[1], 2]]
+
+
+def test_listeners_that_share_an_action_are_told_apart_by_their_arguments():
+    class Rules(Monitor):
+        def on_load(self):
+            for name, limit in ("low", 5), ("high", 50):
+                self.listen(every(match(Order, amount=above(limit))), self.hit, name, limit)
+
+        def hit(self, name, limit, order):
+            pass
+
+    harness = Harness(Rules, explain=True)
+    harness.send(Order("a", 10))
+    assert [str(each).partition(" (")[0] for each in harness.explain()] == [
+        "match: Rules.hit('low', 5)",
+        "open: Rules.hit('high', 50)",
+    ]
