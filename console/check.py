@@ -9,7 +9,7 @@ from pathlib import Path
 from ..adapters.settings import kind_of
 from ..contexts.app.catalog import Catalog
 from ..contexts.app.dry_run import dry_run
-from ..contexts.app.validation import unfed_inputs
+from ..contexts.app.validation import doubtful_patterns, unfed_inputs
 from ..contexts.coordinating.launch import Launch
 from ..contexts.coordinating.outputs import Outputs
 from ..contexts.feeds.choose_feed import open_feed
@@ -46,12 +46,7 @@ def main(arguments: argparse.Namespace) -> int:
     warnings = unfed_inputs(app, hosts[0].services.graph.implicit)
     for host in firsts:
         print(*_describe(host), sep="\n")
-        warnings += [
-            f"{declared.place}: {group.name}.{declared.name}: {warning}"
-            for group in host.context.groups.values()
-            for declared in group.declarations.listeners
-            for warning in dict.fromkeys(declared.plan.warnings)
-        ]
+        warnings += doubtful_patterns(group.spec for group in host.context.groups.values())
     if app.persistence and launch.snapshots is not None:
         place = name_of(app.persistence)
         print(f"the state in {place} fits: {restored:,} instance(s) can be restored")

@@ -13,6 +13,8 @@ import msgspec
 from ...runtime.errors import CorrelatorError
 from ...runtime.events import Event, EventTypes, Failure
 from ..decoding.blocks import BlockDecoder, all_plain
+from ..decoding.kinds import Chooser
+from ..decoding.spelling import check_first_lines
 from ..settings import SourceSettings, check_source, has_plain_rows
 from .content import Content
 from .order import OrderCheck, Share
@@ -116,6 +118,7 @@ class FileInput:
                 self._steps.append(iter(()))
             elif is_direct and names[0] not in declared and all_plain(inputs.get(names[0], [])):
                 content, decoder = self._contents[names[0]], BlockDecoder(types)
+                check_first_lines(content, types, inputs.get(names[0], []))
                 self._steps.append(
                     direct_batches(segment, content, check or (), decoder, self._spans)
                 )
@@ -220,7 +223,6 @@ class FileInput:
         share: Share | None = None,
     ) -> Iterator[int]:
         """Spool the segment, giving the number of bytes read at each step."""
-        from ..decoding.kinds import Chooser
         from ..formats.readers import open_reader
         from .stretches import shared_pages
 

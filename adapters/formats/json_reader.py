@@ -19,6 +19,7 @@ from ..decoding.mapping import mapping_of
 from ..decoding.numbers import Numbers
 from ..decoding.problems import NOT_UTF8, AmbiguousRow, RowError, Unreadable, cause_of, quote
 from ..decoding.rows import Rows, first_rows
+from ..decoding.spelling import check_spelling
 from ..decoding.times import TimeReader
 from ..files.content import LINE_LIMIT, PIECE, Content
 
@@ -50,6 +51,8 @@ class JsonReader:
         names = [row.get(chooser.type_column) for row in sample]
         named = [None if name is None else str(name) for name in names]
         chooser.check(place, list(zip(named, map(tuple, sample), strict=True)))
+        if not content.is_live:
+            check_spelling(place, chooser, sample)
 
     def cut(self, start: int) -> Iterator[Rows | Failure]:
         cut = cut_lines if self.content.is_json_lines else _cut_document

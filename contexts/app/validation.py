@@ -11,6 +11,7 @@ from ...adapters.settings import SourceSettings, check_source, format_of
 from ...adapters.sinks import Sink, make_sink, sink_class
 from ...runtime.durations import positive_seconds
 from ...runtime.errors import ConfigError, suggest
+from ...runtime.groups import MonitorSpec
 from .config import MAX_PROCESSES, App, PersistenceSettings
 from .config_file import Keys, Misfit, check_options
 
@@ -43,6 +44,15 @@ def validate(app: App) -> None:
     _check_duration(("engine", "stuck_after"), app.engine.stuck_after)
     if app.persistence:
         _check_persistence(app.persistence)
+
+
+def doubtful_patterns(monitors: Iterable[MonitorSpec]) -> list[str]:
+    return [
+        f"{declared.place}: {spec.name}.{declared.name}: {warning}"
+        for spec in monitors
+        for declared in spec.cls._engine_declarations.listeners
+        for warning in dict.fromkeys(declared.plan.warnings)
+    ]
 
 
 def unfed_inputs(app: App, implicit: Iterable[str]) -> list[str]:

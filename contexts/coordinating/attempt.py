@@ -9,7 +9,7 @@ from .. import logs
 from ..app.catalog import Catalog
 from ..app.config import App
 from ..app.plugins import configured_plugins, implicit_channels
-from ..app.validation import unfed_inputs
+from ..app.validation import doubtful_patterns, unfed_inputs
 from ..feeds.choose_feed import open_feed
 from ..feeds.file_feed import FileFeed
 from ..messages import WINDOW, Inspect, Status
@@ -112,8 +112,7 @@ class Attempt:
         conductor.start(self.shared.handles)
         conductor.begin(self._recovering)
         with redirect_stdout(sys.stderr):
-            for name in app.contexts:
-                self.catalog.monitors(name)
+            monitors = [spec for name in app.contexts for spec in self.catalog.monitors(name)]
         statuses = self.feed.prepare(self.catalog, conductor)
         if isinstance(self.feed, FileFeed):
             self.feed.run_ahead(conductor, lambda: self.outputs.can_wait and not self._requested)
@@ -123,6 +122,7 @@ class Attempt:
         if launch.attempts == 1:
             for warning in [
                 *unfed_inputs(app, conductor.graph.implicit),
+                *doubtful_patterns(monitors),
                 *self._weaknesses(statuses),
             ]:
                 logs.logger().warning(warning)
