@@ -9,8 +9,8 @@ import msgspec
 
 from ..adapters.settings import is_table
 from ..contexts.app.config import App
-from ..runtime.errors import ConfigError, printable
 from ..contexts.explaining import Inquiry, place_of
+from ..runtime.errors import ConfigError, printable
 from ..runtime.explaining.tracer import Tracer
 from .options import add_app_arguments, app_of
 
