@@ -2,7 +2,9 @@
 
 import math
 import random
+import re
 import shutil
+from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -129,6 +131,12 @@ def test_a_bad_line_of_an_event_file_costs_only_itself(line, cause):
     assert failure.line == 3 and cause in failure.cause
 
 
+def tokens(line):
+    """Of an event, by other means than the reader's. Its channel is left out."""
+    found = re.findall(r'"(?:\\.|[^"\\])*"|[\w.+-]+|\S', re.sub(r'^"[^"]*",', "", line))
+    return tuple(float(each) if re.match(r"-?\d", each) else each for each in found)
+
+
 @needs_shared
 def test_every_real_event_file_is_read_and_written_back(tmp_path):
     files = sorted((SHARED / "data/evt").glob("*.evt"))
@@ -145,6 +153,8 @@ def test_every_real_event_file_is_read_and_written_back(tmp_path):
     lines = [line.strip() for f in files for line in f.read_text("utf-8-sig").splitlines()]
     events = [line for line in lines if line.endswith(")") and line[0] not in "&/"]
     assert (tmp_path / "first.evt").read_text().count("\n") == 2 * len(events) > 12_000
+    written_back = (tmp_path / "first.evt").read_text().splitlines()[1::2]
+    assert Counter(map(tokens, written_back)) == Counter(map(tokens, events))
     assert "errors=2" in log and "Control-C to exit" in log  # what a terminal added to a capture
 
 

@@ -4,6 +4,7 @@ import queue
 import shutil
 import subprocess
 import sys
+import time
 
 import pandas
 import pytest
@@ -70,17 +71,20 @@ def test_all_that_was_sent_comes_out_in_order_before_it_stops():
     assert emitted(Echo, readings, iter(readings[-3:]), clock="event") == readings + readings[-3:]
 
 
-def test_a_timer_fires_with_no_further_input():
+@pytest.mark.parametrize("clock", ["wall", "event"])
+def test_a_timer_fires_with_no_further_input(clock):
     class Silence(Monitor):
         @on(every(match(Reading)) >> wait(0.05))
         def later(self, reading):
             self.emit(Total(reading.sensor, 0))
 
     found = queue.Queue()
-    with Correlator(Silence) as correlator:
+    with Correlator(Silence, clock=clock) as correlator:
         correlator.subscribe(found.put, Total)
-        correlator.send(Reading("a", 1))
-        assert found.get(timeout=60).sensor == "a"
+        began = time.time()
+        correlator.send(Reading("a", 1, time=7))
+        due = found.get(timeout=60).time
+    assert due == 7.05 if clock == "event" else began + 0.05 <= due <= time.time()
 
 
 def test_a_frame_with_missing_values():
