@@ -1,6 +1,12 @@
+import os
+from pathlib import Path
+
 import pytest
 
 from support.servers import Postgres, Redis
+
+_ABSENT = str(Path(__file__).parent / "support/absent")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_ABSENT, os.environ.get("PYTHONPATH")]))
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,11 @@
 """`correlator errors`: list, fix, resubmit."""
 
+from contextlib import redirect_stdout
+from io import StringIO
+
 import pytest
 
+from correlator.console.main import main
 from support.running import correlator, rows, write
 from support.servers import query
 
@@ -51,7 +55,9 @@ def seen(folder):
 
 
 def listed(folder):
-    return rows(correlator(folder, "errors", "list", "app.toml", "--json").stdout)
+    with redirect_stdout(StringIO()) as printed:
+        assert main(["errors", "list", str(folder / "app.toml"), "--json"]) == 0
+    return rows(printed.getvalue())
 
 
 @pytest.mark.parametrize("partitions", [1, 2])
