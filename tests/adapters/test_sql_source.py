@@ -9,7 +9,7 @@ from correlator.adapters.settings import SourceSettings
 from correlator.adapters.sql import polling, source
 from correlator.persistence.outages import Unavailable
 from support.brokers import opened
-from support.live import live, notes, shop
+from support.live import line, live, notes, shop
 from support.running import correlator, kill_all, rows, started, wait_until, write
 from support.servers import count_rows, query
 
@@ -227,3 +227,15 @@ def test_the_positions_of_a_bulk_load_take_no_more_room_than_its_rows(tmp_path, 
         found = list(iter(lambda: transport.read(0), None))
     assert sum(len(rows(each.data)) for each in found) == 9000
     assert sum(len(each.position[2]) for each in found) < 2 * sum(len(each.data) for each in found)
+
+
+def test_the_wait_for_a_poll_holds_up_neither_other_input_nor_a_stop(tmp_path):
+    url = f"sqlite:///{tmp_path}/erp.db"
+    shop(tmp_path, more=f'[sources.erp]\nurl = "{url}"\ntable = "t"\ncursor = "n"\npoll = "1h"')
+    query(url, "CREATE TABLE t AS SELECT 1 AS n, 'Order' AS type, 'a' AS id")
+    with live(tmp_path) as run:
+        run.expect("order a")
+        for name in "bc":
+            run.send(line("Order", name))
+            run.expect(f"order {name}")
+        run.stop()
