@@ -4,7 +4,6 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain, groupby
@@ -126,9 +125,6 @@ class EmbeddedSource(Transport):
         if source.url not in inboxes:
             raise ConfigError(f"{source.url}: only a Correlator inside a program has such a source")
         self._inbox = inboxes[source.url]
-
-    def open(self, positions: Mapping[str, Any]) -> None:
-        pass
 
     def read(self, timeout: float) -> Received | None:
         inbox = self._inbox

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from itertools import product
 from typing import Any, TypeVar
 
@@ -115,7 +116,7 @@ def _override(app: App, arguments: argparse.Namespace) -> None:
     _set_keys(app.sinks, arguments.sink, "sink")
     if arguments.state is not None:
         app.persistence = state_at(arguments.state, app.persistence)
-    if arguments.memstore and app.memstore is None:
+    if arguments.memstore and app.store_table is None:
         app.memstore = {}
     if arguments.partitions is not None:
         _partition(app, arguments.partitions, arguments.partition_by)
@@ -154,8 +155,6 @@ def _set_params(app: App, params: dict[str, Any]) -> None:
 
 def _redirect(ends: dict[str, End], given: list[str], option: str, default: End) -> None:
     """A lone source or sink lends its settings to each file that is given."""
-    from copy import copy
-
     plain = []
     for text in given:
         name, equals, path = text.partition("=")

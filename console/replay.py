@@ -53,8 +53,8 @@ def _isolate(app: App, outputs: list[str]) -> None:
     else:
         app.sinks = {"output": SinkSettings(path=STANDARD_STREAM)}
     app.errors = None
-    for table in app.memstore, app.plugins.get("memstore"):
-        (table or {}).pop("path", None)
+    if app.store_table is not None:
+        app.store_table.pop("path", None)
 
 
 def _copy_first_state(recording: Path, folder: Path) -> None:

@@ -6,8 +6,8 @@ import math
 import sys
 from base64 import b64decode, b64encode
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -15,29 +15,15 @@ from typing import Any
 
 import msgspec
 
-from ..contexts.app.config import PersistenceSettings, state_at
-from ..contexts.app.config_file import Misfit, convert, is_config, read_app
-from ..contexts.coordinating.shared_parts import plugin_space
-from ..contexts.snapshots.storage import holding, last_snapshot, name_of
 from ..memstore import layout
-from ..memstore.database import FILE_NAME, Database
-from ..memstore.folders import claimed_for_edit
-from ..memstore.lineage import Head, split_snapshot
+from ..memstore.database import Database
 from ..memstore.preload import json_objects
-from ..memstore.settings import Settings
-from ..memstore.shared import SharedStore, kept_folder, storage_errors
+from ..memstore.shared import storage_errors
 from ..memstore.values import as_json, to_body
-from ..persistence import lmdb_snapshots
-from ..persistence.snapshots import Update
-from ..persistence.urls import scheme_of
 from ..runtime.errors import ConfigError, CorrelatorError, suggest
 from ..runtime.storing.codec import Codec
 from ..runtime.storing.records import Row
-
-_SPACE = plugin_space("memstore")
-
-Rows = Callable[[bytes], Iterable[Row]]
-"""Gives the rows whose stored key has a prefix."""
+from .store_place import Rows, find_store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    place = _find(arguments.store, arguments.state)
+    place = find_store(arguments.store, arguments.state)
     with storage_errors():
         if arguments.operation in _READS:
             with place.reading() as rows:
@@ -76,101 +62,6 @@ def main(arguments: argparse.Namespace) -> int:
             with place.editing() as database, database.transaction():
                 _edit(database, lines, getattr(arguments, "replace", False))
     return 0
-
-
-@dataclass
-class _Place:
-    """Where a store is: at its `path`, in a snapshot, or both."""
-
-    settings: Settings
-    folder: Path
-    state: PersistenceSettings | None
-    has_config: bool = False
-
-    @contextmanager
-    def reading(self) -> Iterator[Rows]:
-        with ExitStack() as stack:
-            head, saved = stack.enter_context(self._snapshot())
-            if head is None or (self._kept and (self._kept / FILE_NAME).exists()):
-                kept = stack.enter_context(self._open_kept(create=False))
-                if head is None or head.is_behind(kept):
-                    yield kept.rows
-                    return
-            yield lambda prefix: (row for row in saved if row[0].startswith(prefix))
-
-    @contextmanager
-    def editing(self) -> Iterator[Database]:
-        with self._snapshot() as (head, _):
-            pass
-        if head is None or self.state is None:
-            with self._open_kept(create=True) as kept, claimed_for_edit(kept.path.parent):
-                yield kept
-            return
-        if head.copied_at is not None and not self.has_config:
-            raise ConfigError(
-                f"the store in {name_of(self.state)} also has a path; to keep the two in step,"
-                " edit it by way of the app's config"
-            )
-        with holding(self.state) as directory:
-            scratch = directory.scratch / "edit"
-            scratch.mkdir(parents=True)
-            saved = directory.snapshots.rows(_SPACE)
-            with closing(SharedStore(self.settings, self.folder, scratch, saved, True)) as shared:
-                write_back = shared.is_written_back
-                yield shared.live
-                directory.snapshots.commit({_SPACE: Update(*shared.changes())})
-                if write_back:
-                    shared.finish()
-
-    @property
-    def _kept(self) -> Path | None:
-        return kept_folder(self.settings, self.folder)
-
-    @contextmanager
-    def _snapshot(self) -> Iterator[tuple[Head | None, Iterator[Row]]]:
-        with last_snapshot(self.state) if self.state else nullcontext() as snapshots:
-            if snapshots is None:
-                yield split_snapshot(None)
-                return
-            rows: Any = snapshots.rows(_SPACE)
-            with closing(rows):
-                yield split_snapshot(rows)
-
-    def _open_kept(self, create: bool) -> Database:
-        if self._kept is None:
-            assert self.state is not None
-            raise ConfigError(f"{name_of(self.state)} has no snapshot of a MemoryStore yet")
-        if create:
-            self._kept.mkdir(parents=True, exist_ok=True)
-        elif not (self._kept / FILE_NAME).exists():
-            raise ConfigError(f"{self._kept} has no MemoryStore yet")
-        return Database.open(self._kept, self.settings.max_bytes, sync=True)
-
-
-def _find(store: str, state: str | None) -> _Place:
-    path = Path(store)
-    if is_config(path) and not path.is_dir():
-        app = read_app(store)
-        table = app.plugins.get("memstore") if app.memstore is None else app.memstore
-        try:
-            settings: Settings = convert(table or {}, Settings, ("memstore",))
-        except Misfit as misfit:
-            raise misfit.located(store) from None
-        persistence = state_at(state, app.persistence) if state else app.persistence
-        if persistence is None and settings.path is None:
-            raise ConfigError(
-                f"{store} keeps no MemoryStore between runs; give [memstore] a path,"
-                " or name the state directory with --state"
-            )
-        settings.preload = {}
-        return _Place(settings, app.folder, persistence, has_config=True)
-    if state is not None:
-        raise ConfigError("--state goes with an app's config; or name the state directory alone")
-    if scheme_of(store) or (path / lmdb_snapshots.FILE_NAME).exists():
-        return _Place(Settings(), Path(), state_at(store))
-    if (path / FILE_NAME).exists():
-        return _Place(Settings(store), Path(), None)
-    raise ConfigError(f"{store} is not an app's config, a state directory or a MemoryStore's path")
 
 
 def _tables(rows: Rows, arguments: argparse.Namespace) -> None:
@@ -238,7 +129,7 @@ def _delete(arguments: argparse.Namespace) -> list[_Edit]:
 
 def _load(arguments: argparse.Namespace) -> list[_Edit]:
     name, codec, edits = arguments.file, Codec(), []
-    if name != "-" and not Path(name).exists():
+    if name != "-" and (Path(name).is_dir() or not Path(name).exists()):
         raise ConfigError(f"{name}: no such file")
     with nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as lines:
         for number, row in json_objects(lines, name):

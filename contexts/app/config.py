@@ -124,5 +124,10 @@ class App(Settings):
         return {n: each.get("response_channel", DEFAULT_CHANNEL) for n, each in responding.items()}
 
     @property
+    def store_table(self) -> dict[str, Any] | None:
+        """The MemoryStore's settings, under either of their names."""
+        return self.plugins.get("memstore") if self.memstore is None else self.memstore
+
+    @property
     def folder(self) -> Path:
         return Path(self.file).absolute().parent if self.file else Path.cwd()

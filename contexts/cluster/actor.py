@@ -148,9 +148,8 @@ class _Hosting(Responder):
         if settle_in(plan, self._shipment):
             return Host(Catalog(app), start, snapshots_of(app), self._tell)
         FarStore.call = partial(self._call, "store", self._name)
-        for table in app.memstore, app.plugins.get("memstore"):
-            if table is not None:
-                table.setdefault("class", f"{FarStore.__module__}:{FarStore.__name__}")
+        if app.store_table is not None:
+            app.store_table.setdefault("class", f"{FarStore.__module__}:{FarStore.__name__}")
         if app.persistence is not None:
             generation = self._name.partition(" ")[0]
             self._far_snapshots = FarSnapshots(self._call, context_space(start.context), generation)

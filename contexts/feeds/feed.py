@@ -33,23 +33,28 @@ class Feed(Protocol):
 
     def weaknesses(self) -> list[str]:
         """What start-up should say about input that a crash could lose."""
+        return []
 
     def step(self, conductor: Conductor) -> bool:
         """Open at most one epoch, or wait for a moment. False at the end of the input."""
 
     def stop(self, conductor: Conductor) -> None:
         """The run was told to stop: open epochs for what has been read and cannot be again."""
+        return None
 
     def position(self) -> bytes:
         """The place after the epochs opened so far, for a snapshot."""
 
     def cut(self) -> dict[str, Update]:
         """Rows for the same snapshot, of what is too large to be written with each position."""
+        return {}
 
     def committed(self) -> None:
         """The snapshot with the last `position` is durable. Called on another thread."""
+        return None
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        return None
 
 
 def is_live_position(saved: bytes) -> bool:

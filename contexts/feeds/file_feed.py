@@ -6,7 +6,6 @@ from functools import partial
 from itertools import islice
 
 from ...adapters.files.input import FileInput, Types
-from ...persistence.snapshots import Update
 from .. import logs
 from ..app.catalog import Catalog
 from ..app.containment import is_contained
@@ -17,7 +16,7 @@ from ..coordinating.links import Address
 from ..hosting.isolation import is_uncommitted
 from ..hosting.responder import run_job
 from ..messages import WINDOW, Job, Status
-from .feed import input_types, loaded, refuse_untimed
+from .feed import Feed, input_types, loaded, refuse_untimed
 
 _SMALL = 8 << 20
 
@@ -26,7 +25,7 @@ class Disordered(Exception):
     """Events have run from a file that then proved to be out of order."""
 
 
-class FileFeed:
+class FileFeed(Feed):
     live = is_keeping_up = False
 
     def __init__(self, launch: Launch, saved: bytes | None) -> None:
@@ -105,9 +104,6 @@ class FileFeed:
 
         return adopt
 
-    def weaknesses(self) -> list[str]:
-        return []
-
     def step(self, conductor: Conductor) -> bool:
         if not conductor.make_room():
             conductor.open()
@@ -118,17 +114,8 @@ class FileFeed:
             self._launch.progress(*self._files.progress())
         return True
 
-    def stop(self, conductor: Conductor) -> None:
-        pass
-
     def position(self) -> bytes:
         return self._files.position()
-
-    def cut(self) -> dict[str, Update]:
-        return {}
-
-    def committed(self) -> None:
-        pass
 
     def close(self) -> None:
         self._files.close()

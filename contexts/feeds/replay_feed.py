@@ -3,18 +3,17 @@
 from pathlib import Path
 
 from ...persistence.input_log import FOLDER_NAME, InputLog
-from ...persistence.snapshots import Update
 from ..app.catalog import Catalog
 from ..coordinating.conductor import Conductor
 from ..coordinating.launch import Launch
 from ..coordinating.links import Address
 from ..messages import Status
-from .feed import loaded
+from .feed import Feed, loaded
 from .live_state import catch_up, decode_turn, read_state
 from .recording import read_manifest
 
 
-class ReplayFeed:
+class ReplayFeed(Feed):
     live = True
     is_keeping_up = False
 
@@ -30,9 +29,6 @@ class ReplayFeed:
     def prepare(self, catalog: Catalog, conductor: Conductor) -> dict[Address, Status]:
         return loaded(conductor)
 
-    def weaknesses(self) -> list[str]:
-        return []
-
     def step(self, conductor: Conductor) -> bool:
         ending = self._manifest.ending
         if self._next is not None:
@@ -45,17 +41,5 @@ class ReplayFeed:
             return False
         return True
 
-    def stop(self, conductor: Conductor) -> None:
-        pass
-
     def position(self) -> bytes:
         return self._state.position()
-
-    def cut(self) -> dict[str, Update]:
-        return {}
-
-    def committed(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass

@@ -84,7 +84,7 @@ class Host:
             graph.add(created, settings)
         services = self.services = Services(name, start.partition, catalog, graph)
         monitors = catalog.monitors(name) if name in app.contexts else []
-        has_store = app.memstore is not None or "memstore" in app.plugins
+        has_store = app.store_table is not None
         self._uncommitted = Uncommitted(services, monitors, has_store)
         monitors = self._uncommitted.monitors
         context = self._uncommitted.new_context(
