@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
@@ -210,3 +211,22 @@ def test_readers_follow_a_change_of_the_code(cluster, kafka, tmp_path):
         assert wait_until(lambda: "refund b" in notes(tmp_path), run.process), run.log()
         run.stop()
     assert notes(tmp_path) == ["order a", "order held", "refund b", "order c"]
+
+
+@long_form
+def test_readers_pause_the_partitions_that_are_ahead(cluster, kafka, tmp_path):
+    """Each partition begins where the last ends, and has twice what may be parked."""
+    topic, each = kafka.new_topic(4), 40_000
+    for partition in range(4):
+        times = range((3 - partition) * each, (4 - partition) * each)
+        lines = [line("Order", f"{at:060}", at) for at in times]
+        kafka.publish(topic, *lines, partition=partition)
+    shop(tmp_path, source(kafka, topic, "event", "idle_after = 0.05"), "99h", interval="1h")
+    last = f'"{4 * each - 1:060}"'.encode()
+    with on_ray(cluster, tmp_path) as run:
+        wait_for_log(run, "reading")
+        run.until(lambda: last in (tmp_path / "out.jsonl").read_bytes())
+    assert notes(tmp_path) == [f"order {at:060}" for at in range(4 * each)]
+    turns = logged_turns(tmp_path)
+    assert not any(turn.late for turn in turns)
+    assert max(accumulate(turn.rows - turn.released for turn in turns)) < each
