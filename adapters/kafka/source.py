@@ -164,15 +164,21 @@ class KafkaSource(Transport):
 
     def _take(self, fetched: Fetched) -> None:
         reached = {(topic, partition): end for topic, partition, _, end in fetched.ranges}
+        caught_up = [k for k, end in reached.items() if end >= self._backlog_ends.get(k, end + 1)]
+        if fetched.received is None:
+            caught_up = [key for key in reached if key in self._backlog_ends]
+        for key in caught_up:
+            del self._backlog_ends[key]
+        # One that has caught up must not hold back the rest, until they all have. They are waited
+        # for again ahead of the last one's messages, which may reach beyond its backlog.
+        announces = caught_up and self._keeps_apart
+        if announces and not self._backlog_ends:
+            self._announce(list(self._next))
         if fetched.received is not None:
             self._next |= reached
             self._give(fetched.received, reached)
-            return
-        [key] = reached
-        del self._backlog_ends[key]
-        if self._keeps_apart:
-            # One that has caught up must not hold back the rest, until they all have.
-            self._announce([key] if self._backlog_ends else list(self._next))
+        if announces and self._backlog_ends:
+            self._announce(caught_up)
 
     def _give(self, received: Received, reached: Offsets) -> None:
         offsets = reached if self._keeps_apart else self._next
