@@ -149,6 +149,8 @@ def _read_config(text):
 def configs(data):
     if b"descriptor" in data or b"\\" in data:  # It would name some other file to be read.
         return
+    if data.count(b".") > 1000:  # tomllib takes quadratic time over a key of so many parts.
+        return
     problem = _read_config(data)
     if found := re.match(r":(\d+): (?:[\w.]+\.)?(\w+): unknown key", problem):
         assert found[2].encode() in data.splitlines()[int(found[1]) - 1]
