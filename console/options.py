@@ -15,11 +15,13 @@ from ..contexts.app.config import DEFAULT_CHANNEL, App, ContextSettings, Monitor
 from ..contexts.app.config_file import Misfit, convert, read_app
 from ..contexts.app.globs import expand_sources
 from ..contexts.app.validation import validate
-from ..persistence.urls import scheme_of
+from ..persistence.urls import scheme_of, shown
 from ..runtime.errors import ConfigError, suggest
 from .assignments import assignments
 
 End = TypeVar("End", SourceSettings, SinkSettings)
+
+_SECRETS = ("username", "password", "token", "headers", "client", "certificate", "private_key")
 
 
 def add_app_arguments(
@@ -174,9 +176,13 @@ def _redirect(ends: dict[str, End], given: list[str], option: str, default: End)
 
 
 def _point(end: End, place: str) -> None:
-    """The options of one scheme mean nothing to another, or to a file."""
-    if scheme_of(place) != scheme_of(end.url or ""):
+    """One scheme's options mean nothing to another, and one server's secrets go to no other."""
+    scheme, former = scheme_of(place), end.url or ""
+    is_server = isinstance(end, SourceSettings) and scheme in ("http", "https")
+    if scheme != scheme_of(former):
         end.options = {}
+    elif not is_server and shown(place).split("/")[:3] != shown(former).split("/")[:3]:
+        end.options = {key: value for key, value in end.options.items() if key not in _SECRETS}
     end.path, end.url = ("", place) if scheme_of(place) else (place, None)
 
 

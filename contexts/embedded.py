@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import select
 import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -243,8 +242,7 @@ class _OwnLinks(InlineLinks):
 
     def receive(self, timeout: float | None = None) -> tuple[Address, Reply] | None:
         if not self._replies and timeout:
-            select.select([self._launch.bell], [], [], timeout)
-            self._launch.bell.silence()
+            self._launch.bell.wait(timeout)
         return super().receive()
 
     def finish(self) -> None:

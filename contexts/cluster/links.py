@@ -1,7 +1,6 @@
 """Links to hosts that are actors. Ray keeps the calls to each in order, and notices its death."""
 
 import os
-import select
 import time
 from collections import deque
 from collections.abc import Callable
@@ -85,10 +84,7 @@ class RayLinks:
     def receive(self, timeout: float | None = None) -> tuple[Address, Reply] | None:
         if (found := self._next()) is None:
             longest = self._patience / 4
-            select.select(
-                [self._bell], [], [], longest if timeout is None else min(timeout, longest)
-            )
-            self._bell.silence()
+            self._bell.wait(longest if timeout is None else min(timeout, longest))
             found = self._next()
         self._check_the_silent()
         return found

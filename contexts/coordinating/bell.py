@@ -1,6 +1,7 @@
 """Wakes the coordinator from another thread, while it waits for the hosts."""
 
 import os
+import select
 from contextlib import suppress
 
 
@@ -17,6 +18,13 @@ class Bell:
         if not self._is_ringing:
             self._is_ringing = True
             os.write(self._rung, b".")
+
+    def wait(self, seconds: float) -> None:
+        """Until it is rung, at most that long. Then silence it."""
+        poll = select.poll()
+        poll.register(self._heard, select.POLLIN)
+        poll.poll(seconds * 1000)
+        self.silence()
 
     def silence(self) -> None:
         """Look for work after this, and not before."""

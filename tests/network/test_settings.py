@@ -1,11 +1,15 @@
 """Settings that cannot work are refused before anything connects or listens."""
 
+from argparse import ArgumentParser
+
 import pytest
 
 from correlator.adapters.live.transport import make_transport
 from correlator.adapters.settings import SinkSettings, SourceSettings
 from correlator.adapters.sinks import make_sink
+from correlator.console.options import add_app_arguments, app_of
 from correlator.runtime.errors import ConfigError
+from support.running import write
 
 
 @pytest.mark.parametrize(
@@ -61,3 +65,19 @@ def test_a_missing_client_gives_the_install_command(scheme, monkeypatch):
     for make, kind in (make_sink, SinkSettings), (make_transport, SourceSettings):
         with pytest.raises(ConfigError, match=rf'pip install "\.\[{scheme}\]"'):
             make(kind(url=f"{scheme}://127.0.0.1", options=options))
+
+
+@pytest.mark.parametrize(
+    ("url", "kept"),
+    [("http://127.0.0.1:1/other", {"token", "method"}), ("http://127.0.0.1:2/in", {"method"})],
+)
+def test_a_sink_that_is_pointed_at_another_server_leaves_its_secrets(tmp_path, url, kept):
+    app = """
+        contexts.main.monitors = ["monitors:Quiet"]
+        sinks.out = { url = "http://127.0.0.1:1/in", token = "secret", method = "PUT" }
+    """
+    write(tmp_path, app_toml=app)
+    parser = ArgumentParser()
+    add_app_arguments(parser)
+    with app_of(parser.parse_args([str(tmp_path / "app.toml"), "--output", url])) as found:
+        assert set(found.sinks["out"].options) == kept
