@@ -29,6 +29,11 @@ def seconds(duration: object) -> float:
     return value
 
 
+def later(time: float, span: float) -> float:
+    """A fraction is added to the microsecond, so that the sum equals a time that is read."""
+    return round(time + span, 6) if span % 1 else time + span
+
+
 @lru_cache(maxsize=1024)
 def _parse(text: str) -> float:
     text = text.strip()

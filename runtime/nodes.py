@@ -7,6 +7,7 @@ template. A Bound is never changed once it is made.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import inf
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
@@ -219,7 +220,7 @@ class Wait(Branch):
 
     @property
     def one_shot(self) -> bool:
-        return not self.step.recurring
+        return not self.step.recurring and self.due != inf
 
     def timer(self) -> Timer | None:
         return self if self.queued else None

@@ -103,7 +103,9 @@ class Timed(Pattern, frozen=True):
     _operands: tuple[Pattern, ...]
 
     def _form(self, flat: Flattening) -> Form:
-        zero = type(self._duration) is float and not self._duration
+        is_known = type(self._duration) is float
+        # None marks a fraction of a second, so that only those plans pay for rounding.
+        zero = None if is_known and self._duration % 1 else is_known and not self._duration
         duration = flat.value(self._duration)
         return (self._operator, duration, zero, *[each._form(flat) for each in self._operands])
 

@@ -43,6 +43,7 @@ class Step:
         "take",
         "tell",
         "template",
+        "whole",
         "zero",
     )
     slots: slice  # where the events of the templates in it go
@@ -52,6 +53,7 @@ class Step:
     duration: Callable[..., float]
     duration_source: str
     zero: bool
+    whole: bool  # whether the duration is sure to be whole seconds
     cron: tuple[str, str]
 
     # `compiling` writes these for the context that the plan is tied to.
@@ -139,7 +141,8 @@ class Plan:
             step.cron = (operands[0], operands[1])
         else:
             if operator in ("wait", "within"):
-                duration, step.zero, *operands = operands
+                duration, zero, *operands = operands
+                step.zero, step.whole = bool(zero), duration is float and zero is not None
                 source = self._values.source(duration, scope, None)[0]
                 source = source if duration is float else f"seconds({source})"
                 step.duration_source = source

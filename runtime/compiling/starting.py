@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from ..durations import seconds
+from ..durations import later, seconds
 from ..nodes import NO_CHILDREN, Node, Now, Repeater, Wait, Waiter
 from ..plans import Step
 from ..schedule import next_time
@@ -83,6 +83,8 @@ def _due_source(writer: Writer, step: Step) -> list[str]:
         return [f"due = {writer.name(partial(next_time, *step.cron))}(context.now)"]
     writer.values["seconds"] = seconds
     lines = [f"due = context.now + {step.duration_source}"]
+    if not step.whole:
+        lines = [f"due = {writer.name(later)}(context.now, {step.duration_source})"]
     if step.recurring and not step.zero:
         lines.append(f"if due == context.now: raise ValueError({_ENDLESS!r})")
     return lines

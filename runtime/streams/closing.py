@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from ..durations import later
 from .alarms import Alarm
 from .builder import Window
 from .grids import grid
@@ -110,11 +111,11 @@ class Gaps(_Closing):
     __slots__ = ()
 
     def entered(self, pane: Pane, time: float) -> list[Row]:
-        self.arm(pane, time + self.size)
+        self.arm(pane, later(time, self.size))
         return []
 
     def ring(self, pane: Pane) -> None:
         self.node.pass_on(self.stage, pane.key, self.close(pane, self.context.now))
 
     def outlasts(self, time: float) -> float:
-        return time + self.size if self.is_loud() else time
+        return later(time, self.size) if self.is_loud() else time

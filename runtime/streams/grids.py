@@ -35,9 +35,9 @@ class Grid:
     def _find(self, time: float, offset: float = 0.0) -> tuple[float, float]:
         # Rounded, so that an event at 0.3 lies on the third boundary of 0.1.
         number = (time + offset) // self.every
-        while (end := round(number * self.every - offset, 9)) <= time:
+        while (end := round(number * self.every - offset, 6)) <= time:
             number += 1
-        return round((number - self.size / self.every) * self.every - offset, 9), end
+        return round((number - self.size / self.every) * self.every - offset, 6), end
 
 
 class _Calendar(Grid):

@@ -5,6 +5,7 @@ from collections import deque
 from itertools import chain, takewhile
 from typing import TYPE_CHECKING, Any
 
+from ..durations import later
 from .alarms import Alarm
 from .panes import Pane, PaneState
 from .stages import NUMBER, POSITION, ROW, STAMP, UNIQUE, VALUES, Item, Row, Stage
@@ -41,6 +42,8 @@ class Keeper:
     def configure(self, settings: dict[str, Any]) -> None:
         self.settings = settings
         self.span: float = settings.get("span", math.inf)
+        if self.span % 1 > 0:  # times are inexact, and an item whose age is the span must leave
+            self.span -= 2**-21
         self.limit: float = settings.get("limit", math.inf)
         self.size: Any = settings.get("size")
         self.every: Any = settings.get("every", self.size)
@@ -276,7 +279,7 @@ class Sliding(Keeper):
             return
         if "on_leave" in self.stage.triggers:
             oldest = pane.items[0]
-            due = max(oldest[STAMP] + self.span, context.now)
+            due = max(self._leaves_at(oldest[STAMP]), context.now)
             self.set_alarm(pane, due, oldest[NUMBER], oldest[POSITION])
         else:
             due = context.now + self.span
@@ -295,10 +298,13 @@ class Sliding(Keeper):
             self.watch(pane)
 
     def outlasts(self, time: float) -> float:
-        return time + self.span if self.is_loud() else time
+        return self._leaves_at(time) if self.is_loud() else time
+
+    def _leaves_at(self, stamp: float) -> float:
+        return max(later(stamp, self.settings.get("span", math.inf)), stamp + self.span)
 
     def adjust(self, pane: Pane, former: dict[str, Any]) -> None:
-        if former.get("span", math.inf) != self.span:
+        if former.get("span") != self.settings.get("span"):
             pane.silence()
             if "on_leave" not in self.stage.triggers:
                 self.expire(pane, former["span"])  # a longer span brings nothing back

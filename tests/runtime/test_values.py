@@ -118,3 +118,39 @@ def test_every_does_not_restart_for_ever_what_has_no_value(repeated):
     ]
     harness.send(Fill(rough=1), Fill(rough=3), Fill(rough=2), Halt())
     assert {row.values[0].rough for row in harness.emitted} == {1}
+
+
+def test_a_timer_that_has_no_duration_holds_no_session_open():
+    class Waits(c.Session):
+        correlate_by = "side"
+        timeout = 5
+
+        @on(first >> every(c.wait(first.rough) >> match(Fill)))
+        def act(self, *fills):
+            pass
+
+    harness = Harness(Waits)
+    harness.send(Fill(rough=None))
+    harness.advance(5)
+    assert (harness.open_sessions, len(harness.errors)) == (0, 1)
+
+
+@pytest.mark.parametrize("step", [100, 200, 1700])
+def test_edges_are_exact_for_fractions_of_a_second(step):
+    span, fills = f"{step}ms", c.stream(Fill)
+    times = [(1772442000_007 + n * step) / 1000 for n in range(51)]
+
+    def rows(pattern, times=times):
+        harness = watching(pattern)
+        harness.send(*(Fill(rough=step / 1000, time=time) for time in times))
+        return harness.emitted
+
+    assert rows(every(first) >> c.within(span, match(Fill))) == []
+    assert rows(every(first) >> c.within(first.rough, match(Fill))) == []
+    assert [row.time for row in rows(every(first) >> c.wait(span))] == times[1:]
+    assert [row.time for row in rows(fills.within(span).on_leave())] == times[1:]
+    assert len(rows(fills.once_per(span))) == len(times)
+    on_boundaries = [(1772442000_000 // step + n) * step / 1000 for n in range(51)]
+    for window in fills.within, fills.gap, fills.tumbling:
+        found = rows(window(span).aggregate(c.count()), on_boundaries)
+        assert {row.values[-1] for row in found} == {1}
