@@ -15,7 +15,7 @@ from .events import Event, type_name
 from .expressions import Form, Parameter
 from .fields import ATOMS, NUMBERS
 from .keys import key_fields
-from .mistakes import attribute_mistakes, scope_mistakes
+from .mistakes import attribute_mistakes, scope_mistakes, stale_values
 from .patterns import Pattern, Template, every, flattened
 from .plans import Plan
 
@@ -29,6 +29,7 @@ def on(*triggers: Any, **conditions: Any) -> Callable[[Action], Action]:
     frame = sys._getframe(1)
     where = place(frame.f_code.co_filename, frame.f_lineno)
     kinds = [each for each in triggers if isinstance(each, type) and issubclass(each, Event)]
+    body = frame.f_locals if "__qualname__" in frame.f_locals else {}  # of the class
     others = triggers[len(kinds) :]
     if len(triggers) == 1 and isinstance(triggers[0], Pattern) and not conditions:
         patterns = [triggers[0]]
@@ -48,6 +49,12 @@ def on(*triggers: Any, **conditions: Any) -> Callable[[Action], Action]:
     def decorate(action: Action) -> Action:
         if not isinstance(action, FunctionType):
             raise DefinitionError(f"{where}: @on belongs on a plain method, not on {action!r}")
+        former = body.get(action.__name__)
+        if former is not action and hasattr(former, "_engine_triggers"):
+            raise DefinitionError(
+                f"{where}: a second method named {action.__name__} would replace the first, and"
+                " its listener; give each a name of its own"
+            )
         earlier = action.__dict__.get("_engine_triggers", [])
         action.__dict__["_engine_triggers"] = [(each, where) for each in patterns] + earlier
         return action
@@ -90,6 +97,10 @@ class Declarations:
         triggers = self._read_attributes()
         if keyed:
             self._read_session_settings()
+        elif unused := [name for name in ("correlate_by", "on_timeout") if vars(cls).get(name)]:
+            self._problems.append(
+                f"{caller()}: {unused[0]} has no effect in a Monitor; make the class a Session"
+            )
         for name, patterns in triggers.items():
             for number, (pattern, where) in enumerate(patterns, 1):
                 label = name if number == 1 else f"{name}#{number}"
@@ -147,6 +158,12 @@ class Declarations:
             self.broadcast = tuple(broadcast)
         else:
             self._problems.append(f"{caller()}: broadcast is a list of event classes")
+        if isinstance(timeout, Parameter):
+            self._problems.append(
+                f"{caller()}: timeout cannot be a param(), but the config can set it:"
+                ' { class = "...", timeout = "5m" }'
+            )
+            return
         try:
             self.timeout = None if timeout is None else seconds(timeout)
         except ValueError as error:
@@ -161,6 +178,8 @@ class Declarations:
         self._problems += [f"{where}: {each}" for each in action_problems(function, 1, plan)]
         self._problems += [f"{where}: {each}" for each in scope_mistakes(self.cls, flat.constants)]
         standing = self.keyed and plan.root.repeats and plan.root.template.phase == "ordinary"
+        stale = stale_values(self.cls, flat, plan, is_standing=standing)
+        self._problems += [f"{where}: {each}" for each in stale]
         constants, templates = flat.constants, list(flat.templates)
         self.listeners.append(
             Declared(name, function, form, constants, where, plan, standing, templates)

@@ -5,20 +5,27 @@ import builtins
 import dataclasses
 import dis
 import inspect
+import re
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from decimal import Decimal
+from functools import cache
 from textwrap import dedent
-from types import FunctionType, NoneType
-from typing import Any
+from types import CodeType, FunctionType, NoneType
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from .conditions import Condition
+from .durations import seconds
 from .events import Event
-from .expressions import Parameter
-from .fields import comparable, describe, field_classes
+from .expressions import Flattening, Parameter
+from .fields import ATOMS, comparable, describe, field_classes
 from .patterns import Pattern, Template
+
+if TYPE_CHECKING:
+    from .plans import Plan
 
 _CONTAINERS = (list, dict, set, deque, bytearray)
 _READ_ONLY = {"copy", "get", "items", "keys", "values", "most_common", "count", "index"}
@@ -29,8 +36,7 @@ _FIELDS = (dataclasses.Field, type(msgspec.field()))
 
 def attribute_mistakes(cls: type, declared: Collection[str]) -> Iterator[str]:
     """`declared` names the attributes that are annotated, parameters or settings."""
-    members = {name: value for base in cls.__mro__[::-1] for name, value in vars(base).items()}
-    methods = [value for value in members.values() if isinstance(value, FunctionType)]
+    members, methods = _members(cls)
     hooks = {_letters(name): name for base in cls.__mro__ if _is_ours(base) for name in vars(base)}
     for name, value in members.items():
         if isinstance(value, _FIELDS):
@@ -71,6 +77,71 @@ def scope_mistakes(cls: type, constants: Iterable[Any]) -> Iterator[str]:
                     )
 
 
+def stale_values(cls: type, flat: Flattening, plan: "Plan", is_standing: bool) -> Iterator[str]:
+    """The attributes whose changes a declared listener would not see."""
+    members, methods = _members(cls)
+    bodies = {each._code for each in flat.templates}
+    for base in cls.__mro__:
+        read = {name for code in bodies if code.co_name == base.__name__ for name in _read(code)}
+        for name in sorted(read & vars(base).keys()):
+            value = vars(base)[name]
+            if _is_among(value, flat.constants) and (
+                isinstance(members[name], Parameter)
+                or members[name] != value
+                or any(_assigns(each, name) or _changes(each, name) for each in methods)
+            ):
+                yield (
+                    f"the pattern keeps the first value of {name}, though a method or a subclass"
+                    f" changes it; write {name} = param(...), and assign to it"
+                )
+    lasting = [step.template for step in plan.templates() if step.repeats and not is_standing]
+    sources = [source for each in lasting for check in each.checks for source in check.operands]
+    for name in sorted(plan.parameters):
+        if any(re.search(rf"owner\.{name}\b", each) for each in sources):
+            for method in methods:
+                if _changes(method, name) and not _assigns(method, name):
+                    yield (
+                        f"{method.__name__} changes the parameter {name} in place, which a waiting"
+                        f" template does not see; follow that with self.{name} = self.{name}"
+                    )
+
+
+@cache
+def _read(body: CodeType) -> set[str]:
+    return {step.argval for step in dis.get_instructions(body) if step.opname == "LOAD_NAME"}
+
+
+def _is_among(value: Any, constants: list[Any]) -> bool:
+    """As it is, or as the set or the seconds that a pattern makes of it."""
+    is_collection = isinstance(value, list | set | tuple | dict | frozenset)
+    if not (is_collection or isinstance(value, ATOMS)):
+        return False
+    made: object = None
+    with suppress(TypeError, ValueError):
+        made = frozenset(value) if is_collection else seconds(value)
+    return any(
+        each is value or (type(each) in (float, frozenset) and each == made) for each in constants
+    )
+
+
+def _assigns(method: FunctionType, name: str) -> bool:
+    if name not in method.__code__.co_names:
+        return False
+    return any(
+        isinstance(node, ast.Attribute)
+        and isinstance(node.ctx, ast.Store)
+        and ast.unparse(node) == f"self.{name}"
+        for node in _nodes(method)
+    )
+
+
+def _nodes(method: FunctionType) -> Iterable[ast.AST]:
+    try:
+        return ast.walk(ast.parse(dedent(inspect.getsource(method))))
+    except (OSError, SyntaxError):
+        return ()
+
+
 def template_mistakes(template: Template) -> Iterator[str]:
     """In its predicates and its sets of values, which a plan does not look into."""
     kind = template._kind.__name__
@@ -108,6 +179,11 @@ def _takes_one(function: FunctionType) -> bool:
     return True
 
 
+def _members(cls: type) -> tuple[dict[str, Any], list[FunctionType]]:
+    members = {name: value for base in cls.__mro__[::-1] for name, value in vars(base).items()}
+    return members, [value for value in members.values() if isinstance(value, FunctionType)]
+
+
 def _letters(name: str) -> str:
     return name[:1] + name[1:].replace("_", "").lower()
 
@@ -120,12 +196,8 @@ def _changes(method: FunctionType, name: str) -> bool:
     """Whether its source shows that it changes the attribute in place."""
     if name not in method.__code__.co_names:
         return False
-    try:
-        tree = ast.parse(dedent(inspect.getsource(method)))
-    except (OSError, SyntaxError):
-        return False
     changed: ast.expr
-    for node in ast.walk(tree):
+    for node in _nodes(method):
         if isinstance(node, ast.AugAssign):
             changed = node.target
         elif (isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)) or (

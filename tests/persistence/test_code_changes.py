@@ -87,7 +87,7 @@ def test_untouched_listeners_keep_their_partial_matches_as_others_come_and_go(ap
         (("size: int", "size: int\n    unit: str"), "new field 'unit' with no default"),
         (("Line", "Item"), "Line no longer exists"),
         (('= "n"', '= ("n", "time")'), "correlate_by was 'n'"),
-        (("(Session)", "(Monitor)"), "it was a Session"),
+        (('(Session):\n    correlate_by = "n"', "(Monitor):"), "it was a Session"),
         ((SETTING, f"{SETTING}    version = 0\n"), "it has version 1"),
         ((SETTING, f"{SETTING}    persistent = False\n"), "no longer has it as a persistent"),
     ],

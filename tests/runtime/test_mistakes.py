@@ -5,7 +5,20 @@ from typing import ClassVar
 
 import pytest
 
-from correlator import DefinitionError, Event, Monitor, Session, field, match, on, param, stream
+from correlator import (
+    DefinitionError,
+    Event,
+    Monitor,
+    Session,
+    every,
+    field,
+    match,
+    on,
+    one_of,
+    param,
+    stream,
+    wait,
+)
 from correlator.testing import Harness
 
 
@@ -106,3 +119,79 @@ def test_the_fields_that_every_event_has():
 
         class Typed(Event):
             type: str
+
+
+def test_a_second_method_does_not_replace_a_listener():
+    with pytest.raises(DefinitionError, match="a second method named act"):
+
+        class Twice(Monitor):
+            @on(Bid, side="buy")
+            def act(self, bid):
+                pass
+
+            @on(Bid, side="sell")
+            def act(self, bid):  # noqa: F811
+                pass
+
+
+@pytest.mark.parametrize(
+    ("base", "body", "remedy"),
+    [
+        (Monitor, {"correlate_by": "side"}, "make the class a Session"),
+        (Monitor, {"on_timeout": reads}, "make the class a Session"),
+        (Session, {"timeout": param("5m")}, "the config can set it"),
+    ],
+)
+def test_the_settings_of_a_session(base, body, remedy):
+    with pytest.raises(DefinitionError, match=remedy):
+        type("Wrong", (base,), body)
+
+
+def test_state_that_a_pattern_would_not_follow():
+    with pytest.raises(DefinitionError, match=r"(?s)first value of delay.*first value of sides"):
+
+        class Stale(Monitor):
+            sides: set[str] = set()
+            delay: str = "5m"
+
+            @on(every(match(Bid, side=one_of(sides))) >> wait(delay))
+            def act(self, bid):
+                self.sides.add(bid.side)
+                self.delay = "1m"
+
+
+def test_a_constant_that_a_subclass_cannot_change():
+    class Buys(Monitor):
+        side = "buy"
+
+        @on(Bid, side=side)
+        def act(self, bid):
+            self.emit(Bid(self.side))
+
+    class Same(Buys):
+        side = "buy"
+
+    with pytest.raises(DefinitionError, match=r"write side = param\("):
+
+        class Sells(Buys):
+            side = "sell"
+
+
+def test_a_parameter_that_is_changed_in_place_must_be_assigned():
+    class Watch(Monitor):
+        sides = param({"buy"})
+
+        @on(Bid, side=one_of(sides))
+        def act(self, bid):
+            self.emit(bid)
+            self.sides.add("sell")
+            self.sides = self.sides
+
+    harness = Harness(Watch)
+    harness.send(Bid("sell"), Bid("buy"), Bid("sell"))
+    assert [bid.side for bid in harness.emitted] == ["buy", "sell"]
+    with pytest.raises(DefinitionError, match="act changes the parameter sides in place"):
+
+        class Forgetful(Watch):
+            def act(self, bid):
+                self.sides.add("sell")

@@ -212,7 +212,7 @@ def engine_firings(tree, events, keyed, snapshot_at=None, restart_at=None, expla
     """The snapshot and the restart come before the event with that index, or after the last."""
 
     class Subject(Session if keyed else Monitor):
-        correlate_by = "key"
+        correlate_by = "key" if keyed else None
 
         @on(real_pattern(tree, {}))
         def fire(self, *arguments):

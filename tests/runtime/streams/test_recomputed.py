@@ -79,7 +79,7 @@ def arrivals(events, key):
 
 def run(pattern, events, breaks, in_session=False):
     class Watcher(c.Session if in_session else c.Monitor):
-        correlate_by = "key"
+        correlate_by = "key" if in_session else None
 
         @c.on(pattern)
         def see(self, *row):
