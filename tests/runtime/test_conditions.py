@@ -84,7 +84,7 @@ def test_condition(base, annotation, values, condition, fitting):
         key: int = 0
 
     class Filter(base):
-        correlate_by = "key"
+        correlate_by = "key" if base is Session else None
 
         @on(Reading, value=condition)
         def fit(self, event):

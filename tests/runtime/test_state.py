@@ -224,7 +224,7 @@ class Plain:
 @pytest.mark.parametrize("base", [Monitor, Session])
 def test_an_attribute_that_cannot_be_saved_is_named_at_the_snapshot(base, value):
     class Hoarder(base):
-        correlate_by = "n"
+        correlate_by = "n" if base is Session else None
 
         @on(A)
         def keep(self, event):
