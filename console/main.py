@@ -60,6 +60,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments, rest = parser.parse_known_args(words)
     if getattr(arguments, "input", None) and all(map(os.path.exists, rest)):
         arguments.input += rest  # as the shell leaves --input *.csv
+    elif hasattr(arguments, "ids") and all(map(str.isdecimal, rest)):
+        arguments.ids = [*arguments.ids, *map(int, rest)]  # argparse leaves those after an option
     elif rest:
         chosen.error(f"unrecognized arguments: {' '.join(rest)}")
     if arguments.version:

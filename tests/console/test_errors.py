@@ -75,7 +75,7 @@ def test_after_a_fix_each_action_has_had_each_event_once(partitions, tmp_path):
     again = correlator(tmp_path, "errors", "resubmit", "app.toml", 3, status=2)
     assert "there is no entry 3" in again.stderr
     corrected = '{"type": "Sale", "shop": "b", "units": 9}'
-    correlator(tmp_path, "errors", "resubmit", "app.toml", 2, "--as", corrected)
+    correlator(tmp_path, "errors", "resubmit", "app.toml", "--as", corrected, 2)
     correlator(tmp_path, "run", "app.toml")
     assert seen(tmp_path) == [(n, by) for n in (0, 1, 2.5, 9) for by in ("audit", "count", "share")]
     assert listed(tmp_path) == []
