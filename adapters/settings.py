@@ -38,6 +38,7 @@ class SourceSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     time: str | list[str] | bool | None = None
     time_format: str | None = None
     zone: str | None = None
+    ambiguous: Literal["in order", "earlier", "later"] | None = None
     format: str | None = None
     encoding: str | None = None
     delimiter: str | None = None

@@ -40,12 +40,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--format", help="xes, csv or tsv, with .gz added for gzip (default: from the suffix)")
     add("--time-format", metavar="PATTERN", help='such as "%%d/%%m/%%Y %%H:%%M", or milliseconds')
     add("--zone", help="of times with no offset (default: UTC)")
+    choices = ("in order", "earlier", "later")
+    add("--ambiguous", choices=choices, help="for local times that happen twice")
     add("--encoding", help="(default: UTF-8)")
     add("--delimiter", metavar="CHARACTER", help="(default: from the header)")
 
 
 def main(arguments: argparse.Namespace) -> int:
-    reading = ("format", "time", "time_format", "zone", "encoding", "delimiter")
+    reading = ("format", "time", "time_format", "zone", "ambiguous", "encoding", "delimiter")
     source = SourceSettings(path=arguments.log, **{key: vars(arguments)[key] for key in reading})
     name = Path(source.path).name
     output = arguments.output or Path(name.removesuffix(".gz")).stem + _SUFFIX

@@ -16,6 +16,7 @@ from ..files.order import SECONDS_LIMIT
 from ..settings import SourceSettings
 from .dated import EPOCH, iso_moments, seconds_of
 from .kinds import find_column
+from .local_times import LocalTimes
 from .numbers import Numbers
 from .problems import AmbiguousRow, RowError, Unreadable, quote
 
@@ -44,6 +45,7 @@ class TimeReader:
         self._unit = _UNITS.get(form or "", 1)
         self._pattern = None if form in _UNITS else form
         self._zone = UTC if settings.zone is None else find_zone(settings.zone)
+        self._local = LocalTimes(settings, self._zone)
         if self._pattern is not None and form != _SPREADSHEET:
             check_pattern(self._pattern)
 
@@ -115,7 +117,7 @@ class TimeReader:
         with suppress(TypeError, ValueError):  # Not all ISO 8601, or only some with an offset.
             moments = iso_moments(values)
             if self._zone is not UTC and not any(moment.tzinfo for moment in moments):
-                moments = [datetime.combine(each, each.time(), self._zone) for each in moments]
+                return self._local.all_at_once(moments)
             if moments[0].tzinfo or self._zone is UTC:
                 return seconds_of(moments)
         return None
@@ -132,7 +134,7 @@ class TimeReader:
                 return float(number) / self._unit
         moment = self.moment(text)
         if moment.tzinfo is None:
-            moment = datetime.combine(moment, moment.time(), self._zone)
+            return self._local.seconds(moment)
         return (moment - EPOCH).total_seconds()
 
 

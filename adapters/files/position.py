@@ -53,7 +53,8 @@ def plan_segments(
     new = Position({})
     for name, content in contents.items():
         settings = content.settings
-        time_settings = msgspec.json.encode([settings.time, settings.time_format, settings.zone])
+        times = [settings.time, settings.time_format, settings.zone, settings.ambiguous]
+        time_settings = msgspec.json.encode(times)
         before = old.sources.get(name) or Extent(0, 0, 0, "")
         _check_unchanged(content, before)
         if old.after and name in old.unread and before.time_settings != time_settings.decode():

@@ -45,7 +45,8 @@ def shared_pages(
 ) -> Iterator[tuple[Page, int]]:
     """What `read_pages` gives. `share` maps `run_job` over its jobs."""
     is_large = reader.end - start > 2 * _STRETCH_BYTES
-    if share and is_large and reader.content.in_place and reader.starts_at_any_line:
+    stands_alone = reader.starts_at_any_line and reader.content.settings.ambiguous != "in order"
+    if share and is_large and reader.content.in_place and stands_alone:
         for result in share(_jobs(reader, start)):
             if (pages := msgspec.msgpack.decode(result, type=list[msgspec.Raw] | None)) is None:
                 break

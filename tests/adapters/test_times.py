@@ -108,3 +108,29 @@ def test_an_ambiguous_date_is_offered_the_patterns_that_fit_it(read):
 def test_a_pattern_that_would_lose_the_afternoon_is_refused(clock):
     with pytest.raises(ValueError, match="needs %I and %p"):
         TimeReader(SourceSettings(time_format=f"%Y-%m-%d {clock}"))
+
+
+# At 03:00 the clocks go back to 02:00. The first 02:00 is midnight in UTC.
+AUTUMN = [f"2024-10-27 {clock}" for clock in ("01:50", "02:40", "02:39", "02:10", "03:00")]
+MIDNIGHT = 1729987200
+
+
+@pytest.mark.parametrize("form", [None, "%Y-%m-%d %H:%M"])
+@pytest.mark.parametrize(
+    ("choice", "minutes"),
+    [
+        ("in order", [-10, 39, 40, 70, 120]),
+        ("earlier", [-10, 10, 39, 40, 120]),
+        ("later", [-10, 70, 99, 100, 120]),
+    ],
+)
+def test_an_hour_that_happens_twice_is_read_as_told(read, form, choice, minutes):
+    found = read(*AUTUMN, zone="Europe/Berlin", ambiguous=choice, time_format=form)
+    assert [(event.time - MIDNIGHT) / 60 for event in found.events] == minutes
+
+
+def test_an_hour_that_happens_twice_stops_a_file_but_not_live_input(read):
+    with pytest.raises(ConfigError, match=r'a\.csv:3: .* happens twice .* "in order"'):
+        read(*AUTUMN, zone="Europe/Berlin")
+    clock = TimeReader(SourceSettings(path="a.csv", follow=True, zone="Europe/Berlin"))
+    assert [(time - MIDNIGHT) / 60 for time in clock.seconds(AUTUMN)] == [-10, 40, 39, 70, 120]
