@@ -35,9 +35,6 @@ class _Tree(msgspec.Struct, eq=False):
     built: int
     size: int
 
-    def entries(self) -> list[Entry]:
-        return [(item.bounds, item) for leaf in self.root.leaves() for item in leaf.items]
-
 
 class Loose(dict[Any, Bounds]):
     """The newest templates with one hash key, which a look-up tries one by one."""
@@ -62,7 +59,7 @@ class Forest:
 
     def plant(self, entries: list[Entry], space: Space) -> None:
         while self.trees and self.trees[-1].size <= 2 * len(entries):
-            entries += self.trees.pop().entries()
+            entries += self.trees.pop().root.dismantle()
         tree = _Tree(space.build(entries), len(entries), len(entries))
         for leaf in tree.root.leaves():
             self.homes.update(dict.fromkeys(leaf.items, (tree, leaf)))
@@ -76,7 +73,7 @@ class Forest:
         if tree.size * 4 > tree.built:
             return None
         self.trees.remove(tree)
-        survivors = tree.entries()
+        survivors = tree.root.dismantle()
         for _, survivor in survivors:
             del self.homes[survivor]
         return survivors

@@ -55,6 +55,13 @@ class Sweep(msgspec.Struct, eq=False):
         else:
             yield self
 
+    def dismantle(self) -> list[Entry]:
+        """Returns its entries. Left whole, it would hold them until the collector of cycles ran."""
+        self.parent = None
+        if self.inner:
+            return [entry for child in self.items for entry in child.dismantle()]
+        return [(item.bounds, item) for item in self.items]
+
     def remove(self, item: Any) -> None:
         """Bounds above it stay as they are: too wide at worst, never wrong."""
         first = 0 if self.inner else bisect_left(self.keys, item.bounds[self.column])
