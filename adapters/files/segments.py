@@ -34,6 +34,13 @@ class Batch(msgspec.Struct):
     """If the order check made a split, the partition of each line of the one block."""
 
 
+def add_times(batch: Batch) -> None:
+    """Read any ISO times of its lines here, which spares the hosts that work."""
+    for block in batch.blocks:
+        if block.first_line is not None and block.data:
+            block.times = dated_times(block.data, block.rows)
+
+
 Step = tuple[Batch, int]
 """A batch, and about how many bytes of the sources it stands for."""
 
@@ -54,7 +61,6 @@ def direct_batches(
             opening, closing = _time_span_from_ends(decoder, content, start, end)
         else:
             block.data = content.read(start, end)
-            block.times = dated_times(block.data, chunk.lines)  # while the hosts are the busier
             opening, closing = time_span(decoder, block.data)
         extent.start += chunk.size
         at.taken += chunk.lines

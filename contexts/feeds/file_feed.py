@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice
 
 from ...adapters.files.input import FileInput, Types
+from ...adapters.files.segments import add_times
 from .. import logs
 from ..app.catalog import Catalog
 from ..app.containment import is_contained
@@ -110,6 +111,8 @@ class FileFeed(Feed):
         elif (batch := self._files.next_batch()) is None:
             return False
         else:
+            if len(conductor.flights) > 1:  # the hosts are the busier
+                add_times(batch)
             conductor.open(batch)
             self._launch.progress(*self._files.progress())
         return True

@@ -8,6 +8,7 @@ import pytest
 
 from correlator.adapters.decoding.blocks import Block, BlockDecoder
 from correlator.adapters.files.input import FileInput
+from correlator.adapters.files.segments import add_times
 from correlator.adapters.settings import SourceSettings
 from correlator.runtime.events import EventTypes
 
@@ -49,6 +50,8 @@ def run(tmp_path):
             result.untimed = feed.untimed
             result.saved.append(feed.position())
             while batch := feed.next_batch():
+                if len(result.batches) % 2:  # either side may read the times
+                    add_times(batch)
                 result.batches.append(batch)
                 result.saved.append(feed.position())
                 result.failures += batch.failures
