@@ -1,5 +1,6 @@
 """The life of a process that hosts a context."""
 
+import atexit
 import fcntl
 import gc
 import os
@@ -35,6 +36,7 @@ def serve(connection: Any, stacks: Any, app: App) -> None:
             wire.send(encoded(reply))
 
     responder = Responder(app, lambda start: Host(Catalog(app), start, snapshots_of(app), send))
+    atexit.register(_let_go, responder)  # before any that the app registers, so it runs last
     while True:
         try:
             request = decode(wire.receive())
@@ -42,6 +44,17 @@ def serve(connection: Any, stacks: Any, app: App) -> None:
             break
         send(responder.answer(request))
     responder.stop()
+
+
+def _let_go(responder: Responder) -> None:
+    """So that a file which the app left open is closed, as at the end of any program.
+
+    The collector of cycles might close it beneath its buffer, and never looks at what is frozen.
+    """
+    for group in responder.host.context.groups.values() if responder.host else ():
+        for instance in [*group.instances.values(), *group.sessions.values()]:
+            vars(instance).clear()
+    gc.unfreeze()
 
 
 def _set_up_process(app: App) -> None:

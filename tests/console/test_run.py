@@ -296,3 +296,33 @@ def test_an_events_text_in_an_exception_cannot_drive_the_terminal_or_forge_a_log
 def test_an_unknown_log_level_is_refused_before_the_run(folder):
     said = correlator(folder, "run", "app.toml", env={"CORRELATOR_LOG_LEVEL": "warnin"}, status=2)
     assert "did you mean 'warning'" in said.stderr and not said.stdout
+
+
+def test_files_that_a_monitor_leaves_open_get_all_that_it_wrote(tmp_path):
+    write(
+        tmp_path,
+        in_jsonl=READINGS,
+        keeping_py="""
+        import csv, gzip
+        from correlator import Event, Monitor, on
+
+        of_module = open("module.txt", "a")
+
+        class Reading(Event):
+            sensor: str
+
+        class Keeping(Monitor):
+            def on_load(self):
+                self.table = csv.writer(open("table.txt", "w"), lineterminator="\\n")
+                self.packed = gzip.open("packed.gz", "wt")
+
+            @on(Reading)
+            def keep(self, reading):
+                self.table.writerow([reading.sensor])
+                print(reading.sensor, file=self.packed)
+                print(reading.sensor, file=of_module)
+        """,
+    )
+    correlator(tmp_path, "run", "keeping.py", "--input", "in.jsonl")
+    assert (tmp_path / "table.txt").read_text() == (tmp_path / "module.txt").read_text() == "a\nb\n"
+    assert gzip.decompress((tmp_path / "packed.gz").read_bytes()) == b"a\nb\n"
