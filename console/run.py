@@ -63,6 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     began = time.monotonic()
+    gc.freeze()  # the libraries, which would take a while to collect at exit
     if arguments.app is None and arguments.listen is None:
         raise ConfigError("name an app, or start with none and add --listen")
     with app_of(arguments) as app, ExitStack() as stack:

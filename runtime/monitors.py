@@ -154,7 +154,7 @@ class Monitor:
             del group.instances[self._engine_id]
         if group.needs_release:
             group.release(self)
-        if self._engine_row and (journal := self._engine_context.journal) is not None:
+        if (journal := group.context.journal) is not None and self._engine_row:
             journal.changed.pop(self, None)
             journal.gone.add(self._engine_row)
 

@@ -104,6 +104,7 @@ class SessionGroup(Group):
                 f"{own}._engine_context = context",
                 f"{own}._engine_group = {group}",
                 f"{own}._engine_alive = True",
+                f"{own}._engine_id = None",  # read faster from the instance than from its class
                 f"{own}.key = key",
             ]
         fields = self.declarations.key_fields(kind)

@@ -91,8 +91,8 @@ class Queue:
         block: Block = []
         for at in range(self._width):
             block.append(column := flat[at :: self._width])
-            if _PLAIN.issuperset(map(type, column)):
-                with suppress(OverflowError):  # an int beyond 64 bits
+            if at == 0 or _PLAIN.issuperset(map(type, column)):
+                with suppress(OverflowError, TypeError):  # beyond 64 bits, or a time of odd class
                     block[at] = msgpack.encode(column)
         return block
 
