@@ -8,6 +8,7 @@ import msgspec
 from .dispatch import Dispatchers
 from .errors import DefinitionError, entry_point, user_traceback
 from .events import Event, EventTypes, Failure, as_written
+from .foresight import LONGEST
 from .groups import Group, MonitorSpec
 from .matcher import Matcher
 from .monitors import Monitor
@@ -135,12 +136,14 @@ class Context:
             timer.begin_at(time)
         self.timers.rebuild()
 
-    def process(self, events: Iterable[Event], positions: Iterable[int] | None = None) -> None:
+    def process(self, events: Sequence[Event], positions: Iterable[int] | None = None) -> None:
         """Take events that are in time order and not late, with positions if those matter."""
-        if positions is None:
-            self.dispatchers.run(iter(events), numbered=False)
+        numbers = None if positions is None else iter(positions)
+        if len(events) <= LONGEST:
+            self.dispatchers.run(events, numbers)
         else:
-            self.dispatchers.run(zip(events, positions, strict=False), numbered=True)
+            for start in range(0, len(events), LONGEST):
+                self.dispatchers.run(events[start : start + LONGEST], numbers)
 
     def process_stamped(self, arrivals: Iterable[tuple[float, int, Any, Event]]) -> None:
         """Take events with the clock reading and position that each has. The clock never falls."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from operator import attrgetter
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import msgspec
 
@@ -10,6 +10,9 @@ from .events import Event
 from .fields import field_classes
 from .source import Globals, define, grouped, indent
 from .sweeps import SHORT, Axis, Bounds, Entry, Space, Sweep
+
+if TYPE_CHECKING:
+    from .flat_trees import FlatTrees
 
 
 class Indexed(Protocol):
@@ -90,8 +93,14 @@ class Table:
     def __init__(self, shape: Shape, outdate: Callable[[], None]) -> None:
         self.shape, self._outdate = shape, outdate
         self.is_written_out = False
-        """Whether some source names its items one by one. A change then calls `outdate`."""
+        """Whether some source counts on the items that it has. A change then calls `outdate`."""
         self.rewrites = 0
+        self.key_source = grouped([key_source(fields) for fields in shape.equal])
+        self.packed = 0
+        """How many items its trees have."""
+        self.calm = 0
+        """Grows with the events that find its trees unchanged."""
+        self.flat: FlatTrees | None = None
         self.space = Space(shape.axes)
         self.loose: dict[Any, dict[Any, Bounds]] = {}
         self.roots: dict[Any, Sweep | Forest] = {}  # a lone tree stands for its forest
@@ -140,10 +149,18 @@ class Table:
         self._outdate()
 
     def _unpack(self, key: Any, item: Indexed) -> None:
-        if (survivors := self._forests[key].remove(item)) is not None:
+        survivors = self._forests[key].remove(item)
+        self._trees_changed(-1 - len(survivors or ()))
+        if survivors is not None:
             self._note_root(key)
             for _, survivor in survivors:
                 self.add(key, survivor)
+
+    def _trees_changed(self, growth: int) -> None:
+        self.packed += growth
+        self.calm, self.flat = 0, None
+        if self.is_written_out:
+            self._changed()
 
     def key_of(self, event: Event) -> Any:
         parts = tuple(attrgetter(*fields)(event) for fields in self.shape.equal)
@@ -159,6 +176,7 @@ class Table:
 
     def pack(self, key: Any) -> None:
         entries = [(bounds, item) for item, bounds in self.loose.pop(key).items()]
+        self._trees_changed(len(entries))
         self._forests.setdefault(key, Forest()).plant(entries, self.space)
         self._note_root(key)
 
@@ -171,38 +189,41 @@ class Table:
 
     def lookup_source(self, name: Callable[[Any], str], hits: str) -> list[str]:
         """Lines that add to the list `hits` whatever here fits `event`."""
-        space, loose, roots = self.space, name(self.loose), name(self.roots)
-        key = grouped([key_source(fields) for fields in self.shape.equal])
+        key, space = self.key_source, self.space
         if not space.axes:
+            loose = name(self.loose)
             return [f"if {key} in {loose}: {hits} += {loose}[{key}]"]
-        classes = field_classes(self.shape.kind)
-        values = [f"v{n} = event.{axis.field}" for n, axis in enumerate(space.axes)]
+        roots = name(self.roots)
+        return [
+            f"if {roots} and (sweep := {roots}.get({key})) is not None:",
+            *self._given_values(space.scan_source(name, hits)),
+            *self.loose_source(name, hits),
+        ]
+
+    def loose_source(self, name: Callable[[Any], str], hits: str) -> list[str]:
+        """Those of them for what is in no tree. They may put it in one, so they come last."""
+        key, space, loose = self.key_source, self.space, name(self.loose)
+        bounds = [f"b{column}" for column in range(space.width)]
+        fits = " and ".join(space.test(column, bound) for column, bound in enumerate(bounds))
+        lines = [
+            f"if {space.test(0, 'loose.reach')}:",
+            f"    for item, ({', '.join(bounds)},) in loose.items():",
+            f"        if {fits}: {hits}.append(item)",
+            f"    if len(loose) > {SHORT // 2}: {name(self.pack)}({key})",
+        ]
+        found = f"if {loose} and (loose := {loose}.get({key})) is not None:"
+        return [found, *self._given_values(lines)]
+
+    def _given_values(self, lines: list[str]) -> list[str]:
+        classes, axes = field_classes(self.shape.kind), list(enumerate(self.space.axes))
         # None fits no range, nor does NaN, which raises if it is a Decimal.
         doubtful = [
             f"v{n} is not None and v{n} == v{n}"
-            for n, axis in enumerate(space.axes)
+            for n, axis in axes
             if not {int, float, str}.issuperset(classes[axis.field])
         ]
-
-        def given_values(lines: list[str]) -> list[str]:
-            guarded = [f"if {' and '.join(doubtful)}:", *indent(lines)] if doubtful else lines
-            return indent([*values, *guarded])
-
-        bounds = [f"b{column}" for column in range(space.width)]
-        fits = " and ".join(space.test(column, bound) for column, bound in enumerate(bounds))
-        try_loose = [
-            f"if {space.test(0, 'loose.reach')}:",
-            f"    if len(loose) > {SHORT // 2}: {name(self.pack)}({key})",
-            "    else:",
-            f"        for item, ({', '.join(bounds)},) in loose.items():",
-            f"            if {fits}: {hits}.append(item)",
-        ]
-        return [
-            f"if {loose} and (loose := {loose}.get({key})) is not None:",
-            *given_values(try_loose),
-            f"if {roots} and (sweep := {roots}.get({key})) is not None:",
-            *given_values(space.scan_source(name, hits)),
-        ]
+        guarded = [f"if {' and '.join(doubtful)}:", *indent(lines)] if doubtful else lines
+        return indent([*(f"v{n} = event.{axis.field}" for n, axis in axes), *guarded])
 
 
 class Matcher:

@@ -27,6 +27,8 @@ SHORT = 16
 CAPACITY = 256
 """The most items in a sweep, which bounds the cost of removing one."""
 FAN_OUT = 8
+EXACT = 2**53
+"""A float holds each whole number below this."""
 
 Bounds = tuple[Any, ...]
 """For each axis in turn, its low end and its high end, where it has them."""
@@ -78,18 +80,20 @@ class Space:
     def __init__(self, axes: tuple[Axis, ...]) -> None:
         self.axes = axes
         self.values = ", ".join(f"v{number}" for number in range(len(axes)))
-        self._ends = [
+        self.ends = [
             (number, end)
             for number, axis in enumerate(axes)
             for end in ("low", "high")
             if getattr(axis, end)
         ]
-        self.width = len(self._ends)
+        self.width = len(self.ends)
+        self.is_numeric = True
+        """Whether all the bounds that were ever packed went into arrays."""
         self._scans: dict[tuple[int, bool, bool], Callable[..., None]] = {}
 
     def test(self, column: int, bound: str) -> str:
         """Source that compares a value with the bound in one column of `Bounds`."""
-        number, end = self._ends[column]
+        number, end = self.ends[column]
         axis = self.axes[number]
         return f"{bound} {axis.low} v{number}" if end == "low" else f"v{number} {axis.high} {bound}"
 
@@ -100,6 +104,14 @@ class Space:
             test = f"{'elif' if nested else 'if'} scan is {name(self._scan(0, nested, False))}:"
             lines += [test, *indent(self._walk(0, nested, False, hits, name))]
         return [*lines, f"else: scan(sweep, {hits}, {self.values})"]
+
+    def unpack(self, sweep: Sweep) -> tuple[list[Any], Any]:
+        """Each column of its items' bounds; and if its axis has two ends, their highest so far."""
+        axis, stride = self.ends[sweep.column][0], len(sweep.rows) // len(sweep.items)
+        rest, order = [sweep.rows[n::stride] for n in range(stride)], self._row_columns(axis)
+        columns = dict(zip(order, rest[stride - len(order) :], strict=True))
+        reach = rest[0] if len(self._columns(axis)) == 2 else None
+        return [columns.get(column, sweep.keys) for column in range(self.width)], reach
 
     def build(
         self,
@@ -125,7 +137,7 @@ class Space:
         return self.build(list(zip(map(self._box, groups), children, strict=True)), inner=True)
 
     def _columns(self, axis: int) -> list[int]:
-        return [column for column, (number, _) in enumerate(self._ends) if number == axis]
+        return [column for column, (number, _) in enumerate(self.ends) if number == axis]
 
     def _sorted(self, entries: list[Entry], axis: int) -> list[Entry]:
         column = self._columns(axis)[0]
@@ -166,7 +178,7 @@ class Space:
         columns = zip(*(bounds for bounds, _ in entries), strict=True)
         return tuple(
             min(column) if end == "low" else max(column)
-            for column, (_, end) in zip(columns, self._ends, strict=True)
+            for column, (_, end) in zip(columns, self.ends, strict=True)
         )
 
     def _sweep(self, entries: list[Entry], axis: int, inner: bool) -> Sweep:
@@ -181,6 +193,7 @@ class Space:
                 rest.insert(0, reach)
         rows = _packed(list(chain.from_iterable(zip(*rest, strict=True))))
         keys = _packed(list(columns[own[0]]))
+        self.is_numeric &= all(type(each) is array for each in (keys, rows) if each)
         sweep = Sweep(self._scan(axis, nested, inner), keys, rows, list(items), inner, own[0])
         if inner:
             for child in items:
@@ -242,6 +255,6 @@ def _packed(values: list[Any]) -> MutableSequence[Any]:
         if classes == {int}:
             with suppress(OverflowError):
                 return array("i", values)
-        if classes == {float} or max(map(abs, values)) < 2**53:
+        if classes == {float} or max(map(abs, values)) < EXACT:
             return array("d", values)
     return values

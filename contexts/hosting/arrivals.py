@@ -78,11 +78,10 @@ class Intake:
     def _take_in_order(
         self, events: Sequence[Event], positions: Iterable[int], sifted: bool
     ) -> None:
-        own: Iterable[Event] = events
         if self._partitioning is not None and not sifted:
             ours = self._partitioning.sieve.sift(events)
-            own, positions = compress(events, ours), compress(positions, ours)
-        self._context.process(own, positions if self._context.outbox.stamped else None)
+            events, positions = list(compress(events, ours)), compress(positions, ours)
+        self._context.process(events, positions if self._context.outbox.stamped else None)
 
     def _opened(self, parcel: Parcel) -> tuple[list[int], _Run]:
         """The order of sending, and the events."""
