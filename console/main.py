@@ -1,6 +1,7 @@
-"""The `correlator` command. Each process that hosts a context imports this, so it stays light."""
+"""The `correlator` command. It imports little before it has started a host."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -53,9 +54,19 @@ def parsers_for(word: str) -> tuple[argparse.ArgumentParser, argparse.ArgumentPa
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] != ["run"] or any(word.startswith("--ray") for word in words):
+        return _obey(words)
+    from ..contexts.coordinating.spawning import spare
+
+    gc.set_threshold(50_000, 20, 20)  # imports make little garbage
+    with spare():
+        return _obey(words)
+
+
+def _obey(words: list[str]) -> int:
     from ..runtime.errors import CorrelatorError
 
-    words = list(sys.argv[1:] if argv is None else argv)
     parser, chosen = parsers_for(words[0] if words else "")
     arguments, rest = parser.parse_known_args(words)
     if getattr(arguments, "input", None) and all(map(os.path.exists, rest)):

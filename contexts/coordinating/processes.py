@@ -1,65 +1,33 @@
 """Links to hosts in processes of their own: one pipe each, so that a kill can block no other."""
 
-import os
 import selectors
 import signal
 import time
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
 
 import msgspec
-import multiprocess
 
 from ...runtime.durations import seconds
 from ..app.config import App
-from ..hosting.worker import STOP_SIGNALS, keep_freed_pages, serve
+from ..hosting.worker import keep_freed_pages
 from ..messages import Mark, Ready, Reply, Request, Start
 from ..wire import Wire
 from .bell import Bell
 from .links import Address, HostDied
-from .stuck import PROBE, Prober
+from .spawning import spawned
+from .stuck import Prober
 
 
 class _Link:
     def __init__(self, address: Address, app: App) -> None:
-        spawning = multiprocess.get_context("spawn")
-        self.address = address
-        ours, theirs = spawning.Pipe()
-        self.wire = Wire(ours)
-        stacks, for_stacks = spawning.Pipe(duplex=False)
-        self.prober = Prober(address.context, stacks)
-        arguments = (theirs, for_stacks, app)
-        self.process = spawning.Process(target=serve, args=arguments, name=address.context)
-        _start(self.process)
-        theirs.close()
-        for_stacks.close()
+        self.address, host = address, spawned()
+        with suppress(OSError):  # if it has died, the first read says so
+            host.pipe.send(app)
+        self.process, self.wire = host.process, Wire(host.pipe)
+        self.prober = Prober(address.context, host.stacks)
         self.unanswered = 0
         self.heard_at = time.monotonic()
-
-
-def _start(process: Any) -> None:
-    """The child must not import from the working directory, nor die of a signal as it boots."""
-    from multiprocess import resource_tracker, spawn
-
-    # Hosts share no semaphore or memory, so there is no need of a process to clean them up.
-    tracker = resource_tracker._resource_tracker
-    if tracker._fd is None:
-        tracker._fd = os.open(os.devnull, os.O_WRONLY)
-    was_set = "PYTHONSAFEPATH" in os.environ
-    os.environ.setdefault("PYTHONSAFEPATH", "1")
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*STOP_SIGNALS, PROBE))
-    # Nor must it run the script of a program that has a correlator inside it.
-    prepare = spawn.get_preparation_data
-    spawn.get_preparation_data = lambda name: {
-        key: value for key, value in prepare(name).items() if not key.startswith("init_main")
-    }
-    try:
-        process.start()
-    finally:
-        spawn.get_preparation_data = prepare
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        if not was_set:
-            del os.environ["PYTHONSAFEPATH"]
 
 
 class ProcessLinks:

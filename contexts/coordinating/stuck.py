@@ -11,8 +11,7 @@ from typing import Any
 from ...runtime.errors import is_ours
 from ...runtime.monitors import Monitor
 from .. import logs
-
-PROBE = signal.SIGUSR1
+from .spawning import PROBE
 
 _ANSWERED = b"\0"
 

@@ -14,13 +14,12 @@ import msgspec
 
 from ..app.catalog import Catalog
 from ..app.config import App
-from ..coordinating.stuck import PROBE, StuckWatch
+from ..coordinating.spawning import PROBE, STOP_SIGNALS
+from ..coordinating.stuck import StuckWatch
 from ..messages import Reply, Request
 from ..wire import Wire
 from .host import Host
 from .responder import Responder, encoded, snapshots_of
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def serve(connection: Any, stacks: Any, app: App) -> None:
@@ -77,7 +76,6 @@ def _set_up_process(app: App) -> None:
     if app.writes_to_stdout:
         os.dup2(2, 1)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    gc.set_threshold(1_000_000, 20, 20)
     keep_freed_pages()
 
 

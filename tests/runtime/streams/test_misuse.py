@@ -25,7 +25,8 @@ class Growing(Aggregate):
         return 0
 
 
-NAMES = {**vars(correlator), "Tick": Tick, "Growing": Growing, "s": stream(Tick), "t": match(Tick)}
+NAMES = {name: getattr(correlator, name) for name in correlator.__all__}
+NAMES |= {"Tick": Tick, "Growing": Growing, "s": stream(Tick), "t": match(Tick)}
 
 MISUSES = {
     "stream('Tick')": "stream() takes an Event class",
