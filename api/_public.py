@@ -65,7 +65,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _ON_FIRST_USE:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(_ON_FIRST_USE[name], __name__), name)
+        return getattr(importlib.import_module(_ON_FIRST_USE[name], __package__), name)
 
 
 __all__ = [

@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from glob import glob
 from typing import Any
 
 import msgspec
@@ -35,7 +36,8 @@ def serve(connection: Any, stacks: Any, app: App) -> None:
             wire.send(encoded(reply))
 
     responder = Responder(app, lambda start: Host(Catalog(app), start, snapshots_of(app), send))
-    atexit.register(_let_go, responder)  # before any that the app registers, so it runs last
+    # Before any that the app registers, so it runs last.
+    atexit.register(_let_go, responder, _open_files())
     while True:
         try:
             request = decode(wire.receive())
@@ -45,15 +47,26 @@ def serve(connection: Any, stacks: Any, app: App) -> None:
     responder.stop()
 
 
-def _let_go(responder: Responder) -> None:
+def _let_go(responder: Responder, own_files: set[tuple[int, int]]) -> None:
     """So that a file which the app left open is closed, as at the end of any program.
 
     The collector of cycles might close it beneath its buffer, and never looks at what is frozen.
     """
+    if own_files and _open_files() <= own_files:
+        return  # and save taking a large state apart
     for group in responder.host.context.groups.values() if responder.host else ():
         for instance in [*group.instances.values(), *group.sessions.values()]:
             vars(instance).clear()
     gc.unfreeze()
+
+
+def _open_files() -> set[tuple[int, int]]:
+    found = set()
+    for path in glob("/dev/fd/*"):
+        with suppress(OSError):  # the listing's own
+            status = os.fstat(int(os.path.basename(path)))
+            found.add((status.st_dev, status.st_ino))
+    return found
 
 
 def _set_up_process(app: App) -> None:
