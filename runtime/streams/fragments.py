@@ -8,7 +8,7 @@ from ..counts import count_source
 from ..source import as_tuple, define
 from ..templates import HELPERS
 
-_MARK = re.compile(r"\$([a-z]+)(\d*)")
+_MARK = re.compile(r"\$([a-z]+)(\d*)(?:_(\d+))?")
 _PATHS = {
     "node": "node",
     "owner": "node.listener.owner",
@@ -22,8 +22,7 @@ _PATHS = {
     "onward": "node.windows[{}].stage.onward",
     "tallies": "node.windows[{}].tallies",
     "items": "node.windows[{}].items",
-    "newest": "node.windows[{}].items.newest",
-    "oldest": "node.windows[{}].items.oldest",
+    "newest": "node.windows[{}].items.newest[{}]",
 }
 """What stays the same for as long as a stream runs."""
 
@@ -38,7 +37,7 @@ def touch_source(pane: str) -> str:
 
 
 class Fragment:
-    """In `lines`, `$name` stands for one of the above, with a stage's index after it if need be.
+    """In `lines`, `$name` stands for one of the above, then a stage's index, and `_` and a column's.
 
     `function` takes the stream's node, then `arguments`; or the owner first, if `owned`.
     """
@@ -46,7 +45,7 @@ class Fragment:
     def __init__(self, arguments: str, lines: list[str], owned: bool = False) -> None:
         self._lines = lines
         marks = (mark for line in lines for mark in _MARK.finditer(line))
-        self._paths = {mark[0]: _PATHS[mark[1]].format(mark[2]) for mark in marks}
+        self._paths = {mark[0]: _PATHS[mark[1]].format(mark[2], mark[3]) for mark in marks}
         leading = ["owner", "node"] if owned else ["node"]
         found = [f"{m[1:]} = {path}" for m, path in self._paths.items() if m[1:] not in leading]
         body = [*found, *[line.replace("$", "") for line in lines]]

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
+from operator import length_hint
 from types import NoneType
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ BLOCK = 512
 
 _PLAIN = {int, float, bool, NoneType}
 
+Columns = list[list[Any]]
 Block = list[bytes | list[Any]]
 """The columns of some items."""
 
@@ -27,77 +29,83 @@ Block = list[bytes | list[Any]]
 class Queue:
     """Items are `width` values, the first a time. Generated source works on both ends.
 
-    It appends an item's values to `newest`. To take the oldest item, whose time is `front`, it
-    pops the other values from `oldest`, and then the next `front`. If that list is empty, `front`
-    is minus infinity, and it calls `refill`.
+    It appends an item's values to the lists of `newest`. The oldest item's time is `front`, and
+    `oldest` yields the next `front` with that item's other values. Once it has run out, `front` is
+    minus infinity, and the source calls `refill`.
     """
 
-    __slots__ = ("_blocks", "_refilled", "_width", "front", "newest", "oldest")
+    __slots__ = ("_blocks", "_fronts", "_leaving", "_refilled", "front", "newest", "oldest")
 
     def __init__(self, width: int) -> None:
-        self._width, self.front = width, -math.inf
         self._refilled = 0  # how many items have ever reached `oldest`
         self._blocks: list[Block] = []
-        self.newest: list[Any] = []
-        self.oldest: list[Any] = []
+        self.newest: Columns = [[] for _ in range(width)]
+        self.clear()
 
     def __len__(self) -> int:
-        return (len(self.oldest) + len(self.newest)) // self._width + len(self._blocks) * BLOCK
+        return length_hint(self._fronts) + len(self._blocks) * BLOCK + len(self.newest[0])
 
     def __iter__(self) -> Iterator[Item]:
         return iter(self.tail(len(self)))
 
     def __iadd__(self, items: Iterable[Item]) -> Self:
-        self.newest += chain.from_iterable(items)
+        for column, values in zip(self.newest, zip(*items, strict=True), strict=False):
+            column += values
         return self
 
     @property
     def entered(self) -> int:
         """Goes up by one with each item that is appended."""
-        return self._refilled + len(self._blocks) * BLOCK + len(self.newest) // self._width
+        return self._refilled + len(self._blocks) * BLOCK + len(self.newest[0])
 
     def clear(self) -> None:
-        self.front = -math.inf
-        for part in (self.oldest, self._blocks, self.newest):
-            part.clear()
+        self._blocks.clear()
+        for column in self.newest:
+            column.clear()
+        self.refill()
 
     def refill(self) -> bool:
         """False if there are no more items."""
-        newest, size = self.newest, BLOCK * self._width
-        if len(newest) >= size:
-            whole = len(newest) - len(newest) % size
-            self._blocks += [self._pack(newest[at : at + size]) for at in range(0, whole, size)]
-            del newest[:whole]
-        flat = self._unpack(self._blocks.pop(0)) if self._blocks else newest
-        self._refilled += len(flat) // self._width
-        flat.append(-math.inf)
-        flat.reverse()
-        self.front = flat.pop()
-        self.oldest += flat
-        flat.clear()
-        return bool(self.oldest)
+        newest, count = self.newest, len(self.newest[0])
+        if count >= BLOCK:
+            whole = count - count % BLOCK
+            for at in range(0, whole, BLOCK):
+                self._blocks.append(_packed([column[at : at + BLOCK] for column in newest]))
+            for column in newest:
+                del column[:whole]
+        if self._blocks:
+            leaving = _unpacked(self._blocks.pop(0))
+        else:
+            leaving = []
+            for column in newest:
+                leaving.append(column[:])
+                column.clear()
+        times = leaving[0]
+        self._refilled += len(times)
+        self._leaving, self._fronts = leaving, iter([*times, -math.inf])
+        self.front = next(self._fronts)
+        self.oldest = zip(self._fronts, *leaving[1:])  # noqa: B905 (a keyword makes it slow)
+        return bool(times)
 
     def tail(self, count: int) -> list[Item]:
         """The newest `count` items, or all if there are fewer; oldest first."""
-        wanted = min(count, len(self)) * self._width
-        older = len(self._blocks) - math.ceil((wanted - len(self.newest)) / BLOCK / self._width)
-        flat = [self.front, *self.oldest[:0:-1]] if older < 0 else []
-        for block in self._blocks[max(older, 0) :]:
-            flat += self._unpack(block)
-        flat += self.newest[max(len(self.newest) - wanted, 0) :]
-        return list(zip(*[iter(flat[len(flat) - wanted :])] * self._width, strict=True))
+        wanted = min(count, len(self))
+        older = len(self._blocks) - math.ceil((wanted - len(self.newest[0])) / BLOCK)
+        parts = [self._leaving] if older < 0 else []
+        parts += [*map(_unpacked, self._blocks[max(older, 0) :]), self.newest]
+        surplus = sum(len(part[0]) for part in parts) - wanted
+        parts[0] = [column[surplus:] for column in parts[0]]
+        return list(chain.from_iterable(zip(*part, strict=True) for part in parts))
 
-    def _pack(self, flat: list[Any]) -> Block:
-        block: Block = []
-        for at in range(self._width):
-            block.append(column := flat[at :: self._width])
-            if at == 0 or _PLAIN.issuperset(map(type, column)):
-                with suppress(OverflowError, TypeError):  # beyond 64 bits, or a time of odd class
-                    block[at] = msgpack.encode(column)
-        return block
 
-    def _unpack(self, block: Block) -> list[Any]:
-        flat: list[Any] = [None] * (BLOCK * self._width)
-        for at, column in enumerate(block):
-            flat[at :: self._width] = msgpack.decode(column) if type(column) is bytes else column
-        return flat
+def _packed(columns: Columns) -> Block:
+    block: Block = [*columns]
+    for at, column in enumerate(columns):
+        if at == 0 or _PLAIN.issuperset(map(type, column)):
+            with suppress(OverflowError, TypeError):  # beyond 64 bits, or a time of odd class
+                block[at] = msgpack.encode(column)
+    return block
+
+
+def _unpacked(block: Block) -> Columns:
+    return [msgpack.decode(column) if isinstance(column, bytes) else column for column in block]

@@ -115,7 +115,7 @@ class Mean(Total):
     __slots__ = ()
     _inlines = (
         _INTS._replace(
-            value="{a}.value() if {a}.others or not {a}.count else {a}.whole / {a}.count"
+            value="{a}.whole / {a}.count if {a}.others == 0 and {a}.count != 0 else {a}.value()"
         ),
         _FLOATS._replace(
             value="{a}.value() if {a}.whole or {a}.rare or not {a}.count"

@@ -40,19 +40,20 @@ def write_trail(stage: Stage, width: int) -> list[str]:
     for n, part in enumerate(parts):
         add += part.add_source(f"a{n}", f"v{n}", "c0", f"a{n}.missing += 1" * (n == lead))
         remove += part.remove_source(f"b{n}", f"w{n}", f"b{n}.missing -= 1" * (n == lead))
-    newest, oldest = f"$newest{index}", f"$oldest{index}"
     take = [
-        *[
-            f"{name} = {oldest}.pop()"
-            for name in (f"b{lead}", *names("w", parts), f"{items}.front")
-        ],
         *remove,
-        f"if not b{lead}.count and not b{lead}.missing: del {tallies}[b{lead}.key]",
+        f"if b{lead}.count == 0 and not b{lead}.missing: del {tallies}[b{lead}.key]",
+        "break",
     ]
+    oldest = ", ".join([f"{items}.front", f"b{lead}", *names("w", parts)])
     evict = [
         f"while {items}.front + span <= now:",
-        *indent([f"if {oldest}:", *indent(take), f"elif not {items}.refill(): break"]),
+        f"    for {oldest} in {items}.oldest:",
+        *indent(indent(take)),
+        "    else:",
+        f"        if not {items}.refill(): break",
     ]
+    item = ["now", f"a{lead}", *names("v", parts)]
     stage.evict = Fragment("now, span", evict).function
     return [
         *[f"v{n} = {part.reading()}" for n, part in enumerate(parts)],
@@ -60,7 +61,7 @@ def write_trail(stage: Stage, width: int) -> list[str]:
         f"if a{lead} is None: a{lead} = {window}.open_tally(key)",
         *add,
         f"now, span = $context.now, {window}.span",
-        *[f"{newest}.append({name})" for name in ("now", f"a{lead}", *names("v", parts))],
+        *[f"$newest{index}_{column}.append({name})" for column, name in enumerate(item)],
         *evict,
         touch_source(f"{window}.pane"),
         *[x for n in range(shown) for x in parts[n].result_source(f"a{n}", f"c{width + n}", "c0")],
