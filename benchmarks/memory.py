@@ -32,7 +32,7 @@ def with_sessions(count: int, folder: Path) -> int:
 
 
 def with_listeners(count: int) -> int:
-    data = workload("filters", 20_000, rules=count)
+    data = workload("filters", MANY + 100_000, rules=count)  # the index is then copied flat
     return peak_bytes("filters.py", data / "events.jsonl", data / "rules.jsonl")
 
 

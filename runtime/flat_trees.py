@@ -5,7 +5,7 @@ The walk only narrows down the candidates. The trees' own comparisons then decid
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, repeat
+from itertools import repeat
 from math import inf
 from operator import attrgetter, is_
 from types import NoneType
@@ -33,57 +33,64 @@ class Hits(NamedTuple):
     """How many each event has."""
     rows: Iterator[tuple[Any, ...]]
     """By event, then by rank: the hit's place in `waiters`, and the attributes asked for."""
-    waiters: list[Any]
-
-
-class _Run(NamedTuple):
-    """The items of a sweep, in rising order of `keys`. High ends alone are negated to be so."""
-
-    axis: int
-    keys: Any
-    reach: Any
-    bounds: list[Any]
-    items: Sequence[Any]
+    waiters: NDArray[Any]
 
 
 class FlatTrees:
-    """The items of all sweeps are numbered through, those of leaves first."""
+    """The items of all sweeps are numbered through, those of leaves first.
+
+    Within a sweep their keys rise. High ends that have no low end are negated to make that so.
+    """
 
     def __init__(self, table: Table, attributes: Sequence[str]) -> None:
         space = table.space
-        sweeps: list[Any] = list(table.roots.values())
+        sweeps: list[Sweep | Forest] = list(table.roots.values())
         for sweep in sweeps:  # which grows
             sweeps += _children(sweep)
         sweeps.sort(key=lambda sweep: bool(_children(sweep)))
         numbers = {sweep: number for number, sweep in enumerate(sweeps)}
-        runs = [_run(space, sweep) for sweep in sweeps]
         # One more, with no item, stands for the tree of any other key.
-        lengths = np.array([*(len(run.items) for run in runs), 0])
-        self._ends = lengths.cumsum()
-        self._starts = self._ends - lengths
+        lengths = np.array([*(len(_items(sweep)) for sweep in sweeps), 0])
+        self._no_tree, self._ends = len(sweeps), lengths.cumsum()
+        self._starts, total = self._ends - lengths, self._ends[-1]
         self._steps = [1 << n for n in reversed(range(int(lengths.max()).bit_length()))]
-        self._axes = np.array([*(run.axis for run in runs), 0])
         self._signs = np.array([[1.0 if axis.low else -1.0] for axis in space.axes])
-        self._keys = np.concatenate([run.keys for run in runs], dtype=float)
-        self._firsts = self._first_in_reach(runs, lengths)
-        self._waiters = list(chain.from_iterable(run.items for run in runs))
-        leaves = len(self._waiters) - sum(len(_children(sweep)) for sweep in sweeps)
-        self._children = np.array([numbers[child] for child in self._waiters[leaves:]], int)
-        del self._waiters[leaves:]
-        # In one pass, since each waiter is a cache miss.
-        read = list(chain.from_iterable(map(attrgetter("rank", *attributes), self._waiters)))
-        step = len(attributes) + 1
-        self._attributes = [_column(read[n::step]) for n in range(1, step)]
-        self._rows = np.zeros((len(self._keys), space.width + 1))
-        """An item's bounds, and then its place in the order of ranks."""
-        self._rows[np.argsort(read[::step]), -1] = np.arange(leaves)
-        for column in range(space.width):
-            np.concatenate([run.bounds[column] for run in runs], out=self._rows[:, column])
+        self._axes = np.zeros(len(lengths), int)
+        self._keys = np.full(total, -inf)
+        self._firsts = np.zeros(total, np.int16)
+        """The place in its sweep of the first item that can hold a value at or past its key."""
+        self._rows = np.zeros((total, space.width + 1))
+        """An item's bounds, and then its place among the waiters, which are by rank."""
+        items: list[Any] = []
+        for number, sweep in enumerate(sweeps):
+            items += self._copy(space, sweep, number)
+        self._children = np.array([numbers[child] for child in items[table.packed :]], int)
+        leaves = np.fromiter(items, object, table.packed)
+        del items
+        order = np.fromiter(map(attrgetter("rank"), leaves), np.int64, len(leaves)).argsort()
+        self._rows[order, -1] = np.arange(len(order))
+        self._waiters = leaves = leaves[order]
+        del order
+        self._attributes = [_column(leaves, attrgetter(name)) for name in attributes]
         roots = {key: numbers[root] for key, root in table.roots.items()}
-        self._no_tree = len(runs)
         self._read = _reader(table, roots, self._no_tree)
         tests = " & ".join(f"({space.test(n, f'rows[:, {n}]')})" for n in range(space.width))
         self._fits = define(f"rows, {space.values}", [f"return {tests}"], {})
+
+    def _copy(self, space: Space, sweep: Sweep | Forest, number: int) -> list[Any]:
+        """Returns its items, in the order in which they were copied."""
+        own = slice(self._starts[number], self._ends[number])
+        if isinstance(sweep, Forest):  # as a sweep of trees that each cover everything
+            self._rows[own, :-1] = [-inf if end == "low" else inf for _, end in space.ends]
+            return _items(sweep)
+        (axis, end), (bounds, reach) = space.ends[sweep.column], space.unpack(sweep)
+        step = 1 if end == "low" else -1
+        self._axes[number] = axis
+        self._rows[own, :-1] = np.array(bounds, float).T[::step]
+        self._keys[own] = step * self._rows[own, sweep.column]
+        if reach is not None:
+            self._firsts[own] = np.searchsorted(reach, self._keys[own])
+        return sweep.items[::step]
 
     def look_up(self, events: Sequence[Event], fewest: int) -> Hits | None:
         """None if fewer than `fewest` have a tree to walk, or if arrays will not do for them."""
@@ -96,21 +103,20 @@ class FlatTrees:
             return None
         if (found := self._walk(roots, values)) is None:
             return None
-        owners, items, ranks = found
-        items = items[(owners * len(self._waiters) + ranks).argsort(kind="stable")]
+        owners, hits = np.divmod(np.sort(found), len(self._waiters))
         counts = np.bincount(owners, minlength=len(events)).tolist()
-        rows = zip(items.tolist(), *(take(items) for take in self._attributes), strict=False)
+        rows = zip(hits.tolist(), *(take(hits) for take in self._attributes), strict=False)
         return Hits(iter(counts), rows, self._waiters)
 
-    def _walk(self, sweeps: Indexes, values: Numbers) -> list[Any] | None:
-        """Three columns: an event, an item of a leaf that fits it, and that one's rank."""
+    def _walk(self, sweeps: Indexes, values: Numbers) -> Indexes | None:
+        """For each hit, a number whose two digits are the places of its event and its waiter."""
         events: Any = np.arange(len(sweeps))
         signed, leaves, found = values * self._signs, len(self._waiters), []
         while len(events):
             starts = self._starts[sweeps]
             value = signed[self._axes[sweeps], events]
-            last = self._last(np.less_equal, self._keys, value, starts, self._ends[sweeps])
-            counts = np.where(last < starts, 0, last + 1 - self._firsts[last])
+            last = self._bisect(value, starts, self._ends[sweeps])
+            counts = np.where(last < starts, 0, last + 1 - starts - self._firsts[last])
             ends = counts.cumsum()
             if ends[-1] > _MOST_CANDIDATES:
                 return None
@@ -119,54 +125,34 @@ class FlatTrees:
             rows = self._rows.take(items, 0)
             fits = self._fits(rows, *values.take(events, 1))
             hits, inner = np.flatnonzero(fits & (items < leaves)), fits & (items >= leaves)
-            found.append((events[hits], items[hits], rows[hits, -1]))
+            found.append(events[hits] * leaves + rows[hits, -1].astype(int))
             events, sweeps = events[inner], self._children[items[inner] - leaves]
-        return [np.concatenate(column) for column in zip(*found, strict=True)]
+        return np.concatenate(found)
 
-    def _last(
-        self, compare: np.ufunc, rising: Numbers, values: Numbers, starts: Indexes, ends: Indexes
-    ) -> Indexes:
-        """Many bisections: the last place in each span that passes, or the one before the span."""
+    def _bisect(self, values: Numbers, starts: Indexes, ends: Indexes) -> Indexes:
+        """In each span, the last key that is no greater than the value; or the place before it."""
         at, last = starts - 1, ends - 1
         for step in self._steps:
             tried = np.minimum(at + step, last)
-            at = np.where(compare(rising.take(tried), values), tried, at)
+            at = np.where(self._keys.take(tried) <= values, tried, at)
         return at
 
-    def _first_in_reach(self, runs: list[_Run], lengths: Indexes) -> Indexes:
-        """For each item, the first of its sweep that can hold a value at or past its key."""
-        reach = np.concatenate([run.reach for run in runs], dtype=float)
-        starts, ends = self._starts.repeat(lengths), self._ends.repeat(lengths)
-        return self._last(np.less, reach, self._keys, starts, ends) + 1
+
+def _items(sweep: Sweep | Forest) -> list[Any]:
+    return [tree.root for tree in sweep.trees] if isinstance(sweep, Forest) else sweep.items
 
 
 def _children(sweep: Sweep | Forest) -> list[Sweep]:
-    if isinstance(sweep, Forest):
-        return [tree.root for tree in sweep.trees]
-    return sweep.items if sweep.inner else []
+    return _items(sweep) if isinstance(sweep, Forest) or sweep.inner else []
 
 
-def _run(space: Space, sweep: Sweep | Forest) -> _Run:
-    if isinstance(sweep, Forest):  # as a sweep of trees that each cover everything
-        trees = _children(sweep)
-        everywhere = [[-inf if end == "low" else inf] * len(trees) for _, end in space.ends]
-        return _Run(0, [-inf] * len(trees), [inf] * len(trees), everywhere, trees)
-    bounds, reach = space.unpack(sweep)
-    axis, end = space.ends[sweep.column]
-    reach = reach or np.full(len(sweep.items), inf)
-    if end == "low":
-        return _Run(axis, sweep.keys, reach, bounds, sweep.items)
-    keys = -np.array(sweep.keys[::-1], float)
-    return _Run(axis, keys, reach, [column[::-1] for column in bounds], sweep.items[::-1])
-
-
-def _column(values: list[Any]) -> Callable[[Indexes], Iterable[Any]]:
-    """A function that picks from `values`. A whole number is made anew: to fetch it costs more."""
-    if all(map(is_, values, repeat(first := values[0]))):
+def _column(waiters: Any, read: Callable[[Any], Any]) -> Callable[[Indexes], Iterable[Any]]:
+    """A function that picks by place. A whole number is made anew: to fetch it costs more."""
+    if all(map(is_, map(read, waiters), repeat(first := read(waiters[0])))):
         return lambda _: repeat(first)
-    is_packed = all(type(value) is int and abs(value) < EXACT for value in values)
-    column = np.fromiter(values, np.int64 if is_packed else object, len(values))
-    return lambda items: column[items].tolist()
+    is_packed = all(type(value) is int and abs(value) < EXACT for value in map(read, waiters))
+    column = np.fromiter(map(read, waiters), np.int64 if is_packed else object, len(waiters))
+    return lambda places: column[places].tolist()
 
 
 def _reader(table: Table, roots: dict[Any, int], no_tree: int) -> Any:

@@ -54,23 +54,27 @@ class Forest:
     trees of like size are then merged, so there are O(log n) trees and an insert is O(log n).
     """
 
-    __slots__ = ("homes", "trees")
+    __slots__ = ("_homes", "trees")
 
     def __init__(self) -> None:
         self.trees: list[_Tree] = []
-        self.homes: dict[Any, tuple[_Tree, Sweep]] = {}
+        self._homes: dict[Any, tuple[_Tree, Sweep]] = {}  # empty until an item is to be removed
+
+    def items(self) -> list[Any]:
+        return [item for tree in self.trees for leaf in tree.root.leaves() for item in leaf.items]
 
     def plant(self, entries: list[Entry], space: Space) -> None:
         while self.trees and self.trees[-1].size <= 2 * len(entries):
             entries += self.trees.pop().root.dismantle()
-        tree = _Tree(space.build(entries), len(entries), len(entries))
-        for leaf in tree.root.leaves():
-            self.homes.update(dict.fromkeys(leaf.items, (tree, leaf)))
-        self.trees.append(tree)
+        self.trees.append(_Tree(space.build(entries), len(entries), len(entries)))
+        if self._homes:
+            self._note_homes(self.trees[-1:])
 
     def remove(self, item: Indexed) -> list[Entry] | None:
         """If that fells a tree, whose bounding boxes have grown stale, returns what was in it."""
-        tree, leaf = self.homes.pop(item)
+        if not self._homes:
+            self._note_homes(self.trees)
+        tree, leaf = self._homes.pop(item)
         leaf.remove(item)
         tree.size -= 1
         if tree.size * 4 > tree.built:
@@ -78,8 +82,13 @@ class Forest:
         self.trees.remove(tree)
         survivors = tree.root.dismantle()
         for _, survivor in survivors:
-            del self.homes[survivor]
+            del self._homes[survivor]
         return survivors
+
+    def _note_homes(self, trees: list[_Tree]) -> None:
+        for tree in trees:
+            for leaf in tree.root.leaves():
+                self._homes.update(dict.fromkeys(leaf.items, (tree, leaf)))
 
     @staticmethod
     def scan(forest: "Forest", hits: list[Any], *values: Any) -> None:
@@ -172,7 +181,7 @@ class Table:
     def waiting(self, key: Any) -> list[Any]:
         """All the items with that hash key, whatever their ranges."""
         forest = self._forests.get(key)
-        return [*(forest.homes if forest else ()), *self.loose.get(key, ())]
+        return [*(forest.items() if forest else ()), *self.loose.get(key, ())]
 
     def pack(self, key: Any) -> None:
         entries = [(bounds, item) for item, bounds in self.loose.pop(key).items()]

@@ -24,7 +24,7 @@ class Listener:
     """A running pattern with its action: the handle that `Monitor.listen` returns."""
 
     __slots__ = (
-        "args",
+        "_args",
         "constants",
         "context",
         "function",
@@ -43,7 +43,7 @@ class Listener:
     constants: Sequence[Any]
     function: Callable[..., object]
     is_method: bool
-    args: tuple[Any, ...]
+    _args: tuple[Any, ...] | None  # None if its root holds the only one, which saves memory
     meter: "ActionMeter"  # set if the context counts
     name: str | None  # set if it was declared with @on
     rank: int  # listeners run in this order, then in that of their serials
@@ -60,6 +60,16 @@ class Listener:
     def active(self) -> bool:
         """False once it was quit, or can never fire again."""
         return self.root is not None
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        if self._args is None:
+            return (self.root.argument,) if isinstance(self.root, Waiter) else ()
+        return self._args
+
+    @args.setter
+    def args(self, args: tuple[Any, ...]) -> None:
+        self._args = args
 
     def quit(self) -> None:
         """End it; its action does not run again. Harmless if it has ended."""
@@ -80,11 +90,12 @@ class Listener:
         self.root = root
         if not (root.step.repeats and type(root) is Waiter):
             return
-        if self.is_method and len(self.args) <= 1 and self.context.tracer is None:
+        args = self.args
+        if self.is_method and len(args) <= 1 and self.context.tracer is None:
             root.function, root.owner = self.function, self.owner
             if self.context.counts is not None:
                 root.meter = self.meter
-            root.argument = self.args[0] if self.args else NO_ARGUMENT
+            root.argument, self._args = (args[0], None) if args else (NO_ARGUMENT, args)
 
     def describe(self) -> str:
         code = getattr(self.function, "__code__", None)
