@@ -61,7 +61,8 @@ class Workload:
         self.output.unlink(missing_ok=True)
         app, data = HERE / "apps" / f"{self.name}.py", self.data
         files = ["--input", data / "events.jsonl", "--output", self.output]
-        return running(app, *files, *options, RULES=data / "rules.jsonl")
+        # With a store, as with --listen, no event runs before the file's order is known.
+        return running(app, *files, "--memstore", *options, RULES=data / "rules.jsonl")
 
     def measure(self, page: Page | None = None, *options: Word) -> tuple[float, float]:
         """Events for each second, and for each second of CPU."""

@@ -6,6 +6,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
+from chart import draw
 from measuring import WORKLOADS, bytewax, flink, median_of, ours, plain, report, workload
 
 TIMES_BYTEWAX = {"cycle": 4, "sequence": 2, "window": 2, "filters": 2}
@@ -48,8 +49,6 @@ def main() -> None:
     mean = statistics.geometric_mean(ratios)
     report("geometric mean of the speeds over Bytewax's", mean, "x", at_least=3)
     if arguments.chart:
-        from chart import draw
-
         draw(rates, arguments.chart)
 
 

@@ -205,7 +205,7 @@ class Delivery:
         lines = [
             *table.loose_source(self.name, "ordinary"),
             f"left = next({hits}_counts)",
-            "while left:",
+            "while left > 0:",
             "    left -= 1",
             f"    at, {', '.join(call_attributes(self.context))} = next({hits}_rows)",
             *indent(take),

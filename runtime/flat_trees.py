@@ -103,7 +103,7 @@ class FlatTrees:
             return None
         if (found := self._walk(roots, values)) is None:
             return None
-        owners, hits = np.divmod(np.sort(found), len(self._waiters))
+        owners, hits = np.divmod(np.sort(found, kind="stable"), len(self._waiters))
         counts = np.bincount(owners, minlength=len(events)).tolist()
         rows = zip(hits.tolist(), *(take(hits) for take in self._attributes), strict=False)
         return Hits(iter(counts), rows, self._waiters)

@@ -37,7 +37,7 @@ def touch_source(pane: str) -> str:
 
 
 class Fragment:
-    """In `lines`, `$name` stands for one of the above, then a stage's index, and `_` and a column's.
+    """In `lines`, `$name` stands for one of the above, with its indexes after it: `$newest0_1`.
 
     `function` takes the stream's node, then `arguments`; or the owner first, if `owned`.
     """
