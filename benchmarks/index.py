@@ -9,15 +9,20 @@ from pathlib import Path
 from apps.templates import PRICES, SHAPES, rules
 from measuring import CORRELATOR, HERE, median_of, report, timed
 
-WARM_UP, TIMED, CHECKED = 20_000, 200_000, 30
+SPANS = {"at first": (15_000, 45_000), "once calm": (1_100_000, 1_300_000)}
+"""Each is between two laps. By the second, a table that does not change has been copied flat."""
+LAPS = [time for span in SPANS.values() for time in span]
+CHECKED = 30
 
 
-def microseconds(shape: str, count: int, ticks: list[dict], folder: Path) -> float:
+def microseconds(shape: str, count: int, ticks: list[dict], folder: Path) -> list[float]:
     command = [CORRELATOR, "run", HERE / "apps/templates.py"]
     command += ["--input", folder / "in.jsonl", "--output", folder / "out.jsonl"]
     timed(command, {"SHAPE": shape, "RULES": count})
-    *hits, took = map(json.loads, (folder / "out.jsonl").read_text().splitlines())
-    last = [(t["time"], t["symbol"], t["price"], t["volume"]) for t in ticks[-CHECKED:]]
+    rows = list(map(json.loads, (folder / "out.jsonl").read_text().splitlines()))
+    hits = [row for row in rows if row["type"] == "Hit"]
+    clocks = {row["time"]: row["seconds"] for row in rows if row["type"] == "Reading"}
+    last = [(t["time"], t["symbol"], t["price"], t["volume"]) for t in ticks[-CHECKED - 1 : -1]]
     expected = {
         (time, number)
         for number, (key, low, high, least) in enumerate(rules(shape, count))
@@ -26,20 +31,20 @@ def microseconds(shape: str, count: int, ticks: list[dict], folder: Path) -> flo
     }
     if expected != {(hit["time"], hit["rule"]) for hit in hits if hit["time"] >= last[0][0]}:
         sys.exit(f"wrong output for {count} templates with {shape}")
-    return took["seconds"] / TIMED * 1e6
+    return [(clocks[end] - clocks[start]) / (end - start) * 1e6 for start, end in SPANS.values()]
 
 
 def main() -> None:
     rng = random.Random(2)
     ticks = [
         {
-            "type": "Tick" if time != WARM_UP else "Go",
+            "type": "Lap" if time in LAPS else "Tick",
             "time": time,
             "symbol": f"S{rng.randrange(100)}",
             "price": rng.randrange(PRICES),
             "volume": rng.randrange(1000),
         }
-        for time in range(WARM_UP + 1 + TIMED)
+        for time in range(LAPS[-1] + 1)
     ]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -48,10 +53,11 @@ def main() -> None:
         report("an empty run", median_of(9, lambda: timed(empty))[0].seconds, "s", at_most=0.4)
         (folder / "in.jsonl").write_text("".join(json.dumps(tick) + "\n" for tick in ticks))
         for shape in SHAPES:
-            few, many = (microseconds(shape, n, ticks, folder) for n in (1000, 1_000_000))
-            report(f"{shape}: 1,000 templates", few, "us/event")
-            report(f"{shape}: 1,000,000 templates", many, "us/event")
-            report(f"{shape}: growth", many / few, "x", at_most=3)
+            costs = (microseconds(shape, n, ticks, folder) for n in (1000, 1_000_000))
+            for when, few, many in zip(SPANS, *costs, strict=True):
+                report(f"{shape}, {when}: 1,000 templates", few, "us/event")
+                report(f"{shape}, {when}: 1,000,000 templates", many, "us/event")
+                report(f"{shape}, {when}: growth", many / few, "x", at_most=3)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""RULES standing listeners of one SHAPE, over ticks. It times itself from the event `Go` on."""
+"""RULES standing listeners of one SHAPE, over ticks. It reads a clock at each event `Lap`."""
 
 import os
 import random
@@ -32,7 +32,7 @@ class Tick(Event):
     volume: int
 
 
-class Go(Event):
+class Lap(Event):
     pass
 
 
@@ -40,7 +40,7 @@ class Hit(Event):
     rule: int
 
 
-class Took(Event):
+class Reading(Event):
     seconds: float
 
 
@@ -66,9 +66,6 @@ class Templates(Monitor):
     def report(self, number: int, tick: Tick) -> None:
         self.emit(Hit(number))
 
-    @on(Go)
-    def go(self, go: Go) -> None:
-        self.began = time.perf_counter()
-
-    def on_end(self) -> None:
-        self.emit(Took(time.perf_counter() - self.began))
+    @on(Lap)
+    def lap(self, lap: Lap) -> None:
+        self.emit(Reading(time.perf_counter()))
