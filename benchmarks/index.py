@@ -9,9 +9,9 @@ from pathlib import Path
 from apps.templates import PRICES, SHAPES, rules
 from measuring import CORRELATOR, HERE, median_of, report, timed
 
-SPANS = {"at first": (15_000, 45_000), "once calm": (1_100_000, 1_300_000)}
-"""Each is between two laps. By the second, a table that does not change has been copied flat."""
-LAPS = [time for span in SPANS.values() for time in span]
+LAPS = (15_000, 45_000, 1_100_000, 1_300_000)
+SPANS = {"at first": LAPS[:2], "at last": LAPS[2:], "all through": LAPS[::3]}
+"""By the last, a table that does not change has been copied flat."""
 CHECKED = 30
 
 

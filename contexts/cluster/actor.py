@@ -16,6 +16,7 @@ from ...adapters.files.splitting import share
 from ...adapters.live.far_rows import picked, records_of
 from ...runtime.durations import seconds
 from ..app.catalog import Catalog
+from ..app.overlay import imported_files
 from ..coordinating.stuck import Prober, StuckWatch
 from ..hosting.host import Host, context_space
 from ..hosting.responder import Responder, encoded, snapshots_of
@@ -66,7 +67,10 @@ class HostActor:
         """A call is how the coordinator learns that an idle actor is gone."""
 
     def stop(self) -> None:
+        """It is killed next, so the files that the app left open must be closed here."""
         self._hosting.stop()
+        self._hosting.empty_instances()
+        self._hosting.empty_modules()
         self._log.wait()
 
 
@@ -102,6 +106,10 @@ class _Hosting(Responder):
             for place, parcel in enumerate(done.parcels)
             if len(parcel.events) >= SMALL_PARCEL and self._goes_forward(parcel)
         }
+
+    def empty_modules(self) -> None:
+        for name in imported_files(self._app.folder) if self._app.file else ():
+            vars(sys.modules[name]).clear()
 
     def _goes_forward(self, parcel: Parcel) -> bool:
         assert self.host is not None

@@ -49,6 +49,12 @@ class Responder:
         if self.host is not None:
             self.host.stop()
 
+    def empty_instances(self) -> None:
+        """Last of all, so that the files which they hold are closed."""
+        for group in self.host.context.groups.values() if self.host else ():
+            for instance in [*group.instances.values(), *group.sessions.values()]:
+                vars(instance).clear()
+
 
 def run_job(job: Job) -> bytes:
     if not job.decodes:

@@ -54,9 +54,7 @@ def _let_go(responder: Responder, own_files: set[tuple[int, int]]) -> None:
     """
     if own_files and _open_files() <= own_files:
         return  # and save taking a large state apart
-    for group in responder.host.context.groups.values() if responder.host else ():
-        for instance in [*group.instances.values(), *group.sessions.values()]:
-            vars(instance).clear()
+    responder.empty_instances()
     gc.unfreeze()
 
 

@@ -110,3 +110,22 @@ def test_what_cannot_work_is_refused_before_ray_is_reached(address, line, messag
     need_ray()
     write(tmp_path, echo_py=ECHO, app_toml=f'contexts.main.monitors = ["echo:Echo"]\n{line}')
     assert message in correlator(tmp_path, "run", "app.toml", "--ray", address, status=2).stderr
+
+
+def test_files_that_a_monitor_leaves_open_get_all_that_it_wrote(cluster, tmp_path):
+    keeping = f"""
+    of_module = open({str(tmp_path / "module.txt")!r}, "a")
+
+    class Keeping(Monitor):
+        def on_load(self):
+            self.file = open({str(tmp_path / "instance.txt")!r}, "w")
+
+        @on(Ping)
+        def keep(self, ping):
+            print(ping.n, file=self.file)
+            print(ping.n, file=of_module)
+    """
+    write(tmp_path, keeping_py=ECHO + keeping, in_jsonl='{"type": "Ping", "time": 1, "n": 7}')
+    cluster.run(tmp_path, "keeping.py", "--input", "in.jsonl")
+    assert (tmp_path / "instance.txt").read_text() == "7\n"
+    assert (tmp_path / "module.txt").read_text() == "7\n"

@@ -183,3 +183,16 @@ def test_a_slow_sink_holds_back_the_input(tmp_path):
             assert ahead < room / 40 + 50
         assert process.wait() == 0
     assert taken.count(b"\n") == 2000
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_host_that_was_started_early_ends_with_a_run_that_never_used_it(tmp_path, is_killed):
+    os.mkfifo(tmp_path / "gate")
+    write(tmp_path, broken_py='open("gate").read()\nraise ValueError("no")', in_jsonl="")
+    with started(tmp_path, "run", "broken.py", "--input", "in.jsonl") as process:
+        with open(tmp_path / "gate", "w"):  # so the coordinator is importing the app
+            assert len(group_of(process)) == 2
+            if is_killed:
+                kill(process.pid)
+        assert process.wait() == (-signal.SIGKILL if is_killed else 2)
+        wait_until(lambda: not group_of(process))
