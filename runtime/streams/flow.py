@@ -38,9 +38,15 @@ class Source(Waiter):
         Waiter.begin(self)
         flow = cast(Flow, self.parent)
         # Both sides of a join may take one event, and only the tree keeps them in order.
-        if flow.parent is None and len(flow.step.children) == 1:
+        if flow.parent is None and len(flow.step.children) == 1 and not self._may_tie():
             self.function = cast(StreamStep, flow.step).feeds[self.step].function
             self.owner, self.argument = self.listener.owner, flow
+
+    def _may_tie(self) -> bool:
+        """Sessions share a rank, and a broadcast with conditions finds them in any order."""
+        template, group = self.step.template, self.listener.owner._engine_group
+        is_broadcast = group.keyed and not group.declarations.key_fields(template.kind)
+        return is_broadcast and bool(template.conditions)
 
     def call_source(self, name: Callable[[Any], str]) -> list[str]:
         feed = cast(StreamStep, self.argument.step).feeds[self.step]

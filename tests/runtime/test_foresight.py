@@ -83,11 +83,11 @@ class Tick(Event):
     price: float
 
 
-class Odd(Tick):
+class OddLot(Tick):
     pass
 
 
-class Other(Event):
+class Interlude(Event):
     pass
 
 
@@ -100,7 +100,7 @@ class Meddler(Monitor):
         self.handles, self.hits = {}, 0
         self.add(60)
         self.listen(every(self.template(7)), self.with_two, "two", 2)
-        self.listen(every(self.template(9)) >> match(Other), self.in_sequence)
+        self.listen(every(self.template(9)) >> match(Interlude), self.in_sequence)
 
     @on(every(match(Tick, symbol="A", price=between(floor, floor + 5))) >> wait(0))
     def near_floor(self, tick):
@@ -174,9 +174,9 @@ class BySymbol(Session):
 def market(rng, batches):
     def event(time):
         if rng.random() < 0.03:
-            return Other(time=time)
+            return Interlude(time=time)
         price = rng.randrange(120) + 0.5 * (rng.random() < 0.001)
-        return rng.choice([Tick, Odd])(rng.choice("AAABBBC"), price, time=time)
+        return rng.choice([Tick, OddLot])(rng.choice("AAABBBC"), price, time=time)
 
     return [[event(700 * n + each) for each in range(700)] for n in range(batches)]
 

@@ -1,6 +1,21 @@
 """The total order of timers, listeners, routed events, `unmatched` and `completed`."""
 
-from correlator import Monitor, Session, completed, every, match, on, unmatched, wait
+import pytest
+
+import correlator
+from correlator import (
+    Event,
+    Monitor,
+    Session,
+    between,
+    completed,
+    count,
+    every,
+    match,
+    on,
+    unmatched,
+    wait,
+)
 from correlator.testing import Harness
 from support.letters import (
     A,
@@ -263,3 +278,32 @@ def test_unmatched_and_completed_templates_take_nothing():
 
 def test_completed_as_a_later_step_misses_the_event_that_started_it():
     assert notes(run(watcher(match(A) >> completed(match(A))), "A1 A2")) == ["A1 A2"]
+
+
+class Joined(Event):
+    member: int
+
+
+class Quoted(Event):
+    price: int
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_broadcast_reaches_the_streams_of_sessions_by_age_whatever_the_index(restarts):
+    class Member(Session):
+        correlate_by, broadcast = "member", [Quoted]
+
+        @on(Joined)
+        def join(self, joined):
+            pass
+
+        @on(correlator.stream(match(Quoted, price=between(1, 9))).within(60).aggregate(count()))
+        def quoted(self, quote, seen):
+            self.emit(Note(self.key))
+
+    harness = Harness(Member)
+    harness.send(*map(Joined, range(30)), Quoted(5), *map(Joined, range(30, 35)))
+    if restarts:
+        harness.restart()
+    harness.send(Quoted(5))
+    assert notes(harness) == [*range(30), *range(35)]
