@@ -1,7 +1,7 @@
 """Decides when the trees of a table are walked for a whole batch, before its first event runs.
 
-That is about twice as quick, but needs a copy of the trees, which any change to them spoils. So a
-table is copied only once it has stayed the same for long enough to have paid for that.
+That is quicker, but needs a copy of the trees, which any change to them spoils. So a table is
+copied only once it has stayed the same for long enough to have paid for that.
 """
 
 from collections.abc import Iterable, Sequence
@@ -20,6 +20,8 @@ _FEWEST = 256
 _LEAST_TEMPLATES = 500
 _LEAST_CALM = 50_000
 """In events. What these would save pays for importing numpy."""
+_COPIED_PER_EVENT = 4
+"""In a very large table, what one event would save pays for copying this many templates."""
 
 
 def foresee(
@@ -46,7 +48,7 @@ def _is_calm(table: Table, count: int) -> bool:
     if table.packed < _LEAST_TEMPLATES or table.shape.tested or table.shape.phase != "ordinary":
         return False
     table.calm += count
-    return table.calm > max(_LEAST_CALM, table.packed)
+    return table.calm > _LEAST_CALM + table.packed // _COPIED_PER_EVENT
 
 
 def _look_up(table: Table, events: list[Event], wanted: Sequence[str]) -> Any:
