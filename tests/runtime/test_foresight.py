@@ -22,6 +22,7 @@ from correlator import (
     wait,
 )
 from correlator.runtime import foresight
+from correlator.runtime.counts import Counts
 from correlator.runtime.flat_trees import FlatTrees
 from correlator.testing import Harness
 from support.letters import Note, notes
@@ -322,3 +323,19 @@ def test_a_session_that_opens_may_change_what_its_first_event_fits(impatient, fo
     emitted, _ = both_ways([Floors, Opener], [plain, plain, [*plain, Tick("B", 2)]])
     assert [note.what for note in emitted[-2:]] == [("A", 1), ("B", 0)]
     assert foreseen[-1] == 301
+
+
+def test_events_and_matches_are_counted(impatient, foreseen):
+    harness = Harness(Filters)
+    [host] = harness._links.hosts.values()
+    counts = host.context.counts = Counts()
+    for listener in next(iter(host.context.groups.values())).original._engine_listeners:
+        listener.meter = counts.of_action(listener.owner._engine_group, len, listener.plan)
+    host.context.dispatchers.clear()
+    harness.send(Change({n: {"z": between(n, n + 1)} for n in range(30)}))
+    for _ in range(3):
+        harness.send(*(Point(z=n % 40) for n in range(400)))
+    [meters] = counts.groups.values()
+    assert foreseen == [400, 400]
+    assert counts.events[Point].count == 1200
+    assert meters.actions[Filters.hit.__code__].count == len(notes(harness)) == 1800
