@@ -47,7 +47,7 @@ def serve(connection: Any, stacks: Any, app: App) -> None:
     responder.stop()
 
 
-def _let_go(responder: Responder, own_files: set[tuple[int, int]]) -> None:
+def _let_go(responder: Responder, own_files: set[tuple[str, int, int]]) -> None:
     """So that a file which the app left open is closed, as at the end of any program.
 
     The collector of cycles might close it beneath its buffer, and never looks at what is frozen.
@@ -58,12 +58,12 @@ def _let_go(responder: Responder, own_files: set[tuple[int, int]]) -> None:
     gc.unfreeze()
 
 
-def _open_files() -> set[tuple[int, int]]:
+def _open_files() -> set[tuple[str, int, int]]:
     found = set()
     for path in glob("/dev/fd/*"):
         with suppress(OSError):  # the listing's own
             status = os.fstat(int(os.path.basename(path)))
-            found.add((status.st_dev, status.st_ino))
+            found.add((path, status.st_dev, status.st_ino))
     return found
 
 

@@ -326,3 +326,26 @@ def test_files_that_a_monitor_leaves_open_get_all_that_it_wrote(tmp_path):
     correlator(tmp_path, "run", "keeping.py", "--input", "in.jsonl")
     assert (tmp_path / "table.txt").read_text() == (tmp_path / "module.txt").read_text() == "a\nb\n"
     assert gzip.decompress((tmp_path / "packed.gz").read_bytes()) == b"a\nb\n"
+
+
+def test_a_second_handle_on_standard_error_is_closed_too(tmp_path):
+    write(
+        tmp_path,
+        in_jsonl=READINGS,
+        telling_py="""
+        from correlator import Event, Monitor, on
+
+        class Reading(Event):
+            sensor: str
+
+        class Telling(Monitor):
+            def on_load(self):
+                self.errors = open("/dev/stderr", "a")
+
+            @on(Reading)
+            def tell(self, reading):
+                print("saw", reading.sensor, file=self.errors)
+        """,
+    )
+    said = correlator(tmp_path, "run", "telling.py", "--input", "in.jsonl")
+    assert "saw a\nsaw b\n" in said.stderr
