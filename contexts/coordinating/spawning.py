@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import multiprocess
-
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 PROBE = signal.SIGUSR1
 
@@ -19,7 +17,9 @@ class Spawned:
     """A process that waits on `pipe` to be told its app. `stacks` is for a Prober."""
 
     def __init__(self) -> None:
-        spawning = multiprocess.get_context("spawn")
+        from multiprocess import get_context  # which a host on Ray has no use for
+
+        spawning = get_context("spawn")
         self.pipe, theirs = spawning.Pipe()
         self.stacks, for_stacks = spawning.Pipe(duplex=False)
         self.process = spawning.Process(target=_boot, args=(theirs, for_stacks))
