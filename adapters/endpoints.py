@@ -68,7 +68,7 @@ def endpoint_of(
     )
 
 
-def tls_context(options: ClientOptions) -> "SSLContext":
+def tls_context(options: ClientOptions) -> SSLContext:
     """It checks the server's certificate and name."""
     import ssl
 

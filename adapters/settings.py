@@ -169,7 +169,7 @@ def kind_of(settings: SourceSettings) -> SourceKind:
     descriptor = descriptor_of(settings)
     try:
         mode = os.stat(settings.path if descriptor is None else descriptor).st_mode
-    except (OSError, OverflowError):
+    except OSError, OverflowError:
         mode = stat.S_IFREG
     if stat.S_ISFIFO(mode) or (descriptor is not None and stat.S_ISSOCK(mode)):
         return "pipe"

@@ -7,7 +7,7 @@ else is in the query. The docstring describes the call.
 import re
 from collections.abc import Awaitable, Callable
 from inspect import Parameter, cleandoc, signature
-from typing import Any, NamedTuple, TypeVar, get_origin
+from typing import Any, NamedTuple, get_origin
 
 import msgspec
 from starlette.exceptions import HTTPException
@@ -17,8 +17,6 @@ from starlette.routing import Route
 
 from ..contexts.operating.desk import NotFound, Refused, Unavailable
 from ..runtime.errors import suggest
-
-Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
 BODY_BYTES = 4 << 20
 
@@ -48,7 +46,7 @@ class Endpoint(NamedTuple):
     is_public: bool
 
 
-def endpoint(
+def endpoint[Handler: Callable[..., Awaitable[Any]]](
     method: str, path: str, takes: list[str] | None = None, gives: str = _JSON, public: bool = False
 ) -> Callable[[Handler], Handler]:
     def mark(handler: Handler) -> Handler:

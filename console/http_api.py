@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import closing, suppress
 from functools import partial
 from importlib.metadata import version
-from typing import Annotated, Any, Literal, TypeVar, cast
+from typing import Annotated, Any, Literal, cast
 
 import msgspec
 from starlette.requests import Request
@@ -35,7 +35,6 @@ from ..runtime.scenarios.events import CreateScenario, DeleteScenario, EditScena
 from . import prometheus
 from .endpoints import document, endpoint
 
-T = TypeVar("T")
 Limit = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 
 _LINES = "application/x-ndjson"
@@ -94,7 +93,7 @@ class Api:
             self._asking.add_done_callback(lambda done: done.cancelled() or done.exception())
         try:
             self._figures = await asyncio.wait_for(asyncio.shield(self._asking), _PATIENCE)
-        except (TimeoutError, Refused):
+        except TimeoutError, Refused:
             return looking.stale_figures(self._figures, self._desk.operator)
         return self._figures
 
@@ -239,7 +238,9 @@ class Api:
         if self._desk.failure is not None:
             raise self._desk.failure
 
-    async def _order(self, job: Callable[[Operator], T | Future[T]], needs: Needs = "nothing") -> T:
+    async def _order[T](
+        self, job: Callable[[Operator], T | Future[T]], needs: Needs = "nothing"
+    ) -> T:
         return cast(T, await asyncio.wrap_future(self._desk.order(job, needs)))
 
     async def _change(self, write: Callable[[Draft], None]) -> Changed:

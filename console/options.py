@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -18,8 +18,6 @@ from ..contexts.app.validation import validate
 from ..persistence.urls import scheme_of, shown
 from ..runtime.errors import ConfigError, suggest
 from .assignments import assignments
-
-End = TypeVar("End", SourceSettings, SinkSettings)
 
 _SECRETS = ("username", "password", "token", "headers", "client", "certificate", "private_key")
 
@@ -126,7 +124,9 @@ def _override(app: App, arguments: argparse.Namespace) -> None:
         raise ConfigError("--partition-by needs --partitions")
 
 
-def _set_keys(ends: dict[str, End], pairs: list[str], option: str) -> None:
+def _set_keys[End: (SourceSettings, SinkSettings)](
+    ends: dict[str, End], pairs: list[str], option: str
+) -> None:
     """Those of a scheme are checked later, with the ones that the config gave."""
     for end, (key, value) in product(ends.values(), assignments(pairs).items()):
         if end.url is not None and key not in end.__struct_fields__:
@@ -155,7 +155,9 @@ def _set_params(app: App, params: dict[str, Any]) -> None:
         raise ConfigError(f"--param: no monitor has the parameter {name!r}{suggest(name, known)}")
 
 
-def _redirect(ends: dict[str, End], given: list[str], option: str, default: End) -> None:
+def _redirect[End: (SourceSettings, SinkSettings)](
+    ends: dict[str, End], given: list[str], option: str, default: End
+) -> None:
     """A lone source or sink lends its settings to each file that is given."""
     plain = []
     for text in given:
@@ -175,7 +177,7 @@ def _redirect(ends: dict[str, End], given: list[str], option: str, default: End)
         _point(end, path)
 
 
-def _point(end: End, place: str) -> None:
+def _point[End: (SourceSettings, SinkSettings)](end: End, place: str) -> None:
     """One scheme's options mean nothing to another, and one server's secrets go to no other."""
     scheme, former = scheme_of(place), end.url or ""
     is_server = isinstance(end, SourceSettings) and scheme in ("http", "https")

@@ -91,7 +91,7 @@ def main(arguments: argparse.Namespace) -> int:
             return run_to_end(launch, began)
 
 
-def run_to_end(launch: "TerminalLaunch", began: float) -> int:
+def run_to_end(launch: TerminalLaunch, began: float) -> int:
     """Returns the exit status."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: launch.stop())

@@ -75,7 +75,7 @@ class Receiver:
     def __init__(self, mailbox: Mailbox) -> None:
         self._mailbox = mailbox
 
-    def __aiter__(self) -> "Receiver":
+    def __aiter__(self) -> Receiver:
         return self
 
     async def __anext__(self) -> Any:

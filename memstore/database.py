@@ -29,14 +29,14 @@ _EXPIRING = LOCAL + b"e"
 _CHANGED = LOCAL + b"c"
 _CHUNK = 256
 
-_opened: WeakValueDictionary[Path, "Database"] = WeakValueDictionary()
+_opened: WeakValueDictionary[Path, Database] = WeakValueDictionary()
 
 
 class Database:
     """A failure of the storage raises Fatal."""
 
     @classmethod
-    def open(cls, folder: Path, max_bytes: int, sync: bool) -> "Database":
+    def open(cls, folder: Path, max_bytes: int, sync: bool) -> Database:
         """LMDB refuses a second open in one process, so all who ask get the same one."""
         path = folder.resolve() / FILE_NAME
         database = _opened.get(path) or _opened.setdefault(path, cls(path, max_bytes, sync))
@@ -184,7 +184,7 @@ class Database:
                 for row in chunk:
                     self.write(*row)
 
-    def become(self, other: "Database") -> None:
+    def become(self, other: Database) -> None:
         """Take on the rows of `other` in one transaction, writing only those that differ."""
         with self.transaction():
             for stored, _ in self.scan():

@@ -1,7 +1,7 @@
 """Rows that are read now and committed later, unless somebody has written them meanwhile."""
 
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ..runtime.durations import Duration
 from ..runtime.plugins import Handle, Plugin
@@ -10,14 +10,12 @@ from .layout import stored_key
 if TYPE_CHECKING:
     from .table import Table
 
-T = TypeVar("T")
-
 
 class CommitConflict(Exception):
     """A row was written, removed or had expired between being read and being committed."""
 
 
-class Row(Handle, Generic[T]):
+class Row[T](Handle):
     """A private copy of one row. Change `value` or call `remove`, and then commit."""
 
     __slots__ = ("_default", "_removed", "_table", "_version", "key", "value")
@@ -25,7 +23,7 @@ class Row(Handle, Generic[T]):
     value: T
     _version: int | None  # no two writes have the same; None if there was no row
 
-    def __init__(self, table: "Table[T]", key: str, default: Any) -> None:
+    def __init__(self, table: Table[T], key: str, default: Any) -> None:
         self._table, self.key, self._default = table, key, default
         self.refresh()
 
@@ -70,7 +68,7 @@ class Row(Handle, Generic[T]):
         return f"<row {self.key!r} of table {self._table.name}>"
 
     @classmethod
-    def _revived(cls, table: "Table[T]", state: list[Any]) -> "Row[T]":
+    def _revived(cls, table: Table[T], state: list[Any]) -> Row[T]:
         row = cls.__new__(cls)
         row._table = table
         row.key, row._default, row.value, row._version, row._removed = state

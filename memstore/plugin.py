@@ -3,7 +3,7 @@
 import math
 import os
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from ..runtime.durations import Duration, seconds
 from ..runtime.plugins import Plugin, PluginHost
@@ -18,8 +18,6 @@ from .settings import Settings
 from .shared import Address, SharedStore
 from .table import Table
 from .values import from_body, without_classes
-
-T = TypeVar("T")
 
 _unpack = Codec.unpack
 
@@ -41,7 +39,7 @@ class MemoryStore(Plugin):
         self._until_purge = _PURGE_EVERY
 
     @overload
-    def table(self, name: str, kind: type[T]) -> Table[T]: ...
+    def table[T](self, name: str, kind: type[T]) -> Table[T]: ...
 
     @overload
     def table(self, name: str, kind: Any = None) -> Table[Any]: ...
@@ -58,7 +56,7 @@ class MemoryStore(Plugin):
         """The names of those that have rows, in order."""
         return [name for name in self._database.table_names() if self.table(name)]
 
-    def transaction(self) -> "_Transaction":
+    def transaction(self) -> _Transaction:
         """In `with`: no other context writes meanwhile, and all the writes are made or none."""
         return _Transaction(self)
 
@@ -165,7 +163,7 @@ class MemoryStore(Plugin):
     def _announced(self, parts: list[Any] | None) -> Any:
         try:
             return parts and from_body(parts[2], self._codec.names)
-        except (LookupError, TypeError, ValueError):  # written by other code
+        except LookupError, TypeError, ValueError:  # written by other code
             return parts and without_classes(parts[2])
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, ItemsView, Iterator, MutableMapping, ValuesView
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
@@ -16,18 +16,17 @@ from .values import converted, from_body, to_body, without_classes
 if TYPE_CHECKING:
     from .plugin import MemoryStore
 
-T = TypeVar("T")
 
 _unpack = Codec.unpack
 _ABSENT: Any = object()
 
 
-class Table(MutableMapping[str, T], Handle):
+class Table[T](MutableMapping[str, T], Handle):
     """Text keys and their values, shared by all contexts. What is read from it is a copy."""
 
     __slots__ = ("_database", "_host", "_kind", "_names", "_prefix", "_store", "name")
 
-    def __init__(self, store: "MemoryStore", name: str, kind: Any) -> None:
+    def __init__(self, store: MemoryStore, name: str, kind: Any) -> None:
         self.name, self._prefix, self._kind = name, table_prefix(name), kind
         self._store, self._database, self._host = store, store._database, store.host
         self._names = store.host.codec.names
@@ -36,7 +35,7 @@ class Table(MutableMapping[str, T], Handle):
         # The same as `_find` and `_value`, with no call where the row is an ordinary one.
         try:
             stored = self._prefix + key.encode()
-        except (AttributeError, UnicodeError):
+        except AttributeError, UnicodeError:
             stored = stored_key(self._prefix, key)
         if len(stored) > CUT:
             stored = stored_key(self._prefix, key)
@@ -246,7 +245,7 @@ def _name(kind: Any) -> str:
     return kind.__name__ if isinstance(kind, type) else str(kind)
 
 
-class _Items(ItemsView[str, T]):
+class _Items[T](ItemsView[str, T]):
     """The usual view would fail if a row went between reading its key and its value."""
 
     _mapping: Table[T]
@@ -255,7 +254,7 @@ class _Items(ItemsView[str, T]):
         return self._mapping.scan()
 
 
-class _Values(ValuesView[T]):
+class _Values[T](ValuesView[T]):
     _mapping: Table[T]
 
     def __iter__(self) -> Iterator[T]:

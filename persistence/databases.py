@@ -38,7 +38,7 @@ class Database:
         self.is_sqlite = scheme_of(url) == "sqlite"
         try:
             parsed = sa.make_url(url)
-        except (sa.exc.ArgumentError, ValueError):
+        except sa.exc.ArgumentError, ValueError:
             parsed = None
         if parsed is None or "@" in (parsed.host or ""):
             raise ConfigError(

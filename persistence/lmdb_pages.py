@@ -29,7 +29,7 @@ def looks_sound(path: Path, page_size: int) -> bool:
         data.madvise(mmap.MADV_WILLNEED)
         try:
             _Pages(data, page_size).check()
-        except (_Doubt, struct.error, IndexError, OverflowError):
+        except _Doubt, struct.error, IndexError, OverflowError:
             return False
     return True
 

@@ -119,14 +119,14 @@ class LmdbSnapshots:
             raise self._damaged(f"the row {key[:60]!r} fails its checksum")
         return row
 
-    def _check_place(self, cursor: "lmdb.Cursor[bytes]", key: bytes, found: bool) -> None:
+    def _check_place(self, cursor: lmdb.Cursor[bytes], key: bytes, found: bool) -> None:
         """`cursor` has looked for the first row from `key` on, and is moved to the one before."""
         if (found and self._sound_key(cursor) < key) or (
             (cursor.prev() if found else cursor.last()) and self._sound_key(cursor) >= key
         ):
             raise self._damaged(f"the rows around {key[:60]!r} are out of order")
 
-    def _sound_key(self, cursor: "lmdb.Cursor[bytes]") -> bytes:
+    def _sound_key(self, cursor: lmdb.Cursor[bytes]) -> bytes:
         """New keys often fall beside the same row, which may be large."""
         key: bytes = cursor.key()
         if key not in self._sound_keys:

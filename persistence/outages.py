@@ -2,11 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 from ..runtime.errors import CorrelatorError
-
-T = TypeVar("T")
 
 _REMINDER_SECONDS = 60
 
@@ -23,7 +20,7 @@ def pauses(longest: float = 2.0) -> Iterator[float]:
         pause = min(pause * 2, longest)
 
 
-def patiently(
+def patiently[T](
     action: Callable[[], T], warn: Callable[[str], None], give_up: Callable[[], bool]
 ) -> T:
     """Try until it does not raise Unavailable, or raise that once `give_up` is true."""

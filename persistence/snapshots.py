@@ -3,11 +3,9 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from ..runtime.storing.records import Row
-
-T = TypeVar("T")
 
 FORMAT_VERSION = 1
 """Covers the meaning of every stored byte, whichever folder writes it."""
@@ -55,6 +53,6 @@ class MemorySnapshots:
             rows.update(update.put)
 
 
-def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+def chunks[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
     rest = iter(items)
     return iter(lambda: list(islice(rest, size)), [])

@@ -89,7 +89,7 @@ def _pieces(rows: Iterator[Row]) -> Iterator[tuple[list[bytes], list[Row]]]:
         yield delete, put
 
 
-def _unnamed_store(state: Path | None) -> "LmdbSnapshots":
+def _unnamed_store(state: Path | None) -> LmdbSnapshots:
     from tempfile import TemporaryDirectory
 
     from .directory import SCRATCH

@@ -4,7 +4,7 @@ import inspect
 import typing
 from collections.abc import Callable
 
-from .fields import classes_of, comparable, describe
+from .fields import classes_of, comparable, describe, signature_of
 from .plans import Plan
 
 
@@ -14,7 +14,7 @@ def action_problems(function: Callable[..., object], leading: int, plan: Plan) -
     if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
         return [f"the action {name} must be a plain function, not async and with no yield"]
     try:
-        signature = inspect.signature(function)
+        signature = signature_of(function)
     except ValueError:  # some built-ins have none
         return []
     slots = [plan.slots[slot] for slot in plan.arguments]
@@ -30,7 +30,7 @@ def action_problems(function: Callable[..., object], leading: int, plan: Plan) -
         ]
     try:
         annotations = typing.get_type_hints(function)
-    except (NameError, TypeError):  # they name local classes
+    except NameError, TypeError:  # they name local classes
         return []
     problems = []
     for parameter, slot in given.items():

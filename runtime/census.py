@@ -4,15 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any
 
 from .counts import ActionMeter
 from .events import UNTIMED, Event
 from .groups import Group
 from .nodes import And, Branch, Node, Or, Waiter, Xor
 from .streams.panes import Pane
-
-T = TypeVar("T")
 
 EXACT_UP_TO = 200
 _FEWEST = 8
@@ -60,7 +58,7 @@ class Census:
         # The sides of these hold the same events.
         return max([own, *inner]) if own and isinstance(node, And | Or | Xor) else sum(inner) or own
 
-    def _sample(
+    def _sample[T](
         self, items: Collection[T], weight: float, room: int
     ) -> Iterator[tuple[T, float, int]]:
         """Each with how many it stands for, and the room for its own parts.

@@ -82,7 +82,7 @@ class Context:
         surroundings: Surroundings,
         durable: bool = False,
         partition: int = 0,
-        tracer: "Tracer | None" = None,
+        tracer: Tracer | None = None,
     ) -> None:
         """`durable` says that snapshots will be taken, so listeners must be fit to be saved."""
         self.name, self.partition = name, partition
@@ -278,5 +278,5 @@ def plain(event: Event) -> Any:
     """The event as JSON would hold it, or failing that as text."""
     try:
         return msgspec.json.decode(msgspec.json.encode(as_written(event)))
-    except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
+    except TypeError, ValueError, RecursionError, msgspec.MsgspecError:
         return repr(event).encode(errors="backslashreplace").decode()

@@ -59,7 +59,7 @@ class Counts:
     def of_kind(self, kind: type) -> Meter:
         return self.events.setdefault(kind, Meter())
 
-    def of_group(self, group: "Group") -> GroupMeters:
+    def of_group(self, group: Group) -> GroupMeters:
         if group not in self.groups:
             before = {kind: meter.count for kind, meter in self.events.items()}
             self.groups[group] = GroupMeters(before)
@@ -67,9 +67,7 @@ class Counts:
                 self.of_action(group, declared.function, declared.plan)
         return self.groups[group]
 
-    def of_action(
-        self, group: "Group", function: Callable[..., object], plan: "Plan"
-    ) -> ActionMeter:
+    def of_action(self, group: Group, function: Callable[..., object], plan: Plan) -> ActionMeter:
         """By its code, since a closure is a new function each time."""
         actions = (self.groups.get(group) or self.of_group(group)).actions
         code = getattr(function, "__code__", None) or type(function)
@@ -78,13 +76,13 @@ class Counts:
         meter.plans.add(plan)
         return meter
 
-    def heard(self, group: "Group", kinds: set[type[Event]]) -> int:
+    def heard(self, group: Group, kinds: set[type[Event]]) -> int:
         """How many events of those classes the context has taken since the monitor came."""
         before, bases = self.of_group(group).before, tuple(kinds)
         meters = [(kind, meter) for kind, meter in self.events.items() if issubclass(kind, bases)]
         return int(sum(meter.count - before.get(kind, 0) for kind, meter in meters))
 
-    def note_error(self, group: "Group", error: Exception) -> None:
+    def note_error(self, group: Group, error: Exception) -> None:
         meters = self.of_group(group)
         meters.errors += 1
         codes: list[CodeType] = [frame.f_code for frame, _ in walk_tb(error.__traceback__)]

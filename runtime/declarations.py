@@ -1,11 +1,12 @@
 """`@on`, and what a monitor class declares: listeners, parameters, defaults, session settings."""
 
+import annotationlib
 import sys
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
 from types import FunctionType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from .actions import action_problems
 from .conditions import Condition
@@ -19,12 +20,12 @@ from .mistakes import attribute_mistakes, scope_mistakes, stale_values
 from .patterns import Pattern, Template, every, flattened
 from .plans import Plan
 
-Action = TypeVar("Action", bound=Callable[..., object])
-
 _SETTINGS = ("correlate_by", "timeout", "broadcast", "isolation", "persistent", "renamed_from")
 
 
-def on(*triggers: Any, **conditions: Any) -> Callable[[Action], Action]:
+def on[Action: Callable[..., object]](
+    *triggers: Any, **conditions: Any
+) -> Callable[[Action], Action]:
     """Make a method the action of a pattern, or of every event of the given classes."""
     frame = sys._getframe(1)
     where = place(frame.f_code.co_filename, frame.f_lineno)
@@ -187,7 +188,7 @@ class Declarations:
 
 
 def _own_annotations(cls: type) -> dict[str, Any]:
-    names = getattr(cls, "__annotations__", {})
+    names = annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
     return {name: value for name, value in names.items() if not name.startswith("_engine_")}
 
 

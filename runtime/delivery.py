@@ -23,13 +23,13 @@ _REWRITES = 8
 """Listeners that come and go more often than this are looked up, not written into the source."""
 
 
-def call_attributes(context: "Context") -> list[str]:
+def call_attributes(context: Context) -> list[str]:
     """Those of a waiter that are needed to call its function."""
     return ["function", "owner", "argument", *(["meter"] if context.counts else [])]
 
 
 class Names(Globals):
-    def __init__(self, context: "Context") -> None:
+    def __init__(self, context: Context) -> None:
         super().__init__({"context": context, "partial": partial, "stale": False})
         self._deliver = ""
 
@@ -45,7 +45,7 @@ class Delivery:
 
     def __init__(
         self,
-        context: "Context",
+        context: Context,
         kind: type[Event],
         names: Names,
         foreseen: Table | None = None,
@@ -99,7 +99,7 @@ class Delivery:
             lines += [] if tested else [NOTHING_RAN]
         return lines if in_sessions else self._unrolled(lines)
 
-    def lines_for(self, group: "Group", action: str | None) -> list[str]:
+    def lines_for(self, group: Group, action: str | None) -> list[str]:
         """The body of `give_only`."""
 
         def is_it(function: Any) -> bool:

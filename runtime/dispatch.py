@@ -29,7 +29,7 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
 
     __slots__ = ("_branches", "_context", "_loops", "_names", "special")
 
-    def __init__(self, context: "Context") -> None:
+    def __init__(self, context: Context) -> None:
         self._context = context
         # Besides events, the queue of routed events holds calls that wait their turn.
         self.special: dict[type, Callable[[Any], None]] = {partial: call}
@@ -61,7 +61,7 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
                 return
             hits = {}
 
-    def give_only(self, event: Event, group: "Group", action: str | None) -> bool:
+    def give_only(self, event: Event, group: Group, action: str | None) -> bool:
         """To the one listener that would call `action` on it alone; if None, to all of `group`."""
         names = Names(self._context)
         lines = Delivery(self._context, type(event), names).lines_for(group, action)

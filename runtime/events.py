@@ -1,5 +1,6 @@
 """Events, and the table that finds an event class by its wire name."""
 
+import annotationlib
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn, dataclass_transform
@@ -20,23 +21,31 @@ _SCALARS = [
 ]
 
 
-def _may_hold_others(bases: tuple[Any, ...], namespace: dict[str, Any]) -> bool:
+def _annotations(namespace: dict[str, Any]) -> dict[str, Any]:
+    """Those of a class that is being defined. A name that is not defined yet is no error."""
+    if annotate := annotationlib.get_annotate_from_class_namespace(namespace):
+        return annotationlib.call_annotate_function(annotate, annotationlib.Format.FORWARDREF)
+    return dict(namespace.get("__annotations__", {}))
+
+
+def _may_hold_others(bases: tuple[Any, ...], annotations: dict[str, Any]) -> bool:
     """If not, an event is in no reference cycle, and is made and freed faster untracked."""
     return any(
         base is not msgspec.Struct and (type(base) is not _EventMeta or base.__struct_config__.gc)
         for base in bases
-    ) or any(each not in _SCALARS for each in namespace.get("__annotations__", {"": Any}).values())
+    ) or any(each not in _SCALARS for each in annotations.values())
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
 class _EventMeta(msgspec.StructMeta):
     def __new__(
         cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any
-    ) -> "_EventMeta":
+    ) -> _EventMeta:
         # Set on each class, so that a subclass does not inherit its parent's wire name.
         options.setdefault("tag", name)
-        options.setdefault("gc", bool(options.get("dict")) or _may_hold_others(bases, namespace))
-        if namespace.get("__annotations__", {}).get("time", float) not in (float, "float"):
+        annotations = _annotations(namespace)
+        options.setdefault("gc", bool(options.get("dict")) or _may_hold_others(bases, annotations))
+        if annotations.get("time", float) not in (float, "float"):
             raise DefinitionError(
                 f"{caller()}: every event has a time, as float seconds; take it out of {name}."
                 " datetime.fromtimestamp(event.time, UTC) gives it as a date"

@@ -1,11 +1,9 @@
 """Values that a pattern learns as it runs: fields of earlier matches, parameters, arithmetic."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, cast
 
 from .errors import DefinitionError, caller
-
-T = TypeVar("T")
 
 MAX_DEPTH = 100
 _USUAL = frozenset((str, int, float))
@@ -36,15 +34,15 @@ class Flattening:
         return self.templates.setdefault(template, len(self.templates))
 
 
-def _forward(symbol: str) -> Callable[["Expression", Any], "Expression"]:
+def _forward(symbol: str) -> Callable[[Expression, Any], Expression]:
     return lambda self, other: Operation(f"({{}} {symbol} {{}})", self, other)
 
 
-def _reflected(symbol: str) -> Callable[["Expression", Any], "Expression"]:
+def _reflected(symbol: str) -> Callable[[Expression, Any], Expression]:
     return lambda self, other: Operation(f"({{}} {symbol} {{}})", other, self)
 
 
-def _refuse(self: "Expression", *_: object) -> NoReturn:
+def _refuse(self: Expression, *_: object) -> NoReturn:
     raise DefinitionError(
         f"{caller()}: a field reference or parameter has no value yet, so it cannot be compared or"
         " used with and, or, not, if. Write a condition instead, as in"
@@ -52,7 +50,7 @@ def _refuse(self: "Expression", *_: object) -> NoReturn:
     )
 
 
-def _refuse_use(self: "Expression", *_: object, **__: object) -> NoReturn:
+def _refuse_use(self: Expression, *_: object, **__: object) -> NoReturn:
     raise DefinitionError(
         f"{caller()}: a field reference or parameter has no value yet, so it cannot be called, put"
         " in text or looked up in a dict. Make a table a parameter, as in limits = param({...}) and"
@@ -76,10 +74,10 @@ class Expression:
     def __getitem__(self, key: Any) -> Any:
         return Operation("{}[{}]", self, key)
 
-    def __neg__(self) -> "Expression":
+    def __neg__(self) -> Expression:
         return Operation("(-{})", self)
 
-    def __abs__(self) -> "Expression":
+    def __abs__(self) -> Expression:
         return Operation("abs({})", self)
 
     __add__, __radd__ = _forward("+"), _reflected("+")
@@ -144,6 +142,6 @@ class Parameter(Expression):
         return ("param", self._name)
 
 
-def param(default: T) -> T:
+def param[T](default: T) -> T:
     """Declare a parameter of a monitor: set by config, usable in its conditions and durations."""
     return cast(T, Parameter(default))

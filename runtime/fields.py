@@ -1,8 +1,11 @@
-"""What the annotations of an event class say about its fields."""
+"""What annotations say about the fields of an event class and the parameters of a function."""
 
 import enum
+import inspect
 import types
 import typing
+from annotationlib import Format
+from collections.abc import Callable
 from datetime import date, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -23,6 +26,13 @@ ATOMS: Classes = (*NUMBERS, str, bytes, types.NoneType, enum.Enum, date, time, t
 def field_classes(kind: type[msgspec.Struct]) -> dict[str, Classes]:
     """The classes that each field's values may have: `(object,)` where that is unknown."""
     return {name: classes_of(annotation) for name, annotation in _annotations(kind).items()}
+
+
+def signature_of(function: Callable[..., object], follow_wrapped: bool = True) -> inspect.Signature:
+    """A user's annotation may name what is defined later, or only for a type checker."""
+    return inspect.signature(
+        function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF
+    )
 
 
 def classes_of(annotation: Any) -> Classes:
@@ -87,7 +97,7 @@ def _annotations(kind: type[msgspec.Struct]) -> dict[str, Any]:
 def _options(annotation: Any) -> list[Any]:
     """The alternatives of a union, with the wrappers that do not change a value's class removed."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin in (typing.Union, types.UnionType):
+    if origin is typing.Union:
         return [option for argument in arguments for option in _options(argument)]
     if origin in (typing.Annotated, typing.Final):
         return _options(arguments[0])

@@ -96,7 +96,7 @@ class FlatTrees:
         """None if fewer than `fewest` have a tree to walk, or if arrays will not do for them."""
         try:
             roots, *columns = map(_exactly, self._read(events))
-        except (AttributeError, ArithmeticError, LookupError, TypeError, struct.error):
+        except AttributeError, ArithmeticError, LookupError, TypeError, struct.error:
             return None  # and what is wrong with an event is reported when its turn comes
         values = np.array(columns, float)
         if np.count_nonzero(roots != self._no_tree) < fewest or (abs(values) >= EXACT).any():

@@ -26,7 +26,7 @@ _COPIED_PER_EVENT = 4
 
 def foresee(
     matcher: Matcher, kinds: Iterable[type[Event]], events: Sequence[Event], wanted: Sequence[str]
-) -> dict[tuple[type[Event], Table], "Hits"]:
+) -> dict[tuple[type[Event], Table], Hits]:
     """The hits of each class in its largest calm table, with the attributes that are `wanted`."""
     found: dict[tuple[type[Event], Table], Hits] = {}
     if len(events) < _FEWEST:

@@ -39,7 +39,7 @@ class MonitorSpec(msgspec.Struct, frozen=True):
 
 
 class Group:
-    def __init__(self, context: "Context", spec: MonitorSpec) -> None:
+    def __init__(self, context: Context, spec: MonitorSpec) -> None:
         self.context, self.spec = context, spec
         self.cls, self.name = spec.cls, spec.name
         self.declarations = spec.cls._engine_declarations

@@ -91,7 +91,7 @@ class Forest:
                 self._homes.update(dict.fromkeys(leaf.items, (tree, leaf)))
 
     @staticmethod
-    def scan(forest: "Forest", hits: list[Any], *values: Any) -> None:
+    def scan(forest: Forest, hits: list[Any], *values: Any) -> None:
         for tree in forest.trees:
             tree.root.scan(tree.root, hits, *values)
 

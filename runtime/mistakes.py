@@ -21,7 +21,7 @@ from .conditions import Condition
 from .durations import seconds
 from .events import Event
 from .expressions import Flattening, Parameter
-from .fields import ATOMS, comparable, describe, field_classes
+from .fields import ATOMS, comparable, describe, field_classes, signature_of
 from .patterns import Pattern, Template
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def scope_mistakes(cls: type, constants: Iterable[Any]) -> Iterator[str]:
                     )
 
 
-def stale_values(cls: type, flat: Flattening, plan: "Plan", is_standing: bool) -> Iterator[str]:
+def stale_values(cls: type, flat: Flattening, plan: Plan, is_standing: bool) -> Iterator[str]:
     """The attributes whose changes a declared listener would not see."""
     members, methods = _members(cls)
     bodies = {each._code for each in flat.templates}
@@ -138,7 +138,7 @@ def _assigns(method: FunctionType, name: str) -> bool:
 def _nodes(method: FunctionType) -> Iterable[ast.AST]:
     try:
         return ast.walk(ast.parse(dedent(inspect.getsource(method))))
-    except (OSError, SyntaxError):
+    except OSError, SyntaxError:
         return ()
 
 
@@ -173,7 +173,7 @@ def template_mistakes(template: Template) -> Iterator[str]:
 
 def _takes_one(function: FunctionType) -> bool:
     try:
-        inspect.signature(function, follow_wrapped=False).bind(None)
+        signature_of(function, follow_wrapped=False).bind(None)
     except TypeError:
         return False
     return True

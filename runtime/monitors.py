@@ -24,12 +24,12 @@ METRICS = "metrics"
 class _Log:
     """Like a property, but a monitor may use the name for an attribute of its own."""
 
-    def __get__(self, instance: "Monitor | None", owner: type) -> Any:
+    def __get__(self, instance: Monitor | None, owner: type) -> Any:
         return self if instance is None else instance._engine_group.log
 
 
 class _Store:
-    def __get__(self, instance: "Monitor | None", owner: type) -> Any:
+    def __get__(self, instance: Monitor | None, owner: type) -> Any:
         return self if instance is None else instance._engine_context.plugins["memstore"]
 
 
@@ -48,13 +48,13 @@ class Monitor:
 
     _engine_declarations: ClassVar[Declarations]
     _engine_keyed: ClassVar[bool] = False
-    _engine_context: "Context"
-    _engine_group: "Group"
+    _engine_context: Context
+    _engine_group: Group
     _engine_alive = True
     _engine_id: int | None = None  # None for the session of a key
     _engine_listeners: dict[Listener, None] | None = None
     _engine_sharing: dict[Listener, None] | None = None  # see Listener.share_args
-    _engine_idle: "Idle | None" = None
+    _engine_idle: Idle | None = None
     _engine_row = b""  # its key in the snapshot, once it is in one
     _engine_wake: tuple[float, int] | None = None  # see records.InstanceRow
     _engine_age = 0  # orders the sessions in a snapshot

@@ -27,13 +27,13 @@ Reports = list[tuple["Node", Firings]]
 
 NO_ARGUMENT = object()
 NOWHERE = object()
-NO_CHILDREN: dict["Node", None] = {}
+NO_CHILDREN: dict[Node, None] = {}
 
 
 class Node(msgspec.Struct, eq=False):
     step: Step
-    listener: "Listener"
-    parent: "Branch | None"
+    listener: Listener
+    parent: Branch | None
     serial: int
     bound: Bound
     done: bool = False
@@ -58,7 +58,7 @@ class Node(msgspec.Struct, eq=False):
         if journal is not None:
             journal.changed[self] = None
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator[Node]:
         yield self
 
     def has_matched(self) -> bool:

@@ -50,7 +50,7 @@ def _like(default: Any, value: Any) -> Any:
         return kind(value)
     try:
         return msgspec.convert(value, kind, strict=False)
-    except (msgspec.ValidationError, TypeError):
+    except msgspec.ValidationError, TypeError:
         if comparable((kind,), (type(value),)):
             return value
     seconds(default)  # all that is left is a duration, written in another of its forms

@@ -21,19 +21,19 @@ class Pattern(msgspec.Struct, frozen=True, eq=False):
     def _form(self, flat: Flattening) -> Form:
         raise NotImplementedError
 
-    def __rshift__(self, other: "Pattern") -> "Pattern":
+    def __rshift__(self, other: Pattern) -> Pattern:
         return _chain("then", self, other)
 
-    def __and__(self, other: "Pattern") -> "Pattern":
+    def __and__(self, other: Pattern) -> Pattern:
         return _chain("and", self, other)
 
-    def __or__(self, other: "Pattern") -> "Pattern":
+    def __or__(self, other: Pattern) -> Pattern:
         return _chain("or", self, other)
 
-    def __xor__(self, other: "Pattern") -> "Pattern":
+    def __xor__(self, other: Pattern) -> Pattern:
         return _chain("xor", self, other)
 
-    def __invert__(self) -> "Pattern":
+    def __invert__(self) -> Pattern:
         return Combination("not", (self,))
 
     def __rrshift__(self, other: object) -> NoReturn:

@@ -66,7 +66,7 @@ class Step:
     """Gives a node's firings to its parent, and returns the parent's; or else to the action."""
     advance: Callable[[Any, Event | None], object]
     """`take`, then `tell` up to the action, for an event that reaches one leaf of the listener."""
-    lost: Callable[[], "Step"]
+    lost: Callable[[], Step]
     """A leaf that stands in for it if its values cannot be worked out, and fails at once."""
 
     def __init__(self, operator: str, number: int) -> None:

@@ -37,21 +37,21 @@ class Listener:
         "root",
         "serial",
     )
-    context: "Context"
-    owner: "Monitor"
+    context: Context
+    owner: Monitor
     plan: Plan
     constants: Sequence[Any]
     function: Callable[..., object]
     is_method: bool
     _args: tuple[Any, ...] | None  # None if its root holds the only one, which saves memory
-    meter: "ActionMeter"  # set if the context counts
+    meter: ActionMeter  # set if the context counts
     name: str | None  # set if it was declared with @on
     rank: int  # listeners run in this order, then in that of their serials
     serial: int
     root: Node | None
 
     @classmethod
-    def ended(cls) -> "Listener":
+    def ended(cls) -> Listener:
         listener = cls()
         listener.root = None
         return listener
@@ -82,7 +82,7 @@ class Listener:
                 root.step.stop(root)
             self.owner._engine_group.forget(self)
 
-    def __deepcopy__(self, memo: object) -> "Listener":
+    def __deepcopy__(self, memo: object) -> Listener:
         """A spawned instance has no listeners, so its handles have ended."""
         return Listener.ended()
 
@@ -129,7 +129,7 @@ class Listener:
 
 
 class Sequencer:
-    def __init__(self, context: "Context") -> None:
+    def __init__(self, context: Context) -> None:
         self.context = context
 
     def passing(self, hits: list[Waiter], event: Event) -> list[Waiter]:

@@ -67,7 +67,7 @@ class Idle(msgspec.Struct, eq=False):
 
 
 class SessionGroup(Group):
-    def __init__(self, context: "Context", spec: MonitorSpec) -> None:
+    def __init__(self, context: Context, spec: MonitorSpec) -> None:
         if spec.cls._engine_declarations.correlate_by is None:
             raise DefinitionError(
                 f'session {spec.name} needs a key: set correlate_by = "field" in the class'

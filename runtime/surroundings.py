@@ -20,7 +20,7 @@ class Surroundings(Protocol):
     def check_address(self, to: str) -> None: ...
 
     def spawn(
-        self, parent: "Monitor", function: Callable[..., object], args: Sequence[Any], to: str
+        self, parent: Monitor, function: Callable[..., object], args: Sequence[Any], to: str
     ) -> None: ...
 
     def create_context(
@@ -29,7 +29,7 @@ class Surroundings(Protocol):
 
     def subscribe(self, channel: str, wanted: bool) -> None: ...
 
-    def neighbours(self) -> "list[MonitorSpec]":
+    def neighbours(self) -> list[MonitorSpec]:
         """The monitors of the other contexts that read a channel that this one reads."""
 
     def logger(self, source: str) -> Any: ...
@@ -42,14 +42,14 @@ class PartitionRules(Protocol):
 
     def owns_key(self, key: Any) -> bool: ...
 
-    def owns_session(self, group: "Group", key: Any) -> bool: ...
+    def owns_session(self, group: Group, key: Any) -> bool: ...
 
     def keys_of(
-        self, group: "Group", plan: Plan, constants: Sequence[Any], owner: Any
+        self, group: Group, plan: Plan, constants: Sequence[Any], owner: Any
     ) -> list[Any] | None: ...
 
     def check_listener(
-        self, group: "Group", plan: Plan, constants: Sequence[Any], owner: Any
+        self, group: Group, plan: Plan, constants: Sequence[Any], owner: Any
     ) -> None: ...
 
     def check_routed(self, event: Event, is_heard: Callable[[type[Event]], bool]) -> None: ...

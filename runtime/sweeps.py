@@ -48,9 +48,9 @@ class Sweep(msgspec.Struct, eq=False):
     items: list[Any]
     inner: bool
     column: int  # of the bound that is the key
-    parent: "Sweep | None" = None
+    parent: Sweep | None = None
 
-    def leaves(self) -> Iterator["Sweep"]:
+    def leaves(self) -> Iterator[Sweep]:
         if self.inner:
             for child in self.items:
                 yield from child.leaves()

@@ -72,7 +72,7 @@ def is_plain(kind: type[Event]) -> bool:
     """Whether `kind` is written with the keys "type" and "time", and can join a tagged union."""
     try:
         msgspec.json.Decoder(kind | _Envelope)
-    except (TypeError, NameError):
+    except TypeError, NameError:
         return False
     return kind.__struct_encode_fields__[kind.__struct_fields__.index("time")] == "time"
 

@@ -85,8 +85,8 @@ class ColumnReader:
     def __init__(
         self,
         field: msgspec.structs.FieldInfo,
-        numbers: "Numbers",
-        clock: "TimeReader",
+        numbers: Numbers,
+        clock: TimeReader,
         noun: str = "column",
     ) -> None:
         self._field, self._noun = field, noun

@@ -129,7 +129,7 @@ class NamedRowReader:
         parts = [_single("the time", self._lookup.column(name, rows)) for name in names]
         return [" ".join(map(str, each)) if all(each) else "" for each in zip(*parts, strict=True)]
 
-    def _make_builder(self, kind: type[Event]) -> tuple[Callable[..., list[Event]], list["_Field"]]:
+    def _make_builder(self, kind: type[Event]) -> tuple[Callable[..., list[Event]], list[_Field]]:
         fields = data_fields(kind)
         readers = [_Field(field, self._numbers, self._clock) for field in fields]
         return constructor(kind, [field.name for field in fields]), readers

@@ -102,7 +102,7 @@ class TimeReader:
                 days = float(text.replace(",", "."))
                 return _DAY_ZERO + timedelta(milliseconds=round(days * 86_400_000))
             return datetime.strptime(text, self._pattern)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise RowError(
                 f"the time {quote(text)} does not fit the time_format {self._pattern!r}"
             ) from None
@@ -145,7 +145,7 @@ def find_zone(name: str) -> tzinfo:
         return datetime.strptime(name, "%z").tzinfo or UTC
     try:
         return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise ValueError(
             f'unknown zone {name!r}; use a name such as "Europe/Berlin", or "+02:00"'
         ) from None

@@ -156,7 +156,7 @@ class FileInput:
 
         return read()
 
-    def retyped(self, inputs: dict[str, list[type[Event]]]) -> "FileInput | None":
+    def retyped(self, inputs: dict[str, list[type[Event]]]) -> FileInput | None:
         """What is left of it, to be prepared for these classes; None if it serves them as it is.
 
         Rows of a class that was not known have been spooled by name alone.

@@ -48,7 +48,7 @@ class _Ordered(msgspec.Struct, array_like=True):
     bounds: list[float]
     """The first and last time, if there is any."""
 
-    def extend(self, following: "_Ordered") -> bool:
+    def extend(self, following: _Ordered) -> bool:
         """False if that would be out of order."""
         bounds = self.bounds + following.bounds
         if not in_order(bounds):
@@ -173,7 +173,7 @@ def line_times(data: bytes, lines: int) -> list[float] | None:
     for line in data.split(b"\n"):
         try:
             times.append(_time_of(line))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             if is_json_object(line):
                 return None
     return times
@@ -189,6 +189,6 @@ def _time_of(line: bytes) -> float:
 def is_json_object(line: bytes) -> bool:
     try:
         msgspec.json.decode(line, type=msgspec.Raw)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     return line.lstrip().startswith(b"{")

@@ -62,7 +62,7 @@ class Splitter:
         try:
             rows = self._decode(data)
             owners = self._owners([row.key for row in rows])
-        except (ValueError, RecursionError, AttributeError):
+        except ValueError, RecursionError, AttributeError:
             return None
         return ([row.time for row in rows], owners) if len(owners) == lines else None
 

@@ -33,15 +33,15 @@ class Page(msgspec.Struct, array_like=True):
     def __len__(self) -> int:
         return len(self.times)
 
-    def part(self, start: int, stop: int | None = None) -> "Page":
+    def part(self, start: int, stop: int | None = None) -> Page:
         return Page(self.times[start:stop], self.origins[start:stop], self.records[start:stop])
 
-    def extend(self, other: "Page") -> None:
+    def extend(self, other: Page) -> None:
         self.times += other.times
         self.origins += other.origins
         self.records += other.records
 
-    def by_time(self) -> "Page":
+    def by_time(self) -> Page:
         times = sorted(self.times)
         if times == self.times:
             return self

@@ -26,7 +26,7 @@ class Header(NamedTuple):
     body_start: int
     body_line: int
 
-    def rows(self, lines: Iterable[str]) -> "Reader":
+    def rows(self, lines: Iterable[str]) -> Reader:
         return csv.reader(
             lines, delimiter=self.delimiter, skipinitialspace=self.is_spaced, strict=True
         )

@@ -51,7 +51,7 @@ class Evt(Format):
         if simple := _SIMPLE(line):
             try:
                 return self._timed({"type": simple[1], "values": _read_json(f"[{simple[2]}]")})
-            except (ValueError, ArithmeticError):
+            except ValueError, ArithmeticError:
                 pass  # JSON has no such spelling as +1 or 2.
         if not line or line.startswith(("//", "#")):
             return None

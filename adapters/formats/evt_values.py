@@ -74,7 +74,7 @@ def _scalar(kind: str, text: str) -> Any:
         return text == "true" if text in ("true", "false") else {WORD: text}
     try:
         return int(text) if kind == "whole" else Decimal(text)
-    except (ArithmeticError, ValueError):
+    except ArithmeticError, ValueError:
         raise ValueError(f"the number {quote(text)} is out of range") from None
 
 

@@ -114,7 +114,7 @@ def _value(attribute: Any) -> Any:
             return text
         try:
             return _TYPES[kind](text) if text else None
-        except (ValueError, KeyError):
+        except ValueError, KeyError:
             key = attribute.get("key")
             raise RowError(f"the {kind} attribute {key!r} has {quote(text)}") from None
     if kind == "list":

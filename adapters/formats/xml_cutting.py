@@ -199,7 +199,7 @@ class Cutter:
             data = data.replace(self._declaration, b"\n" * self._declaration.count(b"\n"))
         try:
             return self._events(self._parse(data))
-        except (etree.XMLSyntaxError, ValueError):
+        except etree.XMLSyntaxError, ValueError:
             return None
 
     def _parse_one(self, data: bytes) -> Iterator[Elements | Failure]:

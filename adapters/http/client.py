@@ -147,7 +147,7 @@ class Client:
                 problem = f"its certificate is not trusted: {cause.verify_message}"
                 raise CorrelatorError(f"cannot send to {self._name}: {problem}") from None
             raise Unavailable(f"TLS failed: {cause}") from None
-        except (exceptions.TimeoutError, TimeoutError):
+        except exceptions.TimeoutError, TimeoutError:
             return f"it did not answer within {self._timeout:g} s"
         except exceptions.HTTPError:  # whose text may hold the url
             return "the connection was lost before the answer"

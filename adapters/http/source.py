@@ -184,7 +184,7 @@ class _Intake:
 
         try:
             body = GzipFile(fileobj=BytesIO(data)).read(self._options.max_bytes + 1)
-        except (OSError, EOFError, zlib.error):
+        except OSError, EOFError, zlib.error:
             raise _Refusal(400, "the body is not whole gzip") from None
         self._check_size(len(body))
         return body

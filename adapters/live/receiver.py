@@ -83,7 +83,7 @@ class Receiver:
                 self._room.set()
         return arrival
 
-    def succeed(self, other: "Receiver") -> None:
+    def succeed(self, other: Receiver) -> None:
         """Take over from one that has stopped, and whose deliveries are to be read again."""
         self._down_since = other._down_since
         self.waiting += [e for e in other.waiting if isinstance(e.item, SourceDown | SourceUp)]

@@ -65,7 +65,7 @@ class Turn(msgspec.Struct):
     stretches: list[Stretch] = []
     """The messages whose rows are far, and are not logged."""
 
-    def for_the_log(self) -> "Turn":
+    def for_the_log(self) -> Turn:
         if not self.stretches:
             return self
         replace, far = msgspec.structs.replace, {each.run for each in self.stretches}

@@ -89,7 +89,7 @@ def _row_maker(kind: type[Event]) -> Callable[[Event], Any]:
 def _kind_of(annotation: Any) -> Kind:
     try:
         kinds = _kinds_in(inspect.type_info(annotation))
-    except (TypeError, NameError):
+    except TypeError, NameError:
         return "json"
     return "float" if kinds == {"int", "float"} else kinds.pop() if len(kinds) == 1 else "json"
 

@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 from ...runtime.errors import ConfigError, CorrelatorError, DefinitionError, suggest, user_traceback
 from ...runtime.events import Event, EventTypes
@@ -19,8 +19,6 @@ from .config import App, MonitorSettings
 from .config_file import Keys, Misfit
 from .deployment import deployed
 from .overlay import RESERVED, forget_modules, overlay
-
-T = TypeVar("T")
 
 
 class _FolderFirst:
@@ -71,7 +69,7 @@ class Catalog:
         self.amendments = amendments
         overlay.install(self.app.folder, {f: code.text for f, code in amendments.code.items()})
 
-    def find(self, reference: str, base: type[T], keys: Keys) -> type[T]:
+    def find[T](self, reference: str, base: type[T], keys: Keys) -> type[T]:
         """The subclass of `base` that "module:Class" names. `keys` is its place in the config."""
         found = self.names.known(reference)
         if found is None:
@@ -177,6 +175,6 @@ def _same(left: str | None, right: str | Path) -> bool:
     return left is not None and Path(left).resolve() == Path(right).resolve()
 
 
-def _defined_in(module: ModuleType, base: type[T]) -> list[type[T]]:
+def _defined_in[T](module: ModuleType, base: type[T]) -> list[type[T]]:
     classes = dict.fromkeys(value for value in vars(module).values() if isinstance(value, type))
     return [cls for cls in classes if issubclass(cls, base) and cls.__module__ == module.__name__]

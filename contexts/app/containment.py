@@ -43,7 +43,7 @@ def _imports(name: str, folder: Path) -> set[str] | None:
         return None
     try:
         nodes = ast.walk(ast.parse(inspect.getsource(module)))
-    except (OSError, SyntaxError, TypeError):
+    except OSError, SyntaxError, TypeError:
         return None
     found: set[str] = set()
     for node in nodes:

@@ -178,7 +178,7 @@ class FarDatabase(Database):
 
 
 class FarStore(MemoryStore):
-    call: ClassVar["partial[Any]"]
+    call: ClassVar[partial[Any]]
     """Reaches `StoreOwner.submit` for this host. The actor sets it, as it has no other."""
 
     _database: FarDatabase

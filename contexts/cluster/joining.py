@@ -38,7 +38,7 @@ class _OnlyEvents(io.StringIO):
 
 
 @contextmanager
-def joined(app: App, address: str) -> Iterator["Connection"]:
+def joined(app: App, address: str) -> Iterator[Connection]:
     require("ray", "ray")
     with ExitStack() as stack:
         if address == "local":

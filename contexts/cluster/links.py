@@ -53,7 +53,7 @@ class RayLinks:
     """`on_silence` and `bell` are as for links to processes."""
 
     def __init__(
-        self, app: App, crew: "Crew", on_silence: Callable[[Address], None], bell: Bell
+        self, app: App, crew: Crew, on_silence: Callable[[Address], None], bell: Bell
     ) -> None:
         self._crew, self._on_silence, self._bell = crew, on_silence, bell
         self._patience = seconds(app.engine.stuck_after)

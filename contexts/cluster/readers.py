@@ -53,7 +53,7 @@ class Readers:
         self._owners: dict[Key, int] = {}
         self._is_over, self._starting = False, threading.Lock()
 
-    def open(self, closing: threading.Event) -> "Readers":
+    def open(self, closing: threading.Event) -> Readers:
         """They connect anew in the next round, with no partition."""
         self._closing, self._rounds = closing, [Round() for _ in self._actors]
         self._pause, self._was_drained = 0.0, False

@@ -3,14 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import accumulate, chain
-from typing import Any, TypeVar
+from typing import Any
 
 from ...adapters.decoding.blocks import TICK
 from ...runtime.events import Failure
 from ..messages import Output
 from .conductor import Finished
-
-T = TypeVar("T")
 
 
 def outputs_by_sink(finished: Finished) -> dict[str, list[Output]]:
@@ -22,7 +20,7 @@ def outputs_by_sink(finished: Finished) -> dict[str, list[Output]]:
     return found
 
 
-def interleaved(outputs: list[Output], split: Callable[[Any], Sequence[T]]) -> list[T]:
+def interleaved[T](outputs: list[Output], split: Callable[[Any], Sequence[T]]) -> list[T]:
     """By clock, then position, then host; and each host's events stay in its own order."""
     records = list(chain.from_iterable(split(output.data) for output in outputs))
     stamps = list(chain.from_iterable(_rising(output.stamps) for output in outputs))

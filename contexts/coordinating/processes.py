@@ -70,7 +70,7 @@ class ProcessLinks:
         link = self._ready.pop()
         try:
             reply: Reply = self._decode(link.wire.receive())
-        except (EOFError, OSError):
+        except EOFError, OSError:
             link.process.join(1)
             raise HostDied(link.address, _describe_exit(link.process.exitcode)) from None
         if not isinstance(reply, Ready):  # which comes from another thread, even of a stuck host
@@ -78,7 +78,7 @@ class ProcessLinks:
             link.heard_at = time.monotonic()
         return link.address, reply
 
-    def adopt(self, other: "ProcessLinks") -> None:
+    def adopt(self, other: ProcessLinks) -> None:
         """Its hosts take the place of those at the same addresses, which are idle and end."""
         keys = [*self._selector.get_map().values(), *other._selector.get_map().values()]
         pipes = {key.data: key.fileobj for key in keys}

@@ -10,7 +10,7 @@ from typing import Any
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 PROBE = signal.SIGUSR1
 
-_spares: list["Spawned"] = []
+_spares: list[Spawned] = []
 
 
 class Spawned:
@@ -53,7 +53,7 @@ def _boot(pipe: Any, stacks: Any) -> None:
 
     try:
         app = pipe.recv()
-    except (EOFError, OSError):  # the coordinator has gone
+    except EOFError, OSError:  # the coordinator has gone
         return
     serve(pipe, stacks, app)
 

@@ -165,7 +165,7 @@ class LiveInput:
                 raise readers.loss
 
     @cached_property
-    def rereading(self) -> "Rereading":
+    def rereading(self) -> Rereading:
         from .live_rereading import Rereading
 
         return Rereading(self._live, lambda: self._launch.stopping)

@@ -43,9 +43,9 @@ class Sending:
         self._decoder: LiveDecoder | None = None
         self._made_for: object = None
         self._document: IO[bytes] | None = None
-        self._pieces: Generator[Piece, None, None] | None = None
+        self._pieces: Generator[Piece] | None = None
 
-    def take(self, operator: "Operator", data: bytes) -> bool:
+    def take(self, operator: Operator, data: bytes) -> bool:
         """When it returns, the rows that `data` completes are in the input log.
 
         No data means the end, and is given again until this returns False.
@@ -74,7 +74,7 @@ class Sending:
                 with suppress(ValueError):  # At a stop it may still be running on another thread.
                     each.close()
 
-    def _push(self, operator: "Operator", piece: Piece, now: float | None) -> None:
+    def _push(self, operator: Operator, piece: Piece, now: float | None) -> None:
         clock, count = operator.conductor.ledger.clock, len(piece.records)
         keys = [AT_ONCE if now is None else now] * count
         if operator.sent_events_move_the_clock():
@@ -95,7 +95,7 @@ class Sending:
         for failure in piece.failures[: _PROBLEMS - len(self.taken.problems)]:
             self.taken.problems.append(f"{failure.file}:{failure.line}: {failure.cause}")
 
-    def _from_document(self, operator: "Operator", data: bytes, now: float) -> Piece | None:
+    def _from_document(self, operator: Operator, data: bytes, now: float) -> Piece | None:
         """XML is kept until it is whole, and is then read as a file is."""
         self._document = self._document or scratch_file(None)
         if data:
@@ -109,7 +109,7 @@ class Sending:
             self._pieces = _in_time_order(content, self._chooser(operator))
         return next(self._pieces, None)
 
-    def _decoder_for(self, operator: "Operator") -> LiveDecoder:
+    def _decoder_for(self, operator: Operator) -> LiveDecoder:
         """A change may bring other event classes in the middle of a request."""
         if self._decoder is None or self._made_for is not operator.listened:
             chooser = self._chooser(operator)
@@ -119,14 +119,14 @@ class Sending:
             self._made_for = operator.listened
         return self._decoder
 
-    def _chooser(self, operator: "Operator") -> Chooser:
+    def _chooser(self, operator: Operator) -> Chooser:
         channel = self._settings.channel = self._choose_channel(operator)
         readers, find = operator.conductor.graph.readers(channel), operator.catalog.names.find
         names = [n for at, own in operator.listened.items() if at.context in readers for n in own]
         kinds = list(map(find, dict.fromkeys(names)))
         return Chooser(self._settings, EventTypes(kinds), kinds, None)
 
-    def _choose_channel(self, operator: "Operator") -> str:
+    def _choose_channel(self, operator: Operator) -> str:
         """With none named, the default channel; or the only one that input comes on."""
         contexts = operator.conductor.graph.contexts.values()
         read = {channel for each in contexts for channel in each.channels}
@@ -140,7 +140,7 @@ class Sending:
         return channel
 
 
-def _in_time_order(content: Content, chooser: Chooser) -> Generator[Piece, None, None]:
+def _in_time_order(content: Content, chooser: Chooser) -> Generator[Piece]:
     """Empty pieces come while it reads, so that the run has its turns meanwhile."""
     with closing(content), closing(Spool(None)) as spool:
         reader = open_reader(content, content.size, chooser)

@@ -74,7 +74,7 @@ class Host:
         start: Start,
         snapshots: Snapshots | None,
         tell: Callable[[Mark | Ready], None] = lambda news: None,
-        tracer: "Tracer | None" = None,
+        tracer: Tracer | None = None,
     ) -> None:
         """`snapshots` is given if and only if snapshots are taken."""
         app, name, self.catalog = catalog.app, start.context, catalog

@@ -43,7 +43,7 @@ class Packer:
                     _pack(marks),
                     len(sent),
                 )
-        except (TypeError, ValueError, OverflowError, RecursionError):
+        except TypeError, ValueError, OverflowError, RecursionError:
             pass
         records, kept = [], []
         names: dict[str, Any] = {}
@@ -82,7 +82,7 @@ class Packer:
         if is_flat(type(event)):
             try:
                 return _pack(event)
-            except (TypeError, ValueError, OverflowError):  # such as an int beyond 64 bits
+            except TypeError, ValueError, OverflowError:  # such as an int beyond 64 bits
                 pass
         return _pack(_Exact(self._codec.pack(Writer(self._codec.names).tree(event))))
 

@@ -67,12 +67,12 @@ def run_job(job: Job) -> bytes:
 def encoded(reply: Any) -> bytes:
     try:
         return _encode(reply)
-    except (UnicodeEncodeError, OverflowError):  # in what an error says, or its event
+    except UnicodeEncodeError, OverflowError:  # in what an error says, or its event
         for number, failure in enumerate(getattr(reply, "failures", ())):
             texts = {n: ascii(getattr(failure, n)) for n in ("cause", "event", "traceback")}
             try:
                 _encode(failure)
-            except (UnicodeEncodeError, OverflowError):
+            except UnicodeEncodeError, OverflowError:
                 reply.failures[number] = msgspec.structs.replace(failure, **texts)
         return _encode(reply)
 

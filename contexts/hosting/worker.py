@@ -41,7 +41,7 @@ def serve(connection: Any, stacks: Any, app: App) -> None:
     while True:
         try:
             request = decode(wire.receive())
-        except (EOFError, OSError):
+        except EOFError, OSError:
             break
         send(responder.answer(request))
     responder.stop()

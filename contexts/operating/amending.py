@@ -33,7 +33,7 @@ class Amending:
     What a rehearsal routes or gives out waits for the epoch that follows `commit`.
     """
 
-    def __init__(self, host: "Host") -> None:
+    def __init__(self, host: Host) -> None:
         self._host, self._context, self._catalog = host, host.context, host.catalog
         self._before: _Before | None = None
 

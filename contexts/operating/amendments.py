@@ -25,7 +25,7 @@ class Code(msgspec.Struct):
     """It is no change, but keeps a run on the text that it began with. It is not stored."""
 
     @classmethod
-    def of(cls, text: str, file: Path, pinned: bool = False) -> "Code":
+    def of(cls, text: str, file: Path, pinned: bool = False) -> Code:
         return cls(text, _digest(read_code(file)), pinned)
 
     def edit_at(self, file: Path) -> str | None:
@@ -53,7 +53,7 @@ class Amendments(msgspec.Struct, omit_defaults=True):
     params: dict[str, dict[str, dict[str, Setting]]] = {}
     """Then by monitor and parameter."""
 
-    def current(self, app: App) -> "Amendments":
+    def current(self, app: App) -> Amendments:
         """The later edit wins: a file or parameter that was since edited on disk is as it says."""
         new = deepcopy(self)
         for file, code in self.code.items():
@@ -64,7 +64,7 @@ class Amendments(msgspec.Struct, omit_defaults=True):
                 del new.params[context][monitor][name]
         return new
 
-    def stored(self) -> "Amendments":
+    def stored(self) -> Amendments:
         code = {file: each for file, each in self.code.items() if not each.pinned}
         return msgspec.structs.replace(self, code=code)
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 from ...runtime.errors import CorrelatorError
 from ..coordinating.bell import Bell
@@ -14,7 +14,6 @@ from .watch import Watch
 if TYPE_CHECKING:
     from .orders import Operator
 
-T = TypeVar("T")
 
 Needs = Literal["nothing", "recovery", "live input"]
 """What an order waits for: the replay of the input log, or the end of the finite files too."""
@@ -37,7 +36,7 @@ class Unavailable(Refused):
 
 
 class Order(NamedTuple):
-    job: Callable[["Operator"], Any]
+    job: Callable[[Operator], Any]
     """It may return a Future, to answer once the hosts have."""
     needs: Needs
     answer: Future[Any]
@@ -57,12 +56,12 @@ class Desk:
         self._lock = threading.Lock()
 
     @overload
-    def order(self, job: Callable[["Operator"], Future[T]], needs: Needs = ...) -> Future[T]: ...
+    def order[T](self, job: Callable[[Operator], Future[T]], needs: Needs = ...) -> Future[T]: ...
 
     @overload
-    def order(self, job: Callable[["Operator"], T], needs: Needs = ...) -> Future[T]: ...
+    def order[T](self, job: Callable[[Operator], T], needs: Needs = ...) -> Future[T]: ...
 
-    def order(self, job: Callable[["Operator"], Any], needs: Needs = "nothing") -> Future[Any]:
+    def order(self, job: Callable[[Operator], Any], needs: Needs = "nothing") -> Future[Any]:
         answer: Future[Any] = Future()
         with self._lock:
             if self.ended.done():

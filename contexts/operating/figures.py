@@ -15,7 +15,7 @@ class Activity(msgspec.Struct, kw_only=True):
     errors: int = 0
     seconds: float = 0.0
 
-    def add(self, other: "Activity") -> None:
+    def add(self, other: Activity) -> None:
         for name in ("events", "matches", "listening", "partial_matches", "errors", "seconds"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         ages = [each.oldest_seconds for each in (self, other) if each.oldest_seconds is not None]

@@ -22,7 +22,7 @@ Command = CreateScenario | EditScenario | DeleteScenario
 
 
 class Managed:
-    def __init__(self, host: "Host", counts: Counts) -> None:
+    def __init__(self, host: Host, counts: Counts) -> None:
         self._host, amending = host, Amending(host)
         observer = self.observer = Observer(host.context, counts)
         for group in host.context.groups.values():

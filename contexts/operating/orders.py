@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import redirect_stdout
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -32,7 +32,6 @@ from .rollout import Rollout
 if TYPE_CHECKING:
     from ..coordinating.attempt import Attempt
 
-T = TypeVar("T")
 
 _LONGEST_WAIT = 0.05
 
@@ -40,7 +39,7 @@ _LONGEST_WAIT = 0.05
 class Operator:
     """That of one attempt."""
 
-    def __init__(self, attempt: "Attempt", desk: Desk, statuses: dict[Address, Status]) -> None:
+    def __init__(self, attempt: Attempt, desk: Desk, statuses: dict[Address, Status]) -> None:
         self.attempt, self.desk, self.launch = attempt, desk, attempt.launch
         self.conductor, self.catalog = attempt.conductor, attempt.catalog
         assert isinstance(attempt.links, ReplaceableLinks)
@@ -112,7 +111,7 @@ class Operator:
             not self._is_on_wall_clock() and self.live_feed.free_until(self.conductor) == math.inf
         )
 
-    def gather(self, verb: str, arguments: list[Any], kind: type[T]) -> Future[dict[Address, T]]:
+    def gather[T](self, verb: str, arguments: list[Any], kind: type[T]) -> Future[dict[Address, T]]:
         """Every host's reply. The epochs in flight go on."""
         answer: Future[dict[Address, T]] = Future()
         self._request(verb, arguments, kind, list(self.conductor.waiting), answer)
@@ -267,7 +266,7 @@ class Operator:
             note(None, request)
 
 
-def then(future: Future[T], convert: Callable[[T], Any]) -> Future[Any]:
+def then[T](future: Future[T], convert: Callable[[T], Any]) -> Future[Any]:
     """The future of what `convert` makes of its result. That may raise Refused."""
     answer: Future[Any] = Future()
     future.add_done_callback(lambda done: _pass_on(answer, done, convert))

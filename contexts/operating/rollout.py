@@ -29,7 +29,7 @@ _OFFLINE_REMEDY = re.compile(r"`correlator state drop STATE ([^`]*)`")
 
 
 class Rollout:
-    def __init__(self, operator: "Operator") -> None:
+    def __init__(self, operator: Operator) -> None:
         self._operator, self._conductor = operator, operator.conductor
         self._layouts = _layouts(operator.catalog)
 

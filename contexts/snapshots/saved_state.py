@@ -1,7 +1,7 @@
 """Reads and edits a snapshot with none of the app's code."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -18,8 +18,6 @@ from ...runtime.storing.shelf import by_instance
 from ..feeds.live_state import decode_turn, read_state
 from ..hosting.host import HostHead, context_space
 from .ledger import Ledger, read_ledger
-
-T = TypeVar("T")
 
 
 def overview(snapshots: Snapshots, ledger: Ledger) -> dict[str, Any]:
@@ -61,7 +59,7 @@ def logged_events(snapshots: LmdbSnapshots) -> int:
     return at_position(snapshots, count)
 
 
-def at_position(snapshots: Snapshots | None, look: Callable[[bytes | None], T]) -> T:
+def at_position[T](snapshots: Snapshots | None, look: Callable[[bytes | None], T]) -> T:
     """`look` at the saved position of the input; again if a run trims the log meanwhile."""
 
     def position() -> bytes | None:

@@ -20,7 +20,7 @@ Written = tuple[str, list[str]]
 """A function's arguments and body."""
 
 
-def equip(plan: Plan, step: Step, context: "Context") -> None:
+def equip(plan: Plan, step: Step, context: Context) -> None:
     """With all the steps below it."""
     if not hasattr(step, "node"):  # the steps of a stream name their own
         repeats = step.operator == "match" and step.template.count
@@ -33,7 +33,7 @@ def equip(plan: Plan, step: Step, context: "Context") -> None:
         equip(plan, child, context)
 
 
-def _stand_in(plan: Plan, step: Step, context: "Context") -> Step:
+def _stand_in(plan: Plan, step: Step, context: Context) -> Step:
     leaf = Step("lost", step.number)
     leaf.parent, leaf.index, leaf.negated = step.parent, step.index, step.negated
     leaf.slots = step.slots
@@ -42,7 +42,7 @@ def _stand_in(plan: Plan, step: Step, context: "Context") -> Step:
     return leaf
 
 
-def _first_call(plan: Plan, step: Step, context: "Context", name: str, *arguments: Any) -> Any:
+def _first_call(plan: Plan, step: Step, context: Context, name: str, *arguments: Any) -> Any:
     writer = Writer(context)
     function = writer.function(*_FUNCTIONS[name](writer, plan, step))
     setattr(step, name, function)

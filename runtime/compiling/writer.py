@@ -26,7 +26,7 @@ DEEPEST = 3
 class Writer(Globals):
     """Lines may use `context` and any of `_LOCALS`."""
 
-    def __init__(self, context: "Context") -> None:
+    def __init__(self, context: Context) -> None:
         super().__init__({**HELPERS, "context": context})
         self.context = context
         self._numbers = count()

@@ -79,7 +79,7 @@ class Tracer:
         self._stirred: set[tuple[str, str, str]] = set()  # listeners that have taken an event
         self._judge = cache(Judge)
 
-    def explanations(self, contexts: Iterable["Context"]) -> list[Explanation]:
+    def explanations(self, contexts: Iterable[Context]) -> list[Explanation]:
         """Those so far in order of time, and then what is open in `contexts`."""
         self._trim()
         still_open = (each for context in contexts for each in self._open(context))
@@ -88,7 +88,7 @@ class Tracer:
     def listening(self, listener: Listener, templates: Iterable[Template]) -> None:
         self._templates.setdefault((Subject.of(listener).names, listener.plan.form), [*templates])
 
-    def arriving(self, context: "Context", event: Event) -> None:
+    def arriving(self, context: Context, event: Event) -> None:
         if len(self._records) + len(self._taken) + len(self._expired) > self._tidy_at:
             self._tidy(context.now)
         seen = Seen(event, self.places.get(id(event), ""))
@@ -188,7 +188,7 @@ class Tracer:
         self._taken = {n: seen for n, seen in self._taken.items() if getrefcount(seen.event) > 2}
         self._tidy_at = 1000 + 2 * (len(self._records) + len(self._taken) + len(self._expired))
 
-    def _open(self, context: "Context") -> Iterator[Explanation]:
+    def _open(self, context: Context) -> Iterator[Explanation]:
         """Partial matches, near misses, and the listeners that have never taken an event."""
         for group in context.groups.values():
             found = [

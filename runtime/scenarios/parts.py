@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 from ..durations import Duration
 from ..errors import DefinitionError, caller
 from ..events import Event
 from ..expressions import Parameter
 from ..patterns import Pattern
-
-T = TypeVar("T")
 
 
 class Part:
@@ -80,6 +78,6 @@ def transition(
     return Transition(source, target, on, after, when)
 
 
-def output(default: T) -> T:
+def output[T](default: T) -> T:
     """Declare a value that each instance of a scenario shows in its status."""
     return cast(T, Output(default))

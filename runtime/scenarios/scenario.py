@@ -39,7 +39,7 @@ _running: WeakKeyDictionary[object, set[str]] = WeakKeyDictionary()
 class _Instances(dict[str, dict[str, Any]]):
     """Never changed, so that recovery need not copy the whole list for each instance."""
 
-    def __deepcopy__(self, memo: object) -> "_Instances":
+    def __deepcopy__(self, memo: object) -> _Instances:
         return self
 
 

@@ -116,7 +116,7 @@ def serials_after(serial: int, partition: int) -> Iterator[int]:
     return count((serial // _MOST_PARTITIONS + 1) * _MOST_PARTITIONS + partition, _MOST_PARTITIONS)
 
 
-def code_of(group: "Group") -> Code:
+def code_of(group: Group) -> Code:
     if group.code is None:
         declarations = group.declarations
         group.code = Code(

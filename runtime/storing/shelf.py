@@ -53,7 +53,7 @@ class StoredRows(Protocol):
 class WakeUp(msgspec.Struct, eq=False):
     """Its serial is negative, so it runs before the timers of the sessions that it fetches."""
 
-    shelf: "Shelf"
+    shelf: Shelf
     due: float
     serial: int
     position: int = 0

@@ -1,10 +1,10 @@
 """The base class of aggregates, the built-in ones and the user's alike."""
 
-import inspect
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from ..errors import DefinitionError, caller
 from ..expressions import Flattening, Form
+from ..fields import signature_of
 from .operands import Call, Getter, Name, Operand, getter
 
 Removal = Literal["never", "oldest", "any"]
@@ -53,17 +53,17 @@ class Aggregate:
         raise NotImplementedError
 
     @classmethod
-    def of(cls, *inputs: Getter, **options: Any) -> "Aggregation":
+    def of(cls, *inputs: Getter, **options: Any) -> Aggregation:
         """`inputs` are read from each item, for `add`. `options` are for `__init__`."""
         operands = tuple(getter(f"{cls.__name__}.of", each) for each in inputs)
         try:
-            inspect.signature(cls).bind(**options)
+            signature_of(cls).bind(**options)
         except TypeError as error:
             raise DefinitionError(f"{caller()}: {cls.__name__}.of(): {error}") from None
         return Aggregation(cls, operands, options)
 
     @classmethod
-    def _variant(cls, removal: Removal) -> "type[Aggregate]":
+    def _variant(cls, removal: Removal) -> type[Aggregate]:
         """The class that does the job best in such a window."""
         return cls
 

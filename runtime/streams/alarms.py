@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 class Alarm(msgspec.Struct, eq=False):
     """For one pane; or, with none, for the sweep that frees what has expired unseen."""
 
-    window: "Keeper"
-    pane: "Pane | None"
+    window: Keeper
+    pane: Pane | None
     due: float
     serial: int
     position: int

@@ -75,60 +75,60 @@ class Stream(Pattern, frozen=True):
             raise DefinitionError(f"{caller()}: a row's values count from 0, not from {index!r}")
         return FieldReference(self, str(index))
 
-    def where(self, predicate: Getter, *extra: Any) -> "Stream":
+    def where(self, predicate: Getter, *extra: Any) -> Stream:
         """Keep the rows for which `predicate(*row, *extra)` is true. `extra` may be parameters."""
         return self._then("where", getter("where", predicate, extra))
 
-    def having(self, predicate: Getter, *extra: Any) -> "Stream":
+    def having(self, predicate: Getter, *extra: Any) -> Stream:
         """`where`, under the name that reads better after `aggregate`."""
         return self._then("where", getter("having", predicate, extra))
 
-    def select(self, value: Getter, *extra: Any) -> "Stream":
+    def select(self, value: Getter, *extra: Any) -> Stream:
         """Replace the row with one value: a field, or `value(*row, *extra)`."""
         return self._then("select", getter("select", value, extra))
 
-    def by(self, *key: Getter) -> "Stream":
+    def by(self, *key: Getter) -> Stream:
         """From here on, give each key its own windows and aggregates. With no key, end that."""
         return self._then("by", *[getter("by", each) for each in key])
 
-    def within(self, span: Duration) -> "Stream":
+    def within(self, span: Duration) -> Stream:
         """A sliding window: an item leaves when its age reaches `span`."""
         return self._then("within", None, setting("span", "duration", span))
 
-    def last(self, count: int) -> "Stream":
+    def last(self, count: int) -> Stream:
         """A sliding window of the newest `count` items."""
         return self._then("last", None, setting("limit", "count", count))
 
-    def unique(self, key: Getter, *more: Getter) -> "Stream":
+    def unique(self, key: Getter, *more: Getter) -> Stream:
         """A window in which an item replaces the one that has the same `key`."""
         return self._then("unique", *[getter("unique", each) for each in (key, *more)])
 
-    def unbounded(self) -> "Stream":
+    def unbounded(self) -> Stream:
         """A window that nothing leaves."""
         return self._then("unbounded", None)
 
-    def tumbling(self, size: Duration, *, tz: str | None = None) -> "Stream":
+    def tumbling(self, size: Duration, *, tz: str | None = None) -> Stream:
         """Windows end to end, from the epoch or by the wall clock of the zone `tz`.
 
         `size` may also be "day", "week", "month", "quarter" or "year".
         """
         return self._then("tumbling", *_aligned(tz, setting("size", "period", size)))
 
-    def hopping(self, size: Duration, every: Duration, *, tz: str | None = None) -> "Stream":
+    def hopping(self, size: Duration, every: Duration, *, tz: str | None = None) -> Stream:
         """Windows of `size`, one of which closes each `every`, aligned as in `tumbling`."""
         settings = setting("size", "duration", size), setting("every", "duration", every)
         return self._then("hopping", *_aligned(tz, *settings))
 
-    def batch(self, count: int, *, every: int | None = None) -> "Stream":
+    def batch(self, count: int, *, every: int | None = None) -> Stream:
         """A window that closes after `count` items; or after each `every`, on the last `count`."""
         hop = [] if every is None else [setting("every", "count", every)]
         return self._then("batch", None, setting("size", "count", count), *hop)
 
-    def gap(self, silence: Duration) -> "Stream":
+    def gap(self, silence: Duration) -> Stream:
         """A window that closes once it has had no item for `silence`."""
         return self._then("gap", None, setting("size", "duration", silence))
 
-    def aggregate(self, *aggregates: Aggregation) -> "Stream":
+    def aggregate(self, *aggregates: Aggregation) -> Stream:
         """Add these results of the window to the row."""
         given: Sequence[Any] = aggregates or [None]
         for each in given:
@@ -141,23 +141,23 @@ class Stream(Pattern, frozen=True):
                 )
         return self._then("aggregate", *aggregates)
 
-    def on_arrival(self) -> "Stream":
+    def on_arrival(self) -> Stream:
         """Give a row for each item that enters: the default, if the window never closes."""
         return self._then("on_arrival")
 
-    def on_leave(self) -> "Stream":
+    def on_leave(self) -> Stream:
         """Give a row for each item that leaves, with the aggregates of what is left."""
         return self._then("on_leave")
 
-    def on_close(self) -> "Stream":
+    def on_close(self) -> Stream:
         """Give a row that starts with a `Window` as each closes: the default, if it does."""
         return self._then("on_close")
 
-    def once_per(self, span: Duration) -> "Stream":
+    def once_per(self, span: Duration) -> Stream:
         """After a row passes, drop those of its key until `span` has gone by."""
         return self._then("once_per", None, setting("span", "duration", span))
 
-    def join(self, other: "Stream", on: Getters = (), other_on: Getters | None = None) -> "Stream":
+    def join(self, other: Stream, on: Getters = (), other_on: Getters | None = None) -> Stream:
         """Pair each row that arrives on one side with the rows in the other side's window.
 
         They pair if their `by` keys are equal, and `on` here equals `other_on` (or `on`) there.
@@ -167,7 +167,7 @@ class Stream(Pattern, frozen=True):
         sides = _getters(on), _getters(on if other_on is None else other_on)
         return self._then("join", other, *sides)
 
-    def _then(self, operator: str, *operands: Any) -> "Stream":
+    def _then(self, operator: str, *operands: Any) -> Stream:
         frame = sys._getframe(2)
         step = _Step(operator, operands, frame.f_code, frame.f_lineno)
         return Stream(self._source, (*self._steps, step), frame.f_code, frame.f_lineno)

@@ -56,9 +56,9 @@ class Source(Waiter):
 class Flow(Branch):
     """Its children are its sources, and the panes of all its windows."""
 
-    context: "Context" = cast("Context", None)
+    context: Context = cast("Context", None)
     constants: Any = ()
-    windows: "list[Keeper]" = []
+    windows: list[Keeper] = []
     action: Any = None  # takes a row that comes out
     meter: Any = None  # counts those rows, if they are its listener's matches
     out: list[Row] = []  # rows on their way to the pattern that it is part of
@@ -122,7 +122,7 @@ class Flow(Branch):
         if value is not None:
             aggregate.remove(value)
 
-    def last_due(self, window: "Keeper", time: float) -> float:
+    def last_due(self, window: Keeper, time: float) -> float:
         """When the windows after `window` are done with a row that it gives at `time`."""
         stage = window.stage
         while stage.following is not None:

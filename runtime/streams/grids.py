@@ -10,7 +10,7 @@ _MONDAY = datetime(1970, 1, 5)  # so that weeks start on one
 
 
 @lru_cache(maxsize=256)  # every key asks for the same window
-def grid(size: float | str, every: float | str, zone: str | None) -> "Grid":
+def grid(size: float | str, every: float | str, zone: str | None) -> Grid:
     """Windows of `size`, one ending each `every`. Raises ValueError if the zone cannot do that."""
     if zone is None and not isinstance(size, str) and not isinstance(every, str):
         return Grid(size, every)
@@ -48,7 +48,7 @@ class _Calendar(Grid):
 
         try:
             self._zone = ZoneInfo(zone)
-        except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
+        except ZoneInfoNotFoundError, ValueError, TypeError, OSError:
             raise ValueError(f"there is no time zone {zone!r}") from None
         self._months = _MONTHS.get(str(size), 0)
         super().__init__(*(_DAYS.get(x, _DAY) if isinstance(x, str) else x for x in (size, every)))

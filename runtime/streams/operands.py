@@ -1,6 +1,5 @@
 """What the steps of a stream are given: ways to read a row, durations and counts."""
 
-import inspect
 from collections.abc import Callable
 from keyword import iskeyword
 from typing import Any
@@ -11,6 +10,7 @@ from ..conditions import Condition
 from ..durations import seconds
 from ..errors import DefinitionError, caller
 from ..expressions import Expression, Flattening, Form
+from ..fields import signature_of
 
 Getter = str | Callable[..., Any]
 """The name of a field of a row's first value, or a function of all the row's values."""
@@ -69,7 +69,7 @@ def getter(step: str, given: Getter, extra: tuple[Any, ...] = ()) -> Name | Call
             f"{caller()}: {step}() takes the name of a field, or a function, not {wrong}"
         )
     try:
-        signature = inspect.signature(given)
+        signature = signature_of(given)
     except ValueError:  # some built-ins have none
         return Call(given, extra, 0, _ANY_NUMBER, None)
     parameters = signature.parameters.values()

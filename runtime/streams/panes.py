@@ -45,7 +45,7 @@ class Chunk(Node):
 class Pane(Branch):
     """One key's window. It has chunks only once it has been in a snapshot."""
 
-    window: "Keeper" = cast("Keeper", None)
+    window: Keeper = cast("Keeper", None)
     key: Any = None
     items: Any = None  # a deque, oldest first, if the window keeps them
     latest: Any = None  # in a unique window, the items that no other has replaced, by their key

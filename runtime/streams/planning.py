@@ -3,14 +3,13 @@
 The steps from one window to the next become one function, in which the row is `c0, c1, ...`.
 """
 
-import inspect
 import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
 from ..expressions import Form
-from ..fields import NUMBERS, Classes, comparable, describe, field_classes, hashable
+from ..fields import NUMBERS, Classes, comparable, describe, field_classes, hashable, signature_of
 from ..plans import Step
 from ..source import as_tuple, define, grouped
 from ..templates import HELPERS, Scope, Values, no_field
@@ -339,7 +338,7 @@ def _misfit(cls: type[Aggregate], inputs: int) -> str | None:
             return f"the aggregate {cls.__name__} needs a method {name}()"
         given = 0 if name == "value" else inputs
         try:
-            inspect.signature(method).bind(None, *[None] * given)
+            signature_of(method).bind(None, *[None] * given)
         except TypeError:
             return f"{cls.__name__}.{name}() cannot take {given} value(s)"
     return None

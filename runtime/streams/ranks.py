@@ -124,7 +124,7 @@ class _Half:
                 else:
                     heappush(self.heap, each)
 
-    def give(self, other: "_Half") -> None:
+    def give(self, other: _Half) -> None:
         other.add(-self.heap[0])
         self.remove(self.heap[0])
 

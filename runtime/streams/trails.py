@@ -80,7 +80,7 @@ class Trail(Sliding):
     __slots__ = ("_chunked", "items", "pane", "tallies")
     pane: Pane
 
-    def __init__(self, node: "Flow", stage: Stage, settings: dict[str, Any]) -> None:
+    def __init__(self, node: Flow, stage: Stage, settings: dict[str, Any]) -> None:
         super().__init__(node, stage, settings)
         # Generated source holds on to these two, so they are never replaced.
         self.tallies: dict[Any, Any] = {}

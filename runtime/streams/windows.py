@@ -33,7 +33,7 @@ class Keeper:
         "sweeper",
     )
 
-    def __init__(self, node: "Flow", stage: Stage, settings: dict[str, Any]) -> None:
+    def __init__(self, node: Flow, stage: Stage, settings: dict[str, Any]) -> None:
         self.node, self.stage, self.context = node, stage, node.context
         self.panes: dict[Any, Pane] = {}
         self.sweeper: Alarm | None = None

@@ -81,7 +81,7 @@ def test_http_with_keys_loses_and_doubles_nothing_in_or_out(tmp_path):
             for key, body in [*answered[-1:], (str(n), "".join(lines))]:
                 if post(port, body, Idempotency_Key=key)[0] != 202:
                     return False
-        except (OSError, HTTPException):
+        except OSError, HTTPException:
             return False
         answered.append((key, body))
         return True

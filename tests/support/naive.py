@@ -29,7 +29,7 @@ class Tree:
     """`value` is a template for "match", seconds for "wait" and "within", a period for "at"."""
 
     operator: str
-    parts: tuple["Tree", ...] = ()
+    parts: tuple[Tree, ...] = ()
     value: Any = None
     count: int = 0  # more than 0 for repeat()
     slot: int | None = None  # tells apart the places in which one template is used
