@@ -83,12 +83,11 @@ class FileInput:
             if index not in self._checks:
                 self._checks[index] = self._check_of(segment, split)
 
-    def check_order(self, share: Share | None = None) -> bool:
-        """Whether all that might be sent as it stands can. `share` maps `order.run_job`."""
+    def check_order(self, share: Share | None = None) -> None:
+        """Find what can be sent as it stands. `share` maps `order.run_job`."""
         self.begin_check()
         for check in self.open_checks:
             check.finish(share)
-        return all(check.is_ordered for check in self._checks.values() if check)
 
     def prepare(
         self,
@@ -97,17 +96,13 @@ class FileInput:
         declared: dict[str, type[Event]],
         progress: Callable[[int, int], None] | None = None,
         share: Share | None = None,
-        on_trust: bool = False,
     ) -> None:
         """Decode and sort all that cannot be sent as it stands. `progress` is given bytes.
 
-        `share` maps `stretches.run_job` over its jobs. `on_trust` takes a file to be in order if it
-        is so far; the caller must then see to it that `check_order` agrees.
+        `share` maps `stretches.run_job` over its jobs.
         """
         self._inputs = inputs
-        self.begin_check()
-        if not on_trust:
-            self.check_order()
+        self.check_order()
         self._total = self.unread_bytes
         read = 0
         for index, segment in enumerate(self._segments):

@@ -11,7 +11,6 @@ from ..app.config import App
 from ..app.plugins import configured_plugins, implicit_channels
 from ..app.validation import doubtful_patterns, unfed_inputs
 from ..feeds.choose_feed import open_feed
-from ..feeds.file_feed import FileFeed
 from ..messages import WINDOW, Inspect, Status
 from ..operating.amendments import starting
 from ..snapshots.committer import Committer
@@ -114,8 +113,6 @@ class Attempt:
         with redirect_stdout(sys.stderr):
             monitors = [spec for name in app.contexts for spec in self.catalog.monitors(name)]
         statuses = self.feed.prepare(self.catalog, conductor)
-        if isinstance(self.feed, FileFeed):
-            self.feed.run_ahead(conductor, lambda: self.outputs.can_wait and not self._requested)
         self.outputs.open(self._recovering)
         if self._recovering:
             self._say_what_was_restored(statuses)

@@ -32,7 +32,6 @@ class Launch:
         self.scratch: Path | None = None
         self.suspects = Suspects()
         self.attempts = 0
-        self.is_disordered = False  # as an attempt that took its input on trust has found
         self.stopping = False
         self.standby = False
         self.speed: float | None = None

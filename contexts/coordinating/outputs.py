@@ -28,7 +28,6 @@ OUTBOX_LIMIT = 8 << 20
 
 ERRORS_FILE = "errors.jsonl"
 
-_EARLY_LIMIT = 32 << 20
 _ERRORS = "[errors]"
 _ENTRIES = "[error table]"
 _OUTBOX = "outbox"
@@ -65,8 +64,6 @@ class Outputs:
         urls = {name: each for name, each in self._settings.items() if each.url is not None}
         self._deliveries = Deliveries(urls, ledger.ids, snapshots, stopping, ring)
         self._sinks: dict[str, FileSink] = {}
-        self._early: list[Finished] | None = []
-        self._early_bytes = 0
         self._outbox: list[tuple[str, bytearray]] = []
         self._entries: list[Row] = []
         self._waiting_bytes = 0
@@ -76,11 +73,6 @@ class Outputs:
     @property
     def waiting_bytes(self) -> int:
         return self._waiting_bytes + self._deliveries.waiting_bytes
-
-    @property
-    def can_wait(self) -> bool:
-        """Whether there is room for more that comes before `open`."""
-        return self._early_bytes < _EARLY_LIMIT
 
     @property
     def streams(self) -> list[str]:
@@ -100,14 +92,8 @@ class Outputs:
             self._sinks[name] = FileSink(settings, self._ledger.sinks.get(name))
             self._files.callback(self._sinks[name].close)
         self.release()
-        early, self._early = self._early, None
-        for finished in early or ():
-            self.take(finished)
 
     def take(self, finished: Finished) -> None:
-        if self._early is not None:
-            self._keep_early(finished, self._early)
-            return
         totals = self._ledger.totals
         for name, outputs in outputs_by_sink(finished).items():
             if len(outputs) == 1:
@@ -124,13 +110,6 @@ class Outputs:
             if len(totals.ignored) >= _IGNORED_NAMES and name not in totals.ignored:
                 name = "(others)"
             totals.ignored[name] = totals.ignored.get(name, 0) + count
-
-    def _keep_early(self, finished: Finished, early: list[Finished]) -> None:
-        for done in finished.replies:
-            done.parcels = []
-            self._early_bytes += len(msgspec.msgpack.encode(done))
-        batch = finished.batch and msgspec.structs.replace(finished.batch, blocks=[])
-        early.append(finished._replace(batch=batch))
 
     def collect(self) -> bool:
         """Take the sinks' refusals and responses. True if there were refusals."""

@@ -4,7 +4,6 @@ from contextlib import ExitStack
 
 from ...runtime.errors import CorrelatorError
 from .. import logs
-from ..feeds.file_feed import Disordered
 from ..snapshots.ledger import Totals
 from .attempt import Attempt, Summary
 from .launch import Launch
@@ -28,8 +27,6 @@ def supervise(launch: Launch) -> Summary:
                 attempt = Attempt(launch.app, launch, resources)
                 try:
                     return attempt.run()
-                except Disordered:
-                    launch.attempts, launch.is_disordered = 0, True
                 except HostDied as death:
                     _judge(death, attempt, launch)
 

@@ -9,28 +9,23 @@ from ...adapters.files.input import FileInput, Types
 from ...adapters.files.segments import add_times
 from .. import logs
 from ..app.catalog import Catalog
-from ..app.containment import is_contained
 from ..app.partitions import split_of
 from ..coordinating.conductor import Conductor
 from ..coordinating.launch import Launch
 from ..coordinating.links import Address
 from ..hosting.isolation import is_uncommitted
 from ..hosting.responder import run_job
-from ..messages import WINDOW, Job, Status
+from ..messages import Job, Status
 from .feed import Feed, input_types, loaded, refuse_untimed
 
 _SMALL = 8 << 20
-
-
-class Disordered(Exception):
-    """Events have run from a file that then proved to be out of order."""
 
 
 class FileFeed(Feed):
     live = is_keeping_up = False
 
     def __init__(self, launch: Launch, saved: bytes | None) -> None:
-        app, self._launch, self._is_fresh = launch.app, launch, saved is None
+        app, self._launch = launch.app, launch
         durable, spans = launch.snapshots is not None, launch.cluster is not None
         self._files = FileInput(
             app.sources,
@@ -53,45 +48,22 @@ class FileFeed(Feed):
         conductor.split_context = split.context if split else None
         files = self._files
         files.begin_check(split)
-        on_trust = bool(files.open_checks) and self._may_run_ahead(catalog, conductor)
-        if on_trust or files.unread_bytes < _SMALL:
+        if files.unread_bytes < _SMALL:
             logs.logger()  # its import takes about as long as a host takes to start
         self._check_while_busy(conductor)
         statuses = loaded(conductor)
-        if not on_trust:
-            files.check_order(partial(_share, conductor, False))
+        files.check_order(partial(_share, conductor, False))
         share = partial(_share, conductor, True) if self._launch.cluster is None else None
         types = input_types(catalog, conductor, statuses)
-        files.prepare(*types, self._launch.sorting, share, on_trust)
+        files.prepare(*types, self._launch.sorting, share)
         for name in self._files.untimed:
             refuse_untimed(catalog.app.sources[name].path, statuses)
         return statuses
-
-    def run_ahead(self, conductor: Conductor, can_hold_more: Callable[[], bool]) -> None:
-        """End the order check, and keep the host busy meanwhile. No sink must be open yet.
-
-        Raises Disordered if that was in vain.
-        """
-        while (checks := self._files.open_checks) and can_hold_more():
-            while conductor.step(0):
-                pass
-            if len(conductor.flights) < WINDOW:
-                self.step(conductor)
-            checks[0].step()
-        if not self._files.check_order(partial(_share, conductor, False)):
-            raise Disordered
 
     def _check_while_busy(self, conductor: Conductor) -> None:
         while any(conductor.waiting.values()) and (checks := self._files.open_checks):
             checks[0].step()
             conductor.step(0)
-
-    def _may_run_ahead(self, catalog: Catalog, conductor: Conductor) -> bool:
-        """Several hosts do better to share the check."""
-        launch = self._launch
-        is_first = launch.attempts == 1 and not launch.is_disordered and self._is_fresh
-        is_plain = launch.desk is None and launch.cluster is None and len(conductor.waiting) == 1
-        return is_first and is_plain and is_contained(catalog)
 
     def retyping(self, types: Types) -> Callable[[], None]:
         """Gets ready for a change of the app, and gives the call that makes it."""
