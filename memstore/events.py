@@ -2,12 +2,12 @@
 
 from typing import Any, Literal
 
-from ..runtime.events import Event
+from ..runtime.events import Notice
 
 CHANNEL = "memstore"
 
 
-class RowChanged(Event):
+class RowChanged(Notice):
     """Sent on the channel "memstore" for each row that a commit wrote. Expiry sends none."""
 
     table: str

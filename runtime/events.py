@@ -71,6 +71,14 @@ class Event(msgspec.Struct, metaclass=_EventMeta, frozen=True, kw_only=True):
     time: float = UNTIMED
 
 
+class Notice(Event):
+    """What the engine tells monitors about their own run. No row of input can be one."""
+
+
+class Internal(Event):
+    """A message from one part of the engine to another. No look-up by wire name finds one."""
+
+
 class Metric(Event):
     """A measurement given out by `Monitor.publish`."""
 
@@ -152,27 +160,46 @@ class EventTypes:
     """An app's event classes by wire name. Those that it listens for come first."""
 
     def __init__(self, listened: Iterable[type[Event]] = ()) -> None:
+        self.heard: dict[str, type[Event]] = {}
+        """All that something listens for."""
         self.listened: dict[str, type[Event]] = {}
+        """Those of them that a row of input may be."""
         for kind in listened:
             self.add(kind)
 
     def add(self, kind: type[Event]) -> None:
-        known = self.listened.setdefault(wire_name(kind), kind)
+        name = wire_name(kind)
+        known = self.heard.setdefault(name, kind)
         if known is not kind:
             raise DefinitionError(
-                f"two event classes have the wire name {wire_name(kind)!r}:"
+                f"two event classes have the wire name {name!r}:"
                 f" {known.__module__}.{known.__qualname__} and"
                 f" {kind.__module__}.{kind.__qualname__}; import one class in both places,"
                 ' or rename one with class Name(Event, tag="other")'
             )
+        if not issubclass(kind, Notice):
+            self.listened[name] = kind
+
+    def remove(self, kind: type[Event]) -> None:
+        self.heard = {name: each for name, each in self.heard.items() if each is not kind}
+        self.listened = {name: each for name, each in self.listened.items() if each is not kind}
 
     def find(self, name: str) -> type[Event] | None:
-        """The class with that wire name; the newest, if none that is listened for has it."""
-        if name in self.listened:
-            return self.listened[name]
-        named = [kind for kind in descendants(Event) if wire_name(kind) == name]
-        return named[-1] if named else None
+        """The class of a row that names this type. Input is data, so it is never a `Notice`."""
+        kind = self.resolve(name)
+        return None if kind is None or issubclass(kind, Notice) else kind
+
+    def resolve(self, name: str) -> type[Event] | None:
+        """For a name that the config or the engine gives, and never for one from input.
+
+        If no class that is listened for has the name, it is the newest that does.
+        """
+        if name in self.heard:
+            return self.heard[name]
+        named = (kind for kind in descendants(Event) if wire_name(kind) == name)
+        public = [kind for kind in named if not issubclass(kind, Internal)]
+        return public[-1] if public else None
 
     def is_heard(self, kind: type[Event]) -> bool:
         """Whether something listens for `kind` or for one of its base classes."""
-        return issubclass(kind, tuple(self.listened.values()))
+        return issubclass(kind, tuple(self.heard.values()))

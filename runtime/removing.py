@@ -22,7 +22,7 @@ def remove_group(group: Group, saver: Saver, settle: bool) -> None:
         context.routed.clear()
         has_more = bool(group.sessions or group.instances)  # a spawn may have been waiting
     for kind in group.kinds().difference(*(each.kinds() for each in context.groups.values())):
-        context.types.listened = {n: k for n, k in context.types.listened.items() if k is not kind}
+        context.types.remove(kind)
     saver.loaded.pop(group, None)
     for plan in [plan for plan, (owner, *_) in saver.forms.items() if owner is group]:
         del saver.forms[plan]

@@ -1,16 +1,16 @@
 """What a live source says of itself, on its own channel."""
 
-from .events import Event
+from .events import Notice
 
 
-class SourceDown(Event):
+class SourceDown(Notice):
     """The source with this name in the config cannot be reached. It is tried again and again."""
 
     source: str
     cause: str
 
 
-class SourceUp(Event):
+class SourceUp(Notice):
     """A source that was down is being read again."""
 
     source: str

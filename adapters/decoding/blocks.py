@@ -176,6 +176,8 @@ class BlockDecoder:
     def _learn(self, name: str) -> type[Event] | None:
         """Find the class named `name`, and let the next rows with that name decode at once."""
         kind = self._types.find(name)
+        if kind is not self._types.resolve(name):
+            return None  # a stand-in for it would take the engine's own notices too
         is_new = name not in self._learned and name not in self._types.listened and name != "\0"
         if is_new and len(self._learned) < _LEARNED_NAMES_LIMIT and (not kind or is_plain(kind)):
             self._learned[name] = kind or msgspec.defstruct("Unknown", _TIME, tag=name, gc=False)
@@ -220,6 +222,8 @@ class BlockDecoder:
         with suppress(Exception):
             return self._unpack_one(record)
         name = msgspec.msgpack.decode(record, type=Heading).type
+        if (notice := self._types.resolve(name)) is not self._types.find(name):
+            return msgspec.msgpack.decode(record, type=notice)  # no row is packed as one
         return self._read_as(name, msgspec.msgpack.decode, record)
 
     def _read_as(self, name: str, decode: Callable[..., Any], data: bytes) -> Any:

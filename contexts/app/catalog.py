@@ -88,7 +88,7 @@ class Catalog:
         """By "module:Class", or by the wire name of a class that has been imported."""
         if ":" in reference:
             return self.find(reference, Event, keys)
-        if (kind := EventTypes().find(reference)) is None:
+        if (kind := EventTypes().resolve(reference)) is None:
             raise Misfit(keys, f'no event class is named {reference!r}; write "module:Class"')
         return kind
 

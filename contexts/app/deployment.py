@@ -41,11 +41,11 @@ def _check_triggers(cls: type[Monitor], triggers: list[str], keys: Keys) -> None
         return
     types = EventTypes(kinds)
     for name in triggers:
-        if types.find(name) is None:
+        if types.resolve(name) is None:
             raise Misfit(
                 keys,
                 f"the trigger {name!r} of {cls.__name__} names no event class, and the monitor"
-                f" does not listen for Record{suggest(name, types.listened)}",
+                f" does not listen for Record{suggest(name, types.heard)}",
             )
 
 

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from ...runtime.context import Context
 from ...runtime.errors import DefinitionError, StateError, suggest
-from ...runtime.events import Event
+from ...runtime.events import Event, Internal
 from ...runtime.expressions import param
 from ...runtime.groups import MonitorSpec
 from ...runtime.monitors import Session, end
@@ -26,7 +26,7 @@ SERIALIZED, READ_UNCOMMITTED = LEVELS = ("serialized", "read uncommitted")
 _NEVER_CALLED = ("on_migrate", "on_begin_recovery", "on_conclude_recovery")
 
 
-class Expired(Event, tag="correlator.Expired"):
+class Expired(Internal, tag="correlator.Expired"):
     """Sent by a key's home to its own context. As feedback, it comes only once every partition
     has finished with the events before the deadline."""
 

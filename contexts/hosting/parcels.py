@@ -62,7 +62,7 @@ class Packer:
     def unpack(self, parcel: Parcel) -> tuple[Marks, list[Event]]:
         kinds: list[type[Event]] = list(map(self._codec.names.find, parcel.kinds))
         for kind in set(kinds) - self._checked:
-            if wire_name(kind) in self._types.listened:
+            if wire_name(kind) in self._types.heard:
                 self._types.add(kind)  # refuses a second class of that name
             self._checked.add(kind)
         flat = list(filter(is_flat, kinds))

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import msgspec
 
 from ...runtime.context import Context
-from ...runtime.events import Event
+from ...runtime.events import Event, Internal
 
 
-class Resubmitted(Event, tag="correlator.Resubmitted"):
+class Resubmitted(Internal, tag="correlator.Resubmitted"):
     """Goes to every partition of a context."""
 
     name: str
@@ -18,7 +18,7 @@ class Resubmitted(Event, tag="correlator.Resubmitted"):
 
 
 def redeliver(context: Context, owns: Callable[[Event], bool], carrier: Resubmitted) -> None:
-    kind = context.types.find(carrier.name)
+    kind = context.types.resolve(carrier.name)
     if kind is None:
         raise LookupError(f"the app no longer has the event type {carrier.name}")
     event = msgspec.json.decode(carrier.json, type=kind)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...runtime.context import Context
 from ...runtime.errors import suggest, user_traceback
-from ...runtime.events import Event, Failure
+from ...runtime.events import Event, Failure, Internal
 from ...runtime.groups import Group, MonitorSpec, state_of
 from ...runtime.monitors import Monitor
 from ...runtime.plugins import Plugin
@@ -23,7 +23,7 @@ Origin = tuple[str, str]
 """The context whose config names a monitor, and the monitor's name there."""
 
 
-class Spawned(Event, tag="correlator.Spawned"):
+class Spawned(Internal, tag="correlator.Spawned"):
     """Carries a new instance to another context."""
 
     context: str

@@ -109,7 +109,8 @@ class Resubmission:
         if not isinstance(data, dict):
             raise Unfit("its event has no form in JSON; give one with --as")
         name, when = str(data.get("type")), failure.time if failure else self._ledger.clock or 0.0
-        kind = self._types.find(name)
+        failed_on = failure.event if failure and isinstance(failure.event, dict) else {}
+        kind = (self._types.resolve if name == failed_on.get("type") else self._types.find)(name)
         is_unheard = kind is None or (failure is not None and not self._types.is_heard(kind))
         if is_unheard and self._types.is_heard(Record):
             kind, data = Record, {"time": data.get("time", when), "kind": name, "fields": data}
@@ -122,7 +123,7 @@ class Resubmission:
 
     def _listened(self, contexts: list[str]) -> list[type[Event]]:
         hosts = [host for host in self._hosts if host.context.name in contexts]
-        return [kind for host in hosts for kind in host.context.types.listened.values()]
+        return [kind for host in hosts for kind in host.context.types.heard.values()]
 
     def _source_of(self, failure: Failure) -> str:
         """A file's path depends on the working directory, so failing that its name will do."""
@@ -136,8 +137,8 @@ class Resubmission:
     def _chooser(self, name: str) -> Chooser:
         source = self._catalog.app.sources[name]
         declared = source.event and self._catalog.event(source.event, ("sources", name, "event"))
-        listened = self._listened(list(self._graph.readers(source.channel)))
-        return Chooser(source, self._types, listened, declared or None)
+        read = EventTypes(self._listened(list(self._graph.readers(source.channel))))
+        return Chooser(source, self._types, list(read.listened.values()), declared or None)
 
     def _reread(self, name: str, failure: Failure) -> Event:
         """With the app's present classes and settings."""

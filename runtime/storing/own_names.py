@@ -6,6 +6,8 @@ Keys are part of the stored format, and never change. A value follows the code w
 
 PLACES = {
     "event.expired": "contexts.hosting.isolation:Expired",
+    "event.internal": "runtime.events:Internal",
+    "event.notice": "runtime.events:Notice",
     "event.resubmitted": "contexts.hosting.redelivery:Resubmitted",
     "event.spawned": "contexts.hosting.services:Spawned",
     "pattern.combination": "runtime.patterns:Combination",

@@ -98,7 +98,7 @@ class Saver:
 
     def _broadcast(self) -> list[str]:
         rules, names = self.context.partition_rules, []
-        for name, kind in self.context.types.listened.items():
+        for name, kind in self.context.types.heard.items():
             with suppress(ValueError):  # it has no key, and so its listener was refused
                 if rules is not None and not rules.fields(kind):
                     names.append(name)
