@@ -1,6 +1,5 @@
 """Makes a function for each event class, and a loop with a branch for each that takes a batch."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import call
@@ -11,7 +10,7 @@ from .delivery import NOTHING_RAN, Delivery, Names, call_attributes
 from .events import Event
 from .foresight import foresee
 from .matcher import Table
-from .source import as_tuple, define, indent
+from .source import as_tuple, define, globals_read, indent
 
 if TYPE_CHECKING:
     from .context import Context
@@ -124,9 +123,7 @@ class Dispatchers(dict[type, Callable[[Any], None]]):
         if stray:
             kinds = [] if numbered else [lines[0] for lines in branches.values()]
             body = counting_locally(body, kinds)
-        # Locals are read faster than globals.
-        local = dict.fromkeys(
-            re.findall(r"\b(?:g\d+|context|type|len|next|int|float)\b", " ".join(body))
-        )
+        # Locals are read faster than globals, of which only `stale` changes.
+        local = sorted(globals_read("events, given", body) - {"stale"})
         arguments = ", ".join(["events", "given", *(f"{each}={each}" for each in local)])
         return define(arguments, body, self._names.values)

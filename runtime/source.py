@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from keyword import iskeyword
+from symtable import symtable
 from types import CodeType
 from typing import Any
 
@@ -9,9 +11,19 @@ from typing import Any
 def define(arguments: str, body: Iterable[str], names: dict[str, Any]) -> Callable[..., Any]:
     """A function with that body, whose globals are `names`."""
     names["__name__"] = __name__  # marks its frames as ours in tracebacks
-    exec(_compile("\n    ".join([f"def function({arguments}):", *body])), names)
+    exec(_compile(_function(arguments, body)), names)
     function: Callable[..., Any] = names.pop("function")
     return function
+
+
+def globals_read(arguments: str, body: Iterable[str]) -> frozenset[str]:
+    """The names that such a function would look up outside itself. Attributes are not names."""
+    return _globals_read(_function(arguments, body))
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether source can hold it as it is."""
+    return name.isascii() and name.isidentifier() and not iskeyword(name)
 
 
 class Globals:
@@ -37,6 +49,19 @@ def grouped(parts: list[str]) -> str:
 
 def as_tuple(parts: Iterable[str]) -> str:
     return f"({''.join(f'{part}, ' for part in parts)})"
+
+
+def _function(arguments: str, body: Iterable[str]) -> str:
+    return "\n    ".join([f"def function({arguments}):", *body])
+
+
+@lru_cache(maxsize=4096)
+def _globals_read(source: str) -> frozenset[str]:
+    scopes, found = symtable(source, "<correlator>", "exec").get_children(), set[str]()
+    for scope in scopes:  # which grows
+        scopes += scope.get_children()
+        found.update(each.get_name() for each in scope.get_symbols() if each.is_global())
+    return frozenset(found)
 
 
 @lru_cache(maxsize=4096)

@@ -1,11 +1,10 @@
 """The function that is being written."""
 
-import re
 from collections.abc import Callable
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from ..source import Globals, define
+from ..source import Globals, define, globals_read
 from ..templates import HELPERS
 
 if TYPE_CHECKING:
@@ -35,7 +34,9 @@ class Writer(Globals):
         return f"n{next(self._numbers)}"
 
     def function(self, arguments: str, lines: list[str]) -> Callable[..., Any]:
+        read = set(globals_read(arguments, lines))
         for local, source in reversed(_LOCALS.items()):
-            if local not in arguments and re.search(rf"(?<![.\w]){local}\b", " ".join(lines)):
+            if local in read:
                 lines = [f"{local} = {source}", *lines]
+                read |= globals_read(arguments, [source])
         return define(arguments, lines, self.values)
