@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from ..runtime.dotted import value_at
 from ..runtime.errors import suggest
 from .decoding.problems import RowError
 
@@ -54,13 +55,8 @@ def filler(template: Any) -> Callable[[Row], Any]:
 
 
 def _value(name: str, row: Row) -> Any:
-    if name in row:
-        return row[name]
-    found: Any = row
-    for step in name.split("."):
-        if not isinstance(found, dict) or step not in found:
-            raise RowError(f"the event has no field for {{{name}}}{suggest(name, row)}")
-        found = found[step]
+    if (found := value_at(row, name, msgspec.UNSET)) is msgspec.UNSET:
+        raise RowError(f"the event has no field for {{{name}}}{suggest(name, row)}")
     return found
 
 

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, dataclass_transform
 
 import msgspec
 
+from .dotted import value_at
 from .errors import DefinitionError, caller
 from .paths import compiled, is_path, own_text
 
@@ -88,7 +89,7 @@ class Metric(Event):
 
 
 class Record(Event):
-    """A row of any format whose type has no class. `record[name]` takes a key or an XPath."""
+    """A row of any format whose type has no class. `record[name]` takes a key or a path."""
 
     type: str = msgspec.field(name="kind")
     fields: dict[str, Any] = msgspec.field(default_factory=dict)
@@ -106,16 +107,19 @@ class Record(Event):
         """Raises LookupError if an XPath matches several nodes."""
         if name in self.fields:
             return self.fields[name]
+        if (value := value_at(self.fields, name)) is not None:
+            return value
         found = self.all(name)
         if len(found) > 1:
             raise LookupError(f"{name} matches {len(found)} nodes; use all()")
         return found[0] if found else default
 
     def all(self, name: str) -> list[Any]:
-        """All that a key or an XPath matches. A list counts as its items."""
+        """All that a key, a dotted path or an XPath matches. A list counts as its items."""
         if name not in self.fields and is_path(name):
             return list(map(own_text, compiled(name).find(self.fields, self.type)))
-        value = self.fields.get(name, self.fields.get("@" + name))
+        if (value := value_at(self.fields, name)) is None and name not in self.fields:
+            value = self.fields.get("@" + name)
         return value if isinstance(value, list) else [] if value is None else [value]
 
 
