@@ -1,7 +1,7 @@
 """The plug-in that formats and parses times, in any zone but never the machine's."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache
 from typing import Literal, get_args
 
@@ -10,8 +10,9 @@ import msgspec
 from ..runtime.errors import suggest
 from ..runtime.plugins import Plugin
 from .decoding.dated import EPOCH
+from .decoding.dates import Dates, check_pattern
 from .decoding.problems import RowError
-from .decoding.times import check_pattern, find_zone, parse_date
+from .decoding.times import find_zone
 
 Choice = Literal["error", "earlier", "later"]
 
@@ -60,10 +61,10 @@ class TimeFormat(Plugin):
         choice = ambiguous or self.settings.ambiguous
         if choice not in get_args(Choice):
             raise ValueError(f"ambiguous cannot be {choice!r}{suggest(choice, get_args(Choice))}")
-        moment = _moment(text.strip(), pattern or self.settings.pattern)
+        place = _zone(zone or self.settings.zone)
+        moment = _moment(text.strip(), pattern or self.settings.pattern, place)
         if moment.tzinfo is not None:
             return moment.timestamp()
-        place = _zone(zone or self.settings.zone)
         first, second = (moment.replace(tzinfo=place, fold=fold).timestamp() for fold in (0, 1))
         if first != second and choice == "error":
             raise ValueError(
@@ -89,14 +90,18 @@ def _local(time: float, zone: str) -> datetime:
         raise ValueError(f"the time {time!r} is not within the years 1 to 9999") from None
 
 
-def _moment(text: str, pattern: str | None) -> datetime:
+def _moment(text: str, pattern: str | None, zone: tzinfo) -> datetime:
+    dates = Dates(pattern, zone)
+    if dates.lacks_year(text):  # The latest year would differ when the input is replayed.
+        raise ValueError(f"{text!r} is not a whole date, as it is read with no year")
     if pattern is not None:
         _check(pattern)
-        return datetime.strptime(text, pattern)
     try:
-        return parse_date(text)
+        return dates.read(text)
     except RowError:
         raise ValueError(
-            f"{text!r} is not a whole date that can be read in only one way;"
+            f"{text!r} does not match the pattern {pattern!r}"
+            if pattern
+            else f"{text!r} is not a whole date that can be read in only one way;"
             ' give a pattern such as "%d/%m/%Y %H:%M"'
         ) from None

@@ -40,7 +40,7 @@ class NamedRowReader:
         self.content, self.end, self.chooser = content, end, chooser
         settings = content.settings
         self._lookup, self._numbers = lookup, numbers
-        self._clock = TimeReader(settings, numbers)
+        self.clock = TimeReader(settings, numbers)
         self._builder = cache(self._make_builder)
         self._type_names = [settings.type_field] if settings.type_field else self.usual_types
         self._usual_times = () if settings.time is False else self.usual_times
@@ -48,7 +48,7 @@ class NamedRowReader:
         self._mapping = mapping_of(content, lookup, numbers)
         try:
             self._bound_paths = list(filter(lookup.path, dict.fromkeys(bound)))
-            for name in (*self._type_names, *self._clock.names):
+            for name in (*self._type_names, *self.clock.names):
                 lookup.path(name)
         except ValueError as error:
             raise Unreadable(content.name, str(error)) from None
@@ -86,9 +86,9 @@ class NamedRowReader:
         return (*row, *(name for name in self._bound_paths if value(name, row) is not None))
 
     def times(self, rows: list[Row]) -> list[float]:
-        stamps = self._stamps(rows)
+        stamps = self.stamps(rows)
         if self.timed:
-            return self._clock.seconds(stamps)
+            return self.clock.seconds(stamps)
         if any(stamps):
             raise AmbiguousRow(
                 "this event has a time, but the first ones have none;"
@@ -122,8 +122,8 @@ class NamedRowReader:
             ]
         return values
 
-    def _stamps(self, rows: list[Row]) -> list[Any]:
-        names = self._clock.names
+    def stamps(self, rows: list[Row]) -> list[Any]:
+        names = self.clock.names
         if len(names) < 2:
             return _single("the time", self._first_of(names or self._usual_times, rows))
         parts = [_single("the time", self._lookup.column(name, rows)) for name in names]
@@ -131,7 +131,7 @@ class NamedRowReader:
 
     def _make_builder(self, kind: type[Event]) -> tuple[Callable[..., list[Event]], list[_Field]]:
         fields = data_fields(kind)
-        readers = [_Field(field, self._numbers, self._clock) for field in fields]
+        readers = [_Field(field, self._numbers, self.clock) for field in fields]
         return constructor(kind, [field.name for field in fields]), readers
 
     def _check_first_rows(self) -> None:
@@ -141,7 +141,7 @@ class NamedRowReader:
             return
         place, settings = f"{self.content.name}:{line}", self.content.settings
         keys = list(dict.fromkeys(key for row in sample for key in row))
-        stated = dict.fromkeys(self._clock.names, "time")
+        stated = dict.fromkeys(self.clock.names, "time")
         stated |= {settings.type_field: "type"} if settings.type_field else {}
         for name, what in stated.items():
             if all(value is None for value in self._lookup.column(name, sample)):
@@ -149,14 +149,14 @@ class NamedRowReader:
         stamps, named, errors = [], [], []
         for row in sample:
             try:
-                stamps += self._stamps([row])
+                stamps += self.stamps([row])
                 named.append((self.type_names([row])[0], self.columns(row)))
             except RowError as error:
                 errors.append(error)
         if len(errors) == len(sample) > 1:
             raise Unreadable(place, str(errors[0]))
         self.timed = self.timed and (any(stamp is not None for stamp in stamps) or not stamps)
-        self._clock.check(place, self._clock.names, list(filter(None, stamps)))
+        self.clock.check(place, self.clock.names, list(filter(None, stamps)))
         self.chooser.check(place, named)
 
 

@@ -13,6 +13,7 @@ from .blocks import TICK, pack_events, pack_ignored
 from .kinds import Chooser, Label
 from .problems import AmbiguousRow, RowError, Unreadable, cause_of, row_failure
 from .table import picker
+from .times import TimeReader
 
 SAMPLE_ROWS = 100
 """How many of its first rows show whether a source can be read with its settings."""
@@ -33,6 +34,7 @@ class Reader(Protocol):
 
     content: Content
     chooser: Chooser
+    clock: TimeReader
     timed: bool
     end: int
     """Where `cut` stops."""
@@ -42,6 +44,7 @@ class Reader(Protocol):
     def cut(self, start: int) -> Iterator[Rows | Failure]: ...
     def parse(self, raw: Any) -> Sequence[Any]: ...
     def labels(self, rows: Any) -> list[Label]: ...
+    def stamps(self, rows: Any) -> Sequence[Any]: ...
     def times(self, rows: Any) -> list[float]: ...
     def events(self, kind: type[Event], raw: Any, rows: Any, times: list[float]) -> list[Event]: ...
     def fields(self, rows: Any) -> list[dict[str, Any]]:
@@ -62,6 +65,15 @@ def first_rows(reader: Reader) -> tuple[int, list[Any]]:
                 if len(sample) == SAMPLE_ROWS or (sample and rows.reached > LINE_LIMIT):
                     return first, sample
     return first, sample
+
+
+def all_stamps(reader: Reader) -> Iterator[Any]:
+    """The time of each row that can be read, as it is written."""
+    for rows in reader.cut(reader.content.text_start):
+        if isinstance(rows, Rows):
+            for at in range(len(rows.lines)):
+                with suppress(ValueError, RecursionError, RowError):
+                    yield from reader.stamps(reader.parse(rows.raw[at : at + 1]))
 
 
 def read_pages(reader: Reader, start: int, first_origin: int) -> Iterator[tuple[Page, int]]:

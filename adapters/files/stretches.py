@@ -4,12 +4,14 @@ import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import pairwise
+from typing import Never
 
 import msgspec
 
 from ...runtime.errors import CorrelatorError
 from ...runtime.events import Event, EventTypes, Failure, descendants, wire_name
 from ..decoding.kinds import Chooser
+from ..decoding.problems import AmbiguousRow
 from ..decoding.rows import Reader, encode_cut, read_pages
 from ..formats.readers import open_reader
 from ..settings import SourceSettings
@@ -98,6 +100,7 @@ def _read(job: _Job, chooser: Chooser) -> list[msgspec.Raw] | None:
     with closing(Content(msgspec.structs.replace(job.settings, path=job.path))) as content:
         content.name = job.settings.path
         reader = open_reader(content, job.size, chooser)
+        reader.clock.dates.survey = _give_up
         reader.end, content.known_line = job.end, (job.start, job.line)
         for rows in reader.cut(job.start):
             if isinstance(rows, Failure) and content.format.has_header:
@@ -106,6 +109,10 @@ def _read(job: _Job, chooser: Chooser) -> list[msgspec.Raw] | None:
             reached = reached if isinstance(rows, Failure) else rows.reached
             pages.append(msgspec.Raw(msgspec.msgpack.encode((Page(times, [], records), reached))))
     return pages
+
+
+def _give_up() -> Never:
+    raise AmbiguousRow("only the whole file can settle its dates")
 
 
 def _known() -> list[str]:

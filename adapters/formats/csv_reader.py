@@ -34,10 +34,10 @@ class CsvReader(CsvRows):
         settings = content.settings
         self._numbers = Numbers(settings.decimal, self._header.delimiter)
         self.starts_at_any_line = not self._numbers.doubts_points
-        self._clock = TimeReader(settings, self._numbers)
+        self.clock = TimeReader(settings, self._numbers)
         self._builder = cache(self._make_builder)
         columns = self._header.columns
-        self._time_columns = [columns.index(name) for name in self._clock.find_columns(columns)]
+        self._time_columns = [columns.index(name) for name in self.clock.find_columns(columns)]
         self._type_column = self._find(chooser.type_column)
         self.timed = bool(self._time_columns) or not columns
         if columns:
@@ -56,7 +56,7 @@ class CsvReader(CsvRows):
 
     def times(self, rows: Table) -> list[float]:
         if self.timed:
-            return self._clock.seconds(self._stamps(rows))
+            return self.clock.seconds(self.stamps(rows))
         return [self.content.untimed_at] * len(rows)
 
     def events(
@@ -74,7 +74,7 @@ class CsvReader(CsvRows):
         column = find_column(name, self._header.columns)
         return None if column is None else self._header.columns.index(column)
 
-    def _stamps(self, rows: Table) -> Sequence[str]:
+    def stamps(self, rows: Table) -> Sequence[str]:
         columns = [rows.columns[index] for index in self._time_columns]
         if len(columns) == 1:
             return columns[0]
@@ -92,8 +92,8 @@ class CsvReader(CsvRows):
                 sample += [row for row in rows.raw[:SAMPLE_ROWS] if len(row) == len(columns)]
                 if len(sample) >= SAMPLE_ROWS or rows.reached > CELL_LIMIT:
                     break
-        stamps = self._stamps(self.cells(sample)) if sample else []
-        self._clock.check(place, columns, list(filter(None, stamps)))
+        stamps = self.stamps(self.cells(sample)) if sample else []
+        self.clock.check(place, columns, list(filter(None, stamps)))
         index = self._type_column
         names = [None] if index is None else [row[index].strip() for row in sample]
         self.chooser.check(place, [(name, columns) for name in names])
@@ -109,7 +109,7 @@ class CsvReader(CsvRows):
             index = self._find(field.encode_name)
             if index is not None:
                 names.append(field.name)
-                readers.append((index, ColumnReader(field, self._numbers, self._clock)))
+                readers.append((index, ColumnReader(field, self._numbers, self.clock)))
                 cells_needed = max(cells_needed, index + 1 if field.required else 0)
             elif field.required:
                 raise RowError(

@@ -35,17 +35,17 @@ class JsonReader:
         self.chooser = chooser
         self.end = end
         self.starts_at_any_line = content.is_json_lines
-        self._clock = TimeReader(content.settings)
+        self.clock = TimeReader(content.settings)
         self._mapping = mapping_of(content, Lookup(), Numbers(content.settings.decimal))
         line, sample = first_rows(self)
         place = f"{content.name}:{line}"
         keys = list(dict.fromkeys(key for row in sample for key in row))
-        found = (self._clock.find_columns(row) for row in sample)
+        found = (self.clock.find_columns(row) for row in sample)
         self._time_keys = next(filter(None, found), [])
         self.timed = bool(self._time_keys) or (not sample and content.settings.time is not False)
         if sample:
             stamps = [self._stamp(row) for row in sample] if self.timed else []
-            self._clock.check(place, keys, [stamp for stamp in stamps if stamp is not None])
+            self.clock.check(place, keys, [stamp for stamp in stamps if stamp is not None])
             if (key := content.settings.type_field) and key not in keys:
                 raise Unreadable(place, f"no key {key!r} for the type{suggest(key, keys)}")
         names = [row.get(chooser.type_column) for row in sample]
@@ -82,7 +82,7 @@ class JsonReader:
     def times(self, rows: list[Row]) -> list[float]:
         untimed_at, may_mix = self.content.untimed_at, self.content.on_wall_clock
         if may_mix or not self.timed:
-            if not self._clock.find_columns(set().union(*rows)):
+            if not self.clock.find_columns(set().union(*rows)):
                 return [untimed_at] * len(rows)
             if not may_mix:
                 raise AmbiguousRow(
@@ -92,11 +92,11 @@ class JsonReader:
         if len(self._time_keys) == 1:
             with suppress(KeyError):
                 key = self._time_keys[0]
-                return self._clock.seconds([row[key] for row in rows])
-        stamps = list(map(self._stamp, rows))
+                return self.clock.seconds([row[key] for row in rows])
+        stamps = self.stamps(rows)
         if may_mix and None in stamps:
-            return [untimed_at if at is None else self._clock.seconds([at])[0] for at in stamps]
-        return self._clock.seconds(stamps)
+            return [untimed_at if at is None else self.clock.seconds([at])[0] for at in stamps]
+        return self.clock.seconds(stamps)
 
     def events(
         self, kind: type[Event], raw: list[bytes], rows: list[Row], times: list[float]
@@ -113,8 +113,11 @@ class JsonReader:
     def text(self, raw: bytes) -> bytes:
         return raw
 
+    def stamps(self, rows: list[Row]) -> list[Any]:
+        return list(map(self._stamp, rows))
+
     def _stamp(self, row: Row) -> Any:
-        parts = [row[key] for key in self._clock.find_columns(row)]
+        parts = [row[key] for key in self.clock.find_columns(row)]
         if not parts or None in parts:
             return None
         return parts[0] if len(parts) == 1 else " ".join(map(str, parts))

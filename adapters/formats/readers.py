@@ -2,13 +2,20 @@
 
 from ..decoding.kinds import Chooser
 from ..decoding.problems import RowError, Unreadable
-from ..decoding.rows import Reader
+from ..decoding.rows import Reader, all_stamps
 from ..files.content import Content
 from ..settings import is_table
 
 
 def open_reader(content: Content, end: int, chooser: Chooser) -> Reader:
     """A reader of the bytes before `end`. Refuses a source whose first rows show it unusable."""
+    reader = _open(content, end, chooser)
+    if not content.is_live:
+        reader.clock.dates.survey = lambda: all_stamps(_open(content, end, chooser))
+    return reader
+
+
+def _open(content: Content, end: int, chooser: Chooser) -> Reader:
     try:
         if is_table(content.settings):
             from ..sql.reader import SqlReader

@@ -1,4 +1,6 @@
+import json
 import time
+from datetime import UTC, datetime
 
 import pytest
 
@@ -49,6 +51,17 @@ def read(run, source):
         ("Wed, 31 Jan 2024 12:00:00 GMT", {}),
         ("Jan 31 2024 14:00:00 GMT+0200", {}),
         ("31/Jan/2024:13:00:00 +0100", {}),
+        ("01/31/24 12:00", {}),
+        ("31.1.2024 12.00.00", {}),
+        ("2024-01-31 13:00:00 CET", {"zone": "Europe/Berlin"}),
+        ("2024-01-31 13:00:00 +0100 CET", {"zone": "Europe/Berlin"}),
+        ("2024-01-31 12:00:00 UTC", {"zone": "Europe/Berlin"}),
+        ("Wed Jan 31 07:00:00 EST 2024", {"zone": "America/New_York"}),
+        ("1/31/2024 4:00 AM (PST)", {"zone": "America/Los_Angeles"}),
+        ("31 Jan 2024 17:30 IST", {"zone": "Asia/Kolkata"}),
+        ("20240131 CET 13", {"zone": "Europe/Berlin", "time_format": "%Y%m%d %Z %H"}),
+        ("Jan 31 12:00:00", {"year": 2024}),
+        ("0131 12", {"year": 2024, "time_format": "%m%d %H"}),
         ("45322.5", {"time_format": "spreadsheet"}),
         ("20240131120000", {"time_format": "%Y%m%d%H%M%S"}),
     ],
@@ -72,10 +85,81 @@ def test_columns_are_joined(run, source):
         run(source("a.csv", content, time="Dat"), Ping)
 
 
-@pytest.mark.parametrize("stamp", ["01/02/2024", "31/01/24", "1.2.2024 10:00"])
-def test_an_ambiguous_date_stops_the_run(read, stamp):
-    with pytest.raises(ConfigError, match=rf"a\.csv:3: .*'{stamp}'.*time_format"):
-        read("31/01/2024", stamp)
+def written(result):
+    return [f"{datetime.fromtimestamp(event.time, UTC):%Y-%m-%d %H:%M}" for event in result.events]
+
+
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        ("03/04/2024", "01/02/2024"),
+        ("30/01/24", "31/01/24"),
+        ("01/02/2024", "13/1/2024", "1/13/2024"),
+    ],
+)
+def test_a_date_that_no_other_settles_stops_the_run(read, stamps):
+    with pytest.raises(ConfigError, match=r"a\.csv:[23]: .* is unclear.*time_format"):
+        read(*stamps)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "log"])
+@pytest.mark.parametrize(
+    ("first", "last", "day"),
+    [
+        ("01/02/2024", "31/12/2024", "2024-02-01"),
+        ("01/02/2024", "12/31/2024", "2024-01-02"),
+        ("1-2-24", "12-31-24", "2024-01-02"),
+        ("01.02.2024", "12.31.2024", "2024-01-02"),
+        ("01.02.2024", "12.12.2024", "2024-02-01"),
+    ],
+)
+def test_any_date_of_a_file_settles_the_others(run, source, suffix, first, last, day):
+    stamps = [f"{first} 10:30"] * 5000 + [last]
+    lines = [json.dumps({"time": each}) for each in stamps] if suffix == "jsonl" else stamps
+    content = "time\n" * (suffix == "csv") + "\n".join(lines)
+    settings = {"pattern": "(?P<time>.*)"} if suffix == "log" else {}
+    found = written(run(source(f"a.{suffix}", content, **settings), Ping))
+    assert found[:-1] == [f"{day} 10:30"] * 5000
+
+
+def test_on_live_input_earlier_dates_settle_later_ones():
+    clock = TimeReader(SourceSettings(path="a.csv", follow=True))
+    assert clock.seconds(["31/01/2024 12:00", "01/02/2024 12:00"]) == [NOON, NOON + 86400]
+
+
+def test_a_dotted_time_of_day_keeps_its_minutes(read):
+    assert written(read("2024-01-31 10.30", "1.2.2024 9.05")) == [
+        "2024-01-31 10:30",
+        "2024-02-01 09:05",
+    ]
+
+
+def test_an_abbreviation_settles_the_hour_that_happens_twice(read):
+    stamps = "2024-07-01 13:00 CET", "2024-10-27 02:30 CEST", "2024-10-27 02:10 CET"
+    found = read(*stamps, "2024-10-28 02:10 EST", zone="Europe/Berlin")
+    assert written(found) == ["2024-07-01 12:00", "2024-10-27 00:30", "2024-10-27 01:10"]
+    assert "set the source's zone to one that has EST" in found.failures[0].cause
+
+
+def test_the_year_is_counted_on_at_new_year(read):
+    found = read("31.12. 23:59", "01.01. 00:01", time_format="%d.%m. %H:%M", year=2025)
+    assert written(found) == ["2025-12-31 23:59", "2026-01-01 00:01"]
+    with pytest.raises(ConfigError, match="no year, and are too far out of order"):
+        read("1.1.", "1.5.", "1.9.", "1.1.", time_format="%d.%m.", year=2025)
+
+
+def test_with_no_year_a_date_is_the_latest_that_it_can_be(read):
+    [event] = read("Mar 02 09:00", time_format="%b %d %H:%M").events
+    assert -2 <= (time.time() - event.time) / 86400 < 366
+    first, *_, last = read("Feb 28", "Feb 29", "Mar 01", time_format="%b %d").events
+    assert last.time - first.time == 2 * 86400 and time.time() - last.time < 4 * 366 * 86400
+
+
+def test_a_time_of_day_is_not_given_a_date_unasked(read):
+    with pytest.raises(ConfigError, match="has no year or month"):
+        read("09:00", time_format="%H:%M")
+    assert written(read("09:00", time_format="%H:%M", year=2026)) == ["2026-01-01 09:00"]
+    assert read(0.5, 45322.5, time_format="spreadsheet").failed_lines == [2]
 
 
 @pytest.mark.parametrize(("stamp", "form"), [(45322.5, "spreadsheet"), (20240131, "%Y%m%d")])
@@ -100,8 +184,8 @@ def test_an_unreadable_time_fails_its_row(read, stamp):
 
 
 def test_an_ambiguous_date_is_offered_the_patterns_that_fit_it(read):
-    with pytest.raises(ConfigError, match=r'to "%d.%m.%Y %H:%M" or "%m.%d.%Y %H:%M"$'):
-        read("02.04.2026 12:50")
+    with pytest.raises(ConfigError, match=r'to "%d/%m/%Y %H:%M" or "%m/%d/%Y %H:%M"$'):
+        read("02/04/2026 12:50")
 
 
 @pytest.mark.parametrize("clock", ["%H:%M %p", "%I:%M"])

@@ -49,12 +49,15 @@ def numbers(data):
     "31.01.2024 12:00\n31 Jan 2024 1:00 PM GMT+2",
     "1706702400.5\n20240131",
     "2024-03-31 02:30\n2024/01/31",
+    "1/2/2024 9.05\n13/2/2024 10:00 CET\nFeb 29 10:00:00\n29.02. 10 EST",
 )
 def times(data):
     """A time reads the same alone as beside others."""
     texts = text_of(data).split("\n")[:4]
-    for settings in ({}, {"zone": "Europe/Berlin"}, {"time_format": "spreadsheet"}):
+    forms = ({"time_format": form, "zone": "EST5EDT"} for form in ("spreadsheet", "%d.%m. %H %Z"))
+    for settings in ({}, {"zone": "Europe/Berlin"}, *forms):
         clock, alone = TimeReader(SourceSettings(**settings), Numbers()), []
+        clock.dates.survey = texts.copy
         for text in texts:
             with suppress(RowError):
                 alone += clock.seconds([text])
