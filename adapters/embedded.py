@@ -14,9 +14,9 @@ import msgspec
 
 from ..runtime.errors import ConfigError, CorrelatorError
 from ..runtime.events import UNTIMED, Event
-from .decoding.blocks import is_plain, join_records, pack_events
 from .live.decoder import Lines, LiveDecoder, Piece
 from .live.transport import Received, Transport
+from .schema.blocks import is_plain, join_records, pack_events
 from .settings import SourceSettings
 
 SCHEME = "embedded"

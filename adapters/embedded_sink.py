@@ -15,7 +15,7 @@ import msgspec
 from ..runtime.events import Event, descendants
 from ..runtime.storing.codec import Codec, Reader, Writer
 from ..runtime.storing.names import Names, stored_name
-from .decoding.blocks import is_flat
+from .schema.blocks import is_flat
 from .sinks import Delivery, Sink
 
 _TYPED, _EXACT = b" ", b" ="

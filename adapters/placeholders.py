@@ -8,7 +8,7 @@ import msgspec
 
 from ..runtime.dotted import value_at
 from ..runtime.errors import suggest
-from .decoding.problems import RowError
+from .formats.problems import RowError
 
 Row = dict[str, Any]
 

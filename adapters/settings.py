@@ -226,7 +226,7 @@ def _problem(settings: SourceSettings) -> str | None:
     if problem := _live_problem(settings):
         return problem
     if settings.time_format is not None or settings.zone is not None:
-        from .decoding.times import TimeReader
+        from .schema.times import TimeReader
 
         try:
             TimeReader(settings)

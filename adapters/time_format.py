@@ -9,10 +9,10 @@ import msgspec
 
 from ..runtime.errors import suggest
 from ..runtime.plugins import Plugin
-from .decoding.dated import EPOCH
-from .decoding.dates import Dates, check_pattern
-from .decoding.problems import RowError
-from .decoding.times import find_zone
+from .formats.problems import RowError
+from .schema.dated import EPOCH
+from .schema.dates import Dates, check_pattern
+from .schema.times import find_zone
 
 Choice = Literal["error", "earlier", "later"]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from ..adapters.decoding.problems import shorten
+from ..adapters.formats.problems import shorten
 from ..contexts.app.catalog import Catalog
 from ..contexts.snapshots import error_table
 from ..contexts.snapshots.error_table import Entry

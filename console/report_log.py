@@ -8,13 +8,13 @@ from typing import NamedTuple, cast
 from msgspec import field
 from msgspec.structs import force_setattr, replace
 
-from ..adapters.decoding.blocks import BlockDecoder
-from ..adapters.decoding.kinds import find_column
-from ..adapters.decoding.problems import quote, shorten
-from ..adapters.decoding.times import TimeReader
 from ..adapters.files.content import Content
 from ..adapters.files.input import FileInput
 from ..adapters.formats.csv_header import find_header
+from ..adapters.formats.problems import quote, shorten
+from ..adapters.schema.blocks import BlockDecoder
+from ..adapters.schema.kinds import find_column
+from ..adapters.schema.times import TimeReader
 from ..adapters.settings import SourceSettings, check_source, format_of
 from ..runtime.errors import ConfigError, suggest
 from ..runtime.events import Event, EventTypes, Failure

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
-from ..adapters.decoding.problems import shorten
+from ..adapters.formats.problems import shorten
 from .report_figures import DAY, HOUR, MINUTE, Findings, Process, Spread, histogram, spread
 from .report_log import ProcessLog
 from .report_style import STYLE

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from itertools import count
 from typing import Any, Literal, Self
 
-from ..adapters.decoding.frames import batches_of
 from ..adapters.embedded import SCHEME, Inbox, inboxes, not_running
 from ..adapters.embedded_sink import Outlet, outlets
+from ..adapters.schema.frames import batches_of
 from ..adapters.settings import SinkSettings, SourceSettings
 from ..runtime.durations import Duration, seconds
 from ..runtime.errors import ConfigError, CorrelatorError, suggest

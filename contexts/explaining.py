@@ -7,12 +7,12 @@ from itertools import groupby
 
 import msgspec
 
-from ..adapters.decoding.blocks import Block, BlockDecoder, join_records
-from ..adapters.decoding.kinds import Chooser
-from ..adapters.decoding.rows import encode_rows
 from ..adapters.files.content import Content
 from ..adapters.files.spool import FAILED, SOURCE_SHIFT, Page, Spool
 from ..adapters.formats.readers import open_reader
+from ..adapters.schema.blocks import Block, BlockDecoder, join_records
+from ..adapters.schema.kinds import Chooser
+from ..adapters.schema.rows import encode_rows
 from ..adapters.settings import SourceSettings, is_table, source_name
 from ..adapters.sql.table_content import TableContent
 from ..runtime.durations import seconds

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from ..adapters.decoding.blocks import Block, Decoded
-from ..adapters.decoding.frames import batches_of
 from ..adapters.files.segments import Batch
+from ..adapters.schema.blocks import Block, Decoded
+from ..adapters.schema.frames import batches_of
 from ..adapters.settings import SinkSettings
 from ..persistence.snapshots import MemorySnapshots
 from ..runtime.durations import Duration, seconds

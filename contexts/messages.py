@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from ..adapters.decoding.blocks import Block
+from ..adapters.schema.blocks import Block
 from ..runtime.events import Failure
 from ..runtime.outbox import Stamp
 from ..runtime.storing.records import Changes, Row

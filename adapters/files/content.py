@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ...runtime.errors import ConfigError, CorrelatorError
-from ..decoding.problems import Unreadable
+from ..formats.problems import Unreadable
 from ..settings import SourceSettings, descriptor_of, format_of, has_mapping, source_name
 
 LINE_LIMIT = 16 << 20

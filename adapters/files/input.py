@@ -12,9 +12,9 @@ import msgspec
 
 from ...runtime.errors import CorrelatorError
 from ...runtime.events import Event, EventTypes, Failure
-from ..decoding.blocks import BlockDecoder, all_plain
-from ..decoding.kinds import Chooser
-from ..decoding.spelling import check_first_lines
+from ..schema.blocks import BlockDecoder, all_plain
+from ..schema.kinds import Chooser
+from ..schema.spelling import check_first_lines
 from ..settings import SourceSettings, check_source, has_plain_rows
 from .content import Content
 from .order import OrderCheck, Share

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from ...runtime.errors import CorrelatorError
-from ..decoding.blocks import Heading
-from ..decoding.dated import dated_times, line_moments, seconds_of, with_seconds
+from ..schema.blocks import Heading
+from ..schema.dated import dated_times, line_moments, seconds_of, with_seconds
 from ..settings import SourceSettings
 from .content import Content
 from .splitting import Split, Splitter

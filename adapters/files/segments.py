@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import msgspec
 
 from ...runtime.events import Failure
-from ..decoding.blocks import Block, BlockDecoder, join_records
-from ..decoding.dated import dated_times
+from ..schema.blocks import Block, BlockDecoder, join_records
+from ..schema.dated import dated_times
 from .content import Content
 from .order import Chunk
 from .position import Position

@@ -12,7 +12,7 @@ import msgspec
 
 from ...runtime.hashing import NOT_QUICK, QUICK_HASHES
 from ...runtime.source import define
-from ..decoding.blocks import Block
+from ..schema.blocks import Block
 
 _MOST_KNOWN = 4096
 """Where there are no more keys than this, to look one up is quicker than to hash it."""

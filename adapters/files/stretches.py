@@ -10,10 +10,10 @@ import msgspec
 
 from ...runtime.errors import CorrelatorError
 from ...runtime.events import Event, EventTypes, Failure, descendants, wire_name
-from ..decoding.kinds import Chooser
-from ..decoding.problems import AmbiguousRow
-from ..decoding.rows import Reader, encode_cut, read_pages
+from ..formats.problems import AmbiguousRow
 from ..formats.readers import open_reader
+from ..schema.kinds import Chooser
+from ..schema.rows import Reader, encode_cut, read_pages
 from ..settings import SourceSettings
 from .content import PIECE, Content
 from .order import Share

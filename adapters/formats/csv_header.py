@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..decoding.kinds import fold
-from ..decoding.problems import NOT_UTF8, Unreadable
 from ..files.content import Content
+from ..schema.kinds import fold
+from .problems import NOT_UTF8, Unreadable
 
 if TYPE_CHECKING:
     from _csv import Reader

@@ -7,17 +7,17 @@ from typing import Any
 
 from ...runtime.errors import suggest
 from ...runtime.events import Event, wire_name
-from ..decoding.cells import ColumnReader, constructor, unguard
-from ..decoding.kinds import Chooser, Label, data_fields, find_column
-from ..decoding.lookup import Lookup
-from ..decoding.named_rows import NamedRowReader
-from ..decoding.numbers import Numbers
-from ..decoding.problems import AmbiguousRow, RowError, Unreadable
-from ..decoding.rows import SAMPLE_ROWS, Rows
-from ..decoding.table import Table, dicts_maker
-from ..decoding.times import USUAL_NAMES, TimeReader
 from ..files.content import Content
+from ..schema.cells import ColumnReader, constructor, unguard
+from ..schema.kinds import Chooser, Label, data_fields, find_column
+from ..schema.lookup import Lookup
+from ..schema.named_rows import NamedRowReader
+from ..schema.numbers import Numbers
+from ..schema.rows import SAMPLE_ROWS, Rows
+from ..schema.table import Table, dicts_maker
+from ..schema.times import USUAL_NAMES, TimeReader
 from .csv_rows import CELL_LIMIT, CsvRows, Row
+from .problems import AmbiguousRow, RowError, Unreadable
 
 
 def expected_columns(content: Content, chooser: Chooser) -> list[str]:

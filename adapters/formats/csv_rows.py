@@ -7,11 +7,11 @@ from contextlib import suppress
 from io import StringIO
 
 from ...runtime.events import Failure
-from ..decoding.problems import RowError, Unreadable, row_failure
-from ..decoding.rows import Rows
-from ..decoding.table import Table
 from ..files.content import Content
+from ..schema.rows import Rows
+from ..schema.table import Table
 from .csv_header import Header, chunks_and_ends, find_header, text_lines
+from .problems import RowError, Unreadable, row_failure
 
 Row = Sequence[str]
 

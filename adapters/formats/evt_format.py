@@ -13,8 +13,8 @@ import msgspec
 
 from ...runtime.events import Event, Record, wire_name
 from ...runtime.fields import field_classes
-from ..decoding.blocks import TICK
-from ..decoding.table import dicts_maker
+from ..schema.blocks import TICK
+from ..schema.table import dicts_maker
 from .evt_values import (
     IS_NAME,
     NAME,

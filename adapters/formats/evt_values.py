@@ -11,8 +11,8 @@ import msgspec
 from msgspec import inspect
 
 from ...runtime.events import Event, wire_name
-from ..decoding.cells import alternatives
-from ..decoding.problems import quote
+from ..schema.cells import alternatives
+from .problems import quote
 
 NAME, VALUES, WORD = "$name", "$values", "$word"
 """`pkg.Inner(3)` is {NAME: "pkg.Inner", VALUES: [3]}, and the type in `any(...)` is {WORD: ...}."""

@@ -5,17 +5,17 @@ from itertools import compress
 from typing import Any
 
 from ...runtime.events import Event, Failure
-from ..decoding.blocks import TICK
-from ..decoding.kinds import Chooser, Label
-from ..decoding.lookup import Lookup
-from ..decoding.named_rows import NamedRowReader
-from ..decoding.numbers import Numbers
-from ..decoding.problems import Unreadable, cause_of, row_failure
-from ..decoding.rows import Reader, Rows
-from ..decoding.table import Table
 from ..files.content import LINE_LIMIT, PIECE, Content
+from ..schema.blocks import TICK
+from ..schema.kinds import Chooser, Label
+from ..schema.lookup import Lookup
+from ..schema.named_rows import NamedRowReader
+from ..schema.numbers import Numbers
+from ..schema.rows import Reader, Rows
+from ..schema.table import Table
 from .format import Format, Row, make_format
 from .json_reader import JsonReader, converted
+from .problems import Unreadable, cause_of, row_failure
 
 UNFINISHED = "the input ends in the middle of this record"
 TOO_LONG = f"the record is longer than the limit of {LINE_LIMIT >> 20} MiB"

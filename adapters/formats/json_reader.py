@@ -13,15 +13,15 @@ import msgspec
 
 from ...runtime.errors import suggest
 from ...runtime.events import Event, Failure
-from ..decoding.kinds import Chooser, Label
-from ..decoding.lookup import Lookup
-from ..decoding.mapping import mapping_of
-from ..decoding.numbers import Numbers
-from ..decoding.problems import NOT_UTF8, AmbiguousRow, RowError, Unreadable, cause_of, quote
-from ..decoding.rows import Rows, first_rows
-from ..decoding.spelling import check_spelling
-from ..decoding.times import TimeReader
 from ..files.content import LINE_LIMIT, PIECE, Content
+from ..schema.kinds import Chooser, Label
+from ..schema.lookup import Lookup
+from ..schema.mapping import mapping_of
+from ..schema.numbers import Numbers
+from ..schema.rows import Rows, first_rows
+from ..schema.spelling import check_spelling
+from ..schema.times import TimeReader
+from .problems import NOT_UTF8, AmbiguousRow, RowError, Unreadable, cause_of, quote
 
 Row = dict[str, Any]
 

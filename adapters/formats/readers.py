@@ -1,10 +1,10 @@
 """The reader of each input format."""
 
-from ..decoding.kinds import Chooser
-from ..decoding.problems import RowError, Unreadable
-from ..decoding.rows import Reader, all_stamps
 from ..files.content import Content
+from ..schema.kinds import Chooser
+from ..schema.rows import Reader, all_stamps
 from ..settings import is_table
+from .problems import RowError, Unreadable
 
 
 def open_reader(content: Content, end: int, chooser: Chooser) -> Reader:

@@ -7,13 +7,13 @@ from lxml import etree
 
 from ...runtime.documents import local_name
 from ...runtime.events import Failure
-from ..decoding.kinds import Chooser
-from ..decoding.lookup import Lookup, Row
-from ..decoding.named_rows import NamedRowReader
-from ..decoding.numbers import Numbers
-from ..decoding.problems import RowError, quote
-from ..decoding.rows import Rows
 from ..files.content import Content
+from ..schema.kinds import Chooser
+from ..schema.lookup import Lookup, Row
+from ..schema.named_rows import NamedRowReader
+from ..schema.numbers import Numbers
+from ..schema.rows import Rows
+from .problems import RowError, quote
 from .xml_cutting import Role
 from .xml_files import cut_elements, gathered
 

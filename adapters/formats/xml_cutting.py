@@ -15,7 +15,7 @@ from lxml import etree
 
 from ...runtime.documents import local_name
 from ...runtime.events import Failure
-from ..decoding.problems import NOT_UTF8, Unreadable, row_failure
+from .problems import NOT_UTF8, Unreadable, row_failure
 
 Role = Literal["event", "container", "skipped"]
 

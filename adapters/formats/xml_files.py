@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ...runtime.events import Failure
-from ..decoding.problems import Unreadable
-from ..decoding.rows import Rows
 from ..files.content import PIECE, Content
+from ..schema.rows import Rows
+from .problems import Unreadable
 from .xml_cutting import Cutter, Elements, Role
 
 

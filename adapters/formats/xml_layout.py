@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from lxml import etree
 
 from ...runtime.documents import local_name
-from ..decoding.kinds import fold
-from ..decoding.problems import RowError
+from ..schema.kinds import fold
+from .problems import RowError
 from .xml_cutting import DOCTYPE, Role, as_utf8, declared_encoding
 
 SAMPLE_BYTES = 256 << 10

@@ -9,13 +9,13 @@ from lxml import etree
 from ...runtime.documents import fields_of, local_name
 from ...runtime.errors import ConfigError
 from ...runtime.events import Failure
-from ..decoding.kinds import Chooser, Columns, Label, data_fields, fold
-from ..decoding.lookup import Lookup, Row, XmlRow
-from ..decoding.named_rows import NamedRowReader
-from ..decoding.numbers import Numbers
-from ..decoding.rows import Rows
-from ..decoding.times import USUAL_NAMES
 from ..files.content import LINE_LIMIT, Content
+from ..schema.kinds import Chooser, Columns, Label, data_fields, fold
+from ..schema.lookup import Lookup, Row, XmlRow
+from ..schema.named_rows import NamedRowReader
+from ..schema.numbers import Numbers
+from ..schema.rows import Rows
+from ..schema.times import USUAL_NAMES
 from .xml_files import cut_elements, encoding_of, gathered
 from .xml_layout import SAMPLE_BYTES, Clues, Layout, find_layout
 from .xml_shapes import alike_fields

@@ -9,8 +9,8 @@ import msgspec
 from ...persistence.outages import Unavailable, pauses
 from ...persistence.urls import require, shown
 from ...runtime.errors import ConfigError, CorrelatorError
-from ..decoding.problems import RowError, shorten
 from ..endpoints import ClientOptions, duration_of, endpoint_of, tls_context
+from ..formats.problems import RowError, shorten
 from ..settings import SinkSettings
 
 _MOST_ANSWER_BYTES = 1 << 20

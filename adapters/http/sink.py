@@ -7,7 +7,7 @@ import msgspec
 
 from ...persistence.outages import Unavailable
 from ...runtime.errors import ConfigError, CorrelatorError
-from ..decoding.problems import RowError
+from ..formats.problems import RowError
 from ..message_sink import MessageSink
 from ..placeholders import Row, decode_row, filler
 from ..settings import SinkSettings, format_of

@@ -10,8 +10,8 @@ from urllib.parse import quote
 import msgspec
 
 from ...runtime.errors import ConfigError
-from ..decoding.problems import RowError
 from ..endpoints import endpoint_of
+from ..formats.problems import RowError
 from ..placeholders import Row, Text, filler
 from ..settings import SinkSettings
 from .client import Call

@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from ...persistence.outages import Unavailable
-from ..decoding.problems import RowError
+from ..formats.problems import RowError
 from ..message_sink import MessageSink
 from ..placeholders import Text
 from ..settings import SinkSettings

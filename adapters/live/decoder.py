@@ -11,13 +11,13 @@ import msgspec
 from ...runtime.durations import seconds
 from ...runtime.errors import ConfigError
 from ...runtime.events import Failure
-from ..decoding.kinds import Chooser
-from ..decoding.problems import NOT_UTF8, Unreadable, cause_of, row_failure
-from ..decoding.rows import SAMPLE_ROWS, Reader, Rows, encode_rows
 from ..files.content import LINE_LIMIT, PIECE, Content
 from ..files.order import in_order, is_json_object, line_times
 from ..files.spool import FAILED
+from ..formats.problems import NOT_UTF8, Unreadable, cause_of, row_failure
 from ..formats.readers import open_reader
+from ..schema.kinds import Chooser
+from ..schema.rows import SAMPLE_ROWS, Reader, Rows, encode_rows
 from ..settings import STANDARD_STREAM, SourceSettings, format_of, is_table, source_name
 
 _LATER = 1 << 40

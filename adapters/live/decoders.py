@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from ...runtime.events import Event
-from ..decoding.blocks import all_plain
-from ..decoding.kinds import Chooser
+from ..schema.blocks import all_plain
+from ..schema.kinds import Chooser
 from ..settings import has_plain_rows
 from .decoder import LiveDecoder, Piece, Progress, decoder_class
 from .transport import Received, Transport

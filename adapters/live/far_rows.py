@@ -10,7 +10,7 @@ from typing import Any, Literal
 import msgspec
 
 from ...runtime.events import Failure
-from ..decoding.blocks import Block, join_records
+from ..schema.blocks import Block, join_records
 
 _unpack_records = msgspec.msgpack.Decoder(list[bytes]).decode
 _unpack_picks = msgspec.msgpack.Decoder(list[bytes | tuple[int, int]]).decode

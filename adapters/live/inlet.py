@@ -12,9 +12,9 @@ import msgspec
 
 from ...runtime.durations import seconds
 from ...runtime.events import Event, EventTypes
-from ..decoding.blocks import Block, BlockDecoder, pack_events
-from ..decoding.kinds import Chooser
 from ..files.segments import Batch, time_span
+from ..schema.blocks import Block, BlockDecoder, pack_events
+from ..schema.kinds import Chooser
 from ..settings import format_of, source_name
 from .decoder import Lines, LiveDecoder, Piece, Progress
 from .decoders import is_json_lines, may_be_plain, new_decoder

@@ -10,12 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from ...runtime.errors import ConfigError
-from ..decoding.kinds import Chooser
-from ..decoding.problems import cause_of, row_failure
-from ..decoding.rows import SAMPLE_ROWS, Rows
 from ..files.content import LINE_LIMIT
 from ..formats.format import make_format
 from ..formats.format_reader import TOO_LONG, UNFINISHED, decode_records, open_format_reader, shown
+from ..formats.problems import cause_of, row_failure
+from ..schema.kinds import Chooser
+from ..schema.rows import SAMPLE_ROWS, Rows
 from ..settings import SourceSettings
 from .decoder import LiveDecoder, Piece, Progress
 

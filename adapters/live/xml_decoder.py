@@ -8,13 +8,13 @@ from typing import Any
 
 from ...runtime.errors import ConfigError
 from ...runtime.events import Failure
-from ..decoding.kinds import Chooser
-from ..decoding.problems import RowError, Unreadable, cause_of, row_failure
 from ..files.content import LINE_LIMIT, marked_encoding
+from ..formats.problems import RowError, Unreadable, cause_of, row_failure
 from ..formats.xml_cutting import Cutter
 from ..formats.xml_files import encoding_of, gathered
 from ..formats.xml_layout import SAMPLE_BYTES, Layout
 from ..formats.xml_reader import XmlReader, layout_of
+from ..schema.kinds import Chooser
 from ..settings import SourceSettings
 from .decoder import LiveDecoder, Piece, Progress
 

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from ...runtime.errors import ConfigError
-from ..decoding.problems import RowError, quote
+from ..formats.problems import RowError, quote
 from ..message_sink import MessageSink
 from ..placeholders import Text
 from ..settings import SinkSettings

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 import msgspec
 
 from ...runtime.events import Failure
-from ..decoding.kinds import Chooser
-from ..decoding.lookup import Lookup, Row
-from ..decoding.named_rows import NamedRowReader
-from ..decoding.numbers import Numbers
-from ..decoding.rows import Rows
 from ..files.content import Content
 from ..formats.json_reader import cut_lines
+from ..schema.kinds import Chooser
+from ..schema.lookup import Lookup, Row
+from ..schema.named_rows import NamedRowReader
+from ..schema.numbers import Numbers
+from ..schema.rows import Rows
 
 _decode_row = msgspec.json.Decoder(Row).decode
 

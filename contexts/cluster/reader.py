@@ -7,8 +7,6 @@ from typing import Any
 import msgspec
 import ray
 
-from ...adapters.decoding.blocks import join_records
-from ...adapters.decoding.kinds import Chooser
 from ...adapters.kafka.clients import Offsets
 from ...adapters.kafka.fetcher import Fetched, Range
 from ...adapters.kafka.source import KafkaSource
@@ -16,6 +14,8 @@ from ...adapters.live.decoder import Progress
 from ...adapters.live.decoders import decode_together, may_be_plain, new_decoder
 from ...adapters.live.far_rows import FarPiece
 from ...adapters.live.transport import make_transport
+from ...adapters.schema.blocks import join_records
+from ...adapters.schema.kinds import Chooser
 from ...adapters.settings import format_of
 from ...persistence.outages import Unavailable
 from ...runtime.errors import CorrelatorError

@@ -5,9 +5,9 @@ import math
 import msgspec
 
 from ...adapters.courier import Response
-from ...adapters.decoding.blocks import pack_events
-from ...adapters.decoding.problems import cause_of, shorten
+from ...adapters.formats.problems import cause_of, shorten
 from ...adapters.live.turns import AT_ONCE, Run, Turn
+from ...adapters.schema.blocks import pack_events
 from ...runtime.events import Event, Failure, wire_name
 from ..app.catalog import Catalog
 

@@ -9,9 +9,6 @@ from typing import IO, TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ...adapters.decoding.blocks import TICK, Block, join_records, pack_ignored
-from ...adapters.decoding.kinds import Chooser
-from ...adapters.decoding.rows import read_pages
 from ...adapters.files.content import PIECE, Content, scratch_file
 from ...adapters.files.position import Position
 from ...adapters.files.segments import Batch, sorted_pages
@@ -19,6 +16,9 @@ from ...adapters.files.spool import Spool
 from ...adapters.formats.readers import open_reader
 from ...adapters.live.decoder import LiveDecoder, Piece, Progress, decoder_class
 from ...adapters.live.turns import AT_ONCE
+from ...adapters.schema.blocks import TICK, Block, join_records, pack_ignored
+from ...adapters.schema.kinds import Chooser
+from ...adapters.schema.rows import read_pages
 from ...adapters.settings import STANDARD_STREAM, SourceSettings, format_of
 from ...runtime.durations import seconds
 from ...runtime.errors import ConfigError, suggest

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from ...adapters.decoding.blocks import Block, BlockDecoder, Decoded
+from ...adapters.schema.blocks import Block, BlockDecoder, Decoded
 from ...runtime.context import Context
 from ...runtime.events import Event
 from ..app.partitions import Partitioning

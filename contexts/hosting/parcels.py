@@ -5,7 +5,7 @@ from typing import Any, Union
 
 import msgspec
 
-from ...adapters.decoding.blocks import is_flat, join_records
+from ...adapters.schema.blocks import is_flat, join_records
 from ...runtime.events import Event, EventTypes, wire_name
 from ...runtime.outbox import Sent
 from ...runtime.storing.codec import Codec, Reader, Writer

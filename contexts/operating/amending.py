@@ -4,7 +4,7 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...adapters.decoding.blocks import BlockDecoder
+from ...adapters.schema.blocks import BlockDecoder
 from ...runtime.durations import seconds
 from ...runtime.errors import DefinitionError
 from ...runtime.groups import Group, MonitorSpec

@@ -13,14 +13,14 @@ from typing import Any
 import msgspec
 
 from ...adapters.courier import Packet
-from ...adapters.decoding.blocks import Block, BlockDecoder, join_records
-from ...adapters.decoding.kinds import Chooser
-from ...adapters.decoding.problems import is_shortened, row_failure
-from ...adapters.decoding.rows import Rows, encode_rows
 from ...adapters.files.content import Content
 from ...adapters.files.spool import FAILED
+from ...adapters.formats.problems import is_shortened, row_failure
 from ...adapters.formats.readers import open_reader
 from ...adapters.live.decoder import LiveDecoder, Progress
+from ...adapters.schema.blocks import Block, BlockDecoder, join_records
+from ...adapters.schema.kinds import Chooser
+from ...adapters.schema.rows import Rows, encode_rows
 from ...adapters.settings import SourceSettings, format_of, source_name
 from ...adapters.sinks import encoder_for
 from ...persistence.snapshots import Update

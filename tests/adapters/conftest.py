@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import msgspec
 import pytest
 
-from correlator.adapters.decoding.blocks import Block, BlockDecoder
 from correlator.adapters.files.input import FileInput
 from correlator.adapters.files.segments import add_times
+from correlator.adapters.schema.blocks import Block, BlockDecoder
 from correlator.adapters.settings import SourceSettings
 from correlator.runtime.events import EventTypes
 

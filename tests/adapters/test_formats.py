@@ -16,11 +16,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from correlator import Event
-from correlator.adapters.decoding.kinds import Chooser
 from correlator.adapters.formats.evt_values import parse_values, with_floats, written
 from correlator.adapters.formats.format import from_lines, make_line_encoder
 from correlator.adapters.live.decoder import Progress
 from correlator.adapters.live.record_decoder import RecordDecoder
+from correlator.adapters.schema.kinds import Chooser
 from correlator.adapters.settings import SinkSettings, SourceSettings
 from correlator.runtime.events import EventTypes
 from support.running import ROOT, SHARED, correlator, needs_shared, rows, started, wait_until, write

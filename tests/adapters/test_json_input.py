@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 import pytest
 
-from correlator.adapters.decoding.blocks import Block, BlockDecoder
 from correlator.adapters.files import order
 from correlator.adapters.files.content import LINE_LIMIT
 from correlator.adapters.files.input import FileInput
+from correlator.adapters.schema.blocks import Block, BlockDecoder
 from correlator.adapters.settings import SourceSettings
 from correlator.runtime.errors import ConfigError
 from correlator.runtime.events import Event, EventTypes

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from correlator.adapters.decoding.times import TimeReader
+from correlator.adapters.schema.times import TimeReader
 from correlator.adapters.settings import SourceSettings
 from correlator.runtime.errors import ConfigError
 from correlator.runtime.events import Event

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from correlator import Event, Monitor, SourceDown, on
-from correlator.adapters.decoding.blocks import Block, BlockDecoder, join_records, pack_events
+from correlator.adapters.schema.blocks import Block, BlockDecoder, join_records, pack_events
 from correlator.runtime.events import EventTypes, descendants, wire_name
 from correlator.testing import Harness
 from support.operating import listening

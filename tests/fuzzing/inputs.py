@@ -15,10 +15,6 @@ import msgspec
 from lxml import etree
 
 from correlator import Event, Record
-from correlator.adapters.decoding.blocks import Block, BlockDecoder, join_records
-from correlator.adapters.decoding.cells import unguard
-from correlator.adapters.decoding.kinds import Chooser
-from correlator.adapters.decoding.rows import Rows, encode_rows
 from correlator.adapters.files.content import Content
 from correlator.adapters.files.input import FileInput
 from correlator.adapters.files.output import FileSink, make_encoder
@@ -26,6 +22,10 @@ from correlator.adapters.formats.evt_format import Evt
 from correlator.adapters.formats.evt_values import NAME, VALUES, parse_values, written
 from correlator.adapters.formats.readers import open_reader
 from correlator.adapters.live.decoder import LiveDecoder, Progress, decoder_class
+from correlator.adapters.schema.blocks import Block, BlockDecoder, join_records
+from correlator.adapters.schema.cells import unguard
+from correlator.adapters.schema.kinds import Chooser
+from correlator.adapters.schema.rows import Rows, encode_rows
 from correlator.adapters.settings import SinkSettings, SourceSettings
 from correlator.runtime.errors import ConfigError
 from correlator.runtime.events import EventTypes

@@ -14,13 +14,13 @@ import msgspec
 from lxml import etree
 from paho.mqtt.client import topic_matches_sub
 
-from correlator.adapters.decoding.numbers import Numbers
-from correlator.adapters.decoding.problems import RowError
-from correlator.adapters.decoding.times import TimeReader
+from correlator.adapters.formats.problems import RowError
 from correlator.adapters.http.sink import HttpSink
 from correlator.adapters.http.templates import CallTemplate
 from correlator.adapters.mqtt.topics import Topics
 from correlator.adapters.placeholders import Text
+from correlator.adapters.schema.numbers import Numbers
+from correlator.adapters.schema.times import TimeReader
 from correlator.adapters.settings import SinkSettings, SourceSettings
 from correlator.contexts.app.config_file import read_app
 from correlator.contexts.app.jdbc import database_url

@@ -7,12 +7,12 @@ import random
 import pytest
 
 from correlator import ConfigError, Event
-from correlator.adapters.decoding.blocks import BlockDecoder
 from correlator.adapters.live import decoder
 from correlator.adapters.live.inlet import Inlet, Moment
 from correlator.adapters.live.receiver import Arrival, Receiver, Resumed
 from correlator.adapters.live.transport import Received, Transport
 from correlator.adapters.live.turns import Turn
+from correlator.adapters.schema.blocks import BlockDecoder
 from correlator.adapters.settings import SourceSettings
 from correlator.contexts.feeds.live_state import LiveState, decode_turn, encode, read_state
 from correlator.runtime.events import EventTypes

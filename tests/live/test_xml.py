@@ -4,9 +4,9 @@ import msgspec
 import pytest
 
 from correlator import Event
-from correlator.adapters.decoding.kinds import Chooser
 from correlator.adapters.live.decoder import Progress
 from correlator.adapters.live.xml_decoder import XmlDecoder
+from correlator.adapters.schema.kinds import Chooser
 from correlator.adapters.settings import SourceSettings
 from correlator.runtime.events import EventTypes
 from support.live import append, live, notes, shop

@@ -5,11 +5,11 @@ from contextlib import closing
 from types import SimpleNamespace
 
 from correlator import Event
-from correlator.adapters.decoding.blocks import BlockDecoder
 from correlator.adapters.live import inlet as inlets
 from correlator.adapters.live.receiver import Receiver
 from correlator.adapters.live.transport import make_transport
 from correlator.adapters.live.turns import Hold, Turn
+from correlator.adapters.schema.blocks import BlockDecoder
 from correlator.adapters.settings import SourceSettings
 from correlator.runtime.events import EventTypes
 from support.live import line, live, logged_turns, notes, shop

@@ -7,8 +7,8 @@ from operator import itemgetter
 from typing import Any
 
 from ...runtime.paths import ROOT, XPath, is_path
+from ..formats.problems import RowError
 from .kinds import find_column
-from .problems import RowError
 
 Row = dict[str, Any]
 

@@ -12,8 +12,8 @@ import msgspec
 from ...runtime.events import Event, EventTypes, Failure, Record, wire_name
 from ...runtime.fields import field_classes
 from ...runtime.storing.codec import SCALARS
+from ..formats.problems import cause_of, row_failure
 from .dated import DatedDecoder, dated_times, with_seconds
-from .problems import cause_of, row_failure
 
 _LEARNED_NAMES_LIMIT = 256
 _TIME: Any = [("time", float, 0.0)]

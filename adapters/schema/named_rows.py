@@ -14,12 +14,12 @@ from ...runtime.errors import suggest
 from ...runtime.events import Event, Failure
 from ...runtime.paths import own_text
 from ..files.content import Content
+from ..formats.problems import AmbiguousRow, RowError, Unreadable, quote
 from .cells import ColumnReader, alternatives, constructor
 from .kinds import Chooser, Columns, Label, data_fields
 from .lookup import Lookup, Row
 from .mapping import mapping_of
 from .numbers import Numbers
-from .problems import AmbiguousRow, RowError, Unreadable, quote
 from .rows import Rows, first_rows
 from .times import USUAL_NAMES, TimeReader
 

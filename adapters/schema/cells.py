@@ -11,8 +11,8 @@ from msgspec import inspect
 
 from ...runtime.events import Event
 from ...runtime.source import as_tuple, define
+from ..formats.problems import RowError, quote
 from .dated import may_set_time, with_times
-from .problems import RowError, quote
 
 if TYPE_CHECKING:
     from .numbers import Numbers

@@ -7,8 +7,8 @@ from functools import lru_cache
 import msgspec
 
 from ...runtime.events import Event, EventTypes, Record, wire_name
+from ..formats.problems import AmbiguousRow, RowError, Unreadable, quote, shorten
 from ..settings import SourceSettings, format_of
-from .problems import AmbiguousRow, RowError, Unreadable, quote, shorten
 
 Label = type[Event] | str
 """A row's class, or else the type that it names, which for a `Record` may be empty."""

@@ -8,8 +8,8 @@ import msgspec
 
 from ...runtime.events import Event, EventTypes, wire_name
 from ..files.content import PIECE, Content
+from ..formats.problems import RowError, Unreadable
 from .kinds import Chooser, Label, data_fields, fold
-from .problems import RowError, Unreadable
 from .rows import SAMPLE_ROWS
 
 

@@ -11,13 +11,13 @@ import msgspec
 
 from ...runtime.errors import suggest
 from ..files.order import SECONDS_LIMIT
+from ..formats.problems import AmbiguousRow, RowError, Unreadable, quote
 from ..settings import SourceSettings
 from .dated import EPOCH, iso_moments, seconds_of
 from .dates import SPREADSHEET, UNITS, Dates, check_pattern
 from .kinds import find_column
 from .local_times import LocalTimes
 from .numbers import Numbers
-from .problems import AmbiguousRow, RowError, Unreadable, quote
 
 USUAL_NAMES = ("time", "timestamp", "time:timestamp")
 

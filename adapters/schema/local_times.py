@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta, tzinfo
 from functools import lru_cache
 
+from ..formats.problems import AmbiguousRow
 from ..settings import SourceSettings, kind_of
 from .dated import EPOCH, seconds_of
-from .problems import AmbiguousRow
 
 _SLACK = 300.0
 """How many seconds out of order a row may be, and not be taken for the hour's second round."""

@@ -9,9 +9,9 @@ import msgspec
 from ...runtime.events import Event, Failure, Record, wire_name
 from ..files.content import LINE_LIMIT, Content
 from ..files.spool import FAILED, Page
+from ..formats.problems import AmbiguousRow, RowError, Unreadable, cause_of, row_failure
 from .blocks import TICK, pack_events, pack_ignored
 from .kinds import Chooser, Label
-from .problems import AmbiguousRow, RowError, Unreadable, cause_of, row_failure
 from .table import picker
 from .times import TimeReader
 

@@ -9,7 +9,7 @@ from itertools import product
 from typing import Any
 
 from ...runtime.errors import suggest
-from .problems import AmbiguousRow, RowError, quote
+from ..formats.problems import AmbiguousRow, RowError, quote
 from .years import LEAP_DAY, latest_year, years_on
 
 UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}

@@ -12,10 +12,10 @@ from ...runtime.documents import text_of
 from ...runtime.errors import suggest
 from ...runtime.paths import own_text
 from ..files.content import Content
+from ..formats.problems import AmbiguousRow, RowError, Unreadable, cause_of, quote
 from .cells import TRUTHS
 from .lookup import Lookup, Row
 from .numbers import Numbers
-from .problems import AmbiguousRow, RowError, Unreadable, cause_of, quote
 
 Converter = Callable[[Any], Any]
 

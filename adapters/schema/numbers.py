@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 
-from .problems import AmbiguousRow, quote
+from ..formats.problems import AmbiguousRow, quote
 
 
 def _style(point: str, thousands: str) -> re.Pattern[str]:
