@@ -41,7 +41,7 @@ def main(arguments: argparse.Namespace) -> int:
             if source.event:
                 catalog.event(source.event, ("sources", name, "event"))
         _check_input(launch)
-        Outputs(app, ledger, launch.snapshots)
+        Outputs(app, ledger, launch.snapshots, launch.output_files)
     firsts = [host for host in hosts if host.services.partition == 0]
     warnings = unfed_inputs(app, hosts[0].services.graph.implicit)
     for host in firsts:

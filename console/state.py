@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..contexts.app.config import PersistenceSettings, state_at
 from ..contexts.app.config_file import is_config, read_app
-from ..contexts.coordinating.outputs import ERRORS_FILE
+from ..contexts.coordinating.outputs import ERRORS_FILE, without_position
 from ..contexts.snapshots import saved_state
 from ..contexts.snapshots.ledger import Ledger, read_ledger
 from ..contexts.snapshots.storage import holding, last_snapshot, leased, name_of
@@ -46,10 +46,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     drop = action("drop", "forget one monitor's state, so that it starts afresh")
     drop.add_argument("monitor", metavar="MONITOR")
     drop.add_argument("--context")
+    forget = action("forget-output", "have the next run replace a sink's file with a new one")
+    forget.add_argument("sink", metavar="SINK")
 
 
 def main(arguments: argparse.Namespace) -> int:
     actions = {"show": _show, "dump": _dump, "backup": _backup, "restore": _restore, "drop": _drop}
+    actions["forget-output"] = _forget_output
     actions[arguments.action](find_state(arguments.state), arguments)
     return 0
 
@@ -158,6 +161,12 @@ def _drop(state: PersistenceSettings, arguments: argparse.Namespace) -> None:
         updates = saved_state.dropping(snapshots, ledger, arguments.context, arguments.monitor)
         snapshots.commit(updates)
     print(f"dropped the state of {arguments.monitor}")
+
+
+def _forget_output(state: PersistenceSettings, arguments: argparse.Namespace) -> None:
+    with editing(state) as (snapshots, ledger):
+        snapshots.commit(without_position(ledger, arguments.sink))
+    print(f"the next run starts the file of {arguments.sink} afresh")
 
 
 def _copy(snapshots: LmdbSnapshots, target: Path) -> None:

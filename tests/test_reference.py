@@ -81,7 +81,7 @@ def test_the_options_of_each_command():
             options = {option for action in each._actions for option in action.option_strings}
             real[each.prog.removeprefix("correlator ")] = options - {"-h", "--help"}
     rows = table("Commands")
-    assert {re.match(r"`([a-z ]+)", row[0])[1].strip(): names(row[2]) for row in rows} == real
+    assert {re.match(r"`([a-z -]+)", row[0])[1].strip(): names(row[2]) for row in rows} == real
 
 
 def test_the_environment_variables():

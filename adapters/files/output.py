@@ -1,23 +1,16 @@
-"""Encoding emitted events, and writing them to files that can be cut back to a commit."""
+"""Encodes emitted events in a sink's format."""
 
-import os
-import sys
-import zlib
 from binascii import a2b_base64
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from io import BytesIO
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 
-from ...runtime.errors import ConfigError, CorrelatorError, StateError
+from ...runtime.errors import ConfigError
 from ...runtime.events import Event, Record, as_written
-from ..settings import STANDARD_STREAM, SinkSettings, format_of
+from ..settings import SinkSettings, format_of
 
-_STANDARD_STREAMS = {STANDARD_STREAM: "stdout", "/dev/stdout": "stdout", "/dev/stderr": "stderr"}
-_TAIL_BYTES = 4096
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
@@ -117,164 +110,3 @@ def with_ids(
         add_column(line, form.delimiter, "_id", f"{prefix}{n}")
         for n, line in enumerate(records, first)
     ]
-
-
-class _Committed(msgspec.Struct):
-    format: tuple[str, bool]
-    length: int
-    tail_checksum: int
-    """CRC-32 of the last bytes, so that some other file in its place is not cut."""
-    header: str | None
-
-
-class FileSink:
-    """Writes to a file, a pipe or a standard stream. `saved` is a former `position()`."""
-
-    def __init__(self, settings: SinkSettings, saved: bytes | None) -> None:
-        committed = _verified(settings, saved)
-        self.durable = is_durable(settings.path)
-        self._format = format_of(settings)
-        self._stream = _STANDARD_STREAMS.get(settings.path)
-        self._name = "standard output" if self._stream == "stdout" else settings.path
-        self._header = committed.header if committed else None
-        self._is_synced = False
-        with self._naming_the_file():
-            self._file = self._open(Path(settings.path), committed)
-        if self._format.gzip and not committed:
-            self._put(b"")  # An empty file is not valid gzip.
-
-    @staticmethod
-    def check(settings: SinkSettings, saved: bytes | None) -> None:
-        """Raise what opening the sink would raise, without touching it."""
-        _verified(settings, saved)
-
-    def write(self, data: bytes) -> None:
-        if not data:
-            return
-        if self._format.has_header:
-            from ..formats.csv_writer import csv_text
-
-            self._header, data = csv_text(self._name, self._header, data)
-        elif self._format.has_records:
-            from ..formats.format import from_lines
-
-            data = from_lines(data)
-        self._put(data)
-
-    def position(self) -> bytes:
-        """The place after what was written, to be stored once `sync` has returned."""
-        if not self.durable:
-            return msgspec.msgpack.encode(None)
-        with self._naming_the_file():
-            length = self._file.tell()
-            checksum = _tail_checksum(self._file, length)
-        return msgspec.msgpack.encode(_Committed(self._format, length, checksum, self._header))
-
-    def sync(self) -> None:
-        """Make what was written durable. Another thread may go on writing meanwhile."""
-        if self.durable and not self._is_synced:
-            self._is_synced = True  # first, so that a write meanwhile is not forgotten
-            with self._naming_the_file():
-                os.fsync(self._file.fileno())
-
-    def close(self) -> None:
-        # Every write is flushed, so an error here is one that `write` has raised already.
-        with suppress(OSError):
-            if self._stream is None:
-                self._file.close()
-
-    def _open(self, path: Path, committed: _Committed | None) -> IO[bytes]:
-        if self._stream is not None:
-            stream: IO[bytes] = getattr(sys, self._stream).buffer
-            return stream
-        if not self.durable:
-            return path.open("ab")
-        if committed:
-            file = path.open("r+b")
-            if file.seek(0, os.SEEK_END) > committed.length:
-                file.truncate(file.seek(committed.length))
-            return file
-        new_entries = [entry for entry in (path, *path.parents) if not entry.exists()]
-        path.parent.mkdir(parents=True, exist_ok=True)
-        file = path.open("w+b")
-        for entry in new_entries:
-            _sync_folder(entry.parent)
-        return file
-
-    def _put(self, data: bytes) -> None:
-        if self._format.gzip:
-            # One member for each write, with no date, so the file can be cut between any two.
-            data = zlib.compress(data, wbits=31)
-        with self._naming_the_file():
-            self._file.write(data)
-            self._file.flush()
-        self._is_synced = False
-
-    @contextmanager
-    def _naming_the_file(self) -> Iterator[None]:
-        try:
-            yield
-        except BrokenPipeError:
-            raise  # The reader has had enough, as `head` does; that needs no message.
-        except OSError as error:
-            raise CorrelatorError(f"cannot write {self._name}: {error.strerror}") from error
-
-
-def is_durable(path: str) -> bool:
-    if path in _STANDARD_STREAMS or path.startswith("/dev/fd/"):
-        return False
-    return os.path.isfile(path) or not os.path.exists(path)
-
-
-def _sync_folder(folder: Path) -> None:
-    with suppress(OSError):  # Not every system can.
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def _tail_checksum(file: IO[bytes], length: int) -> int:
-    start = file.seek(max(0, length - _TAIL_BYTES))
-    return zlib.crc32(file.read(length - start))
-
-
-def _check_writable(path: Path) -> None:
-    nearest = next(entry for entry in (path, *path.parents) if os.path.exists(entry))
-    if nearest.is_dir() == (nearest == path):
-        what = "it is a folder" if nearest == path else f"{nearest} is not a folder"
-        raise ConfigError(f"cannot write {path}: {what}")
-    if not os.access(nearest, os.W_OK):
-        raise ConfigError(f"cannot write {path}: permission denied")
-
-
-def _verified(settings: SinkSettings, saved: bytes | None) -> _Committed | None:
-    """What the file is to be cut back to; None if the output starts afresh."""
-    form, path = format_of(settings), settings.path
-    if path not in _STANDARD_STREAMS:
-        _check_writable(Path(path))
-    if saved is None or not is_durable(path):
-        return None
-    try:
-        committed: _Committed | None = msgspec.msgpack.decode(saved, type=_Committed | None)
-    except msgspec.DecodeError as error:
-        raise StateError(f"the saved position of {path} is damaged: {error}") from None
-    if committed and (problem := _mismatch(path, form, committed)):
-        raise StateError(
-            f"the output {path} {problem}; put it back, or use a new state directory to start again"
-        )
-    return committed
-
-
-def _mismatch(path: str, form: tuple[str, bool], committed: _Committed) -> str | None:
-    if form != committed.format:
-        return "has another format than when the state was saved"
-    if not os.path.exists(path):
-        return "is missing, and the saved state continues it"
-    if (size := os.path.getsize(path)) < committed.length:
-        return f"is shorter than when the state was saved ({size} bytes, not {committed.length})"
-    with open(path, "rb") as file:
-        if _tail_checksum(file, committed.length) != committed.tail_checksum:
-            return "has changed since the state was saved"
-    return None

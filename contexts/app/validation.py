@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ...adapters.files.output import check_times, is_durable
+from ...adapters.files.output import check_times
+from ...adapters.files.sink import is_durable
 from ...adapters.live.transport import Transport, make_transport, transport_class
 from ...adapters.settings import SourceSettings, check_source, format_of
 from ...adapters.sinks import Sink, make_sink, sink_class

@@ -67,14 +67,16 @@ class Attempt:
         self._resources.callback(self.shared.close)
         if ledger.stage == "finished":
             assert snapshots is not None
-            if not (unread or has_outbox(snapshots)):
+            if not (unread or has_outbox(snapshots, ledger)):
                 self.shared.finish()
                 return Summary("already finished", Totals())
             if unread:
                 ledger.totals = Totals()
         if unread:
             ledger.stage = "input"
-        self.outputs = Outputs(app, ledger, snapshots, lambda: launch.stopping, launch.bell.ring)
+        self.outputs = Outputs(
+            app, ledger, snapshots, launch.output_files, lambda: launch.stopping, launch.bell.ring
+        )
         self._resources.callback(self.outputs.close)
         self._committer = Committer(snapshots, self.outputs, self._committed)
         self._resources.callback(self._committer.wait)

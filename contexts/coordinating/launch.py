@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ...adapters.files.output_file import OutputFiles
 from ...persistence.input_log import FOLDER_NAME
 from ...persistence.snapshots import Snapshots
 from ...runtime.errors import CorrelatorError
@@ -60,6 +61,13 @@ class Launch:
         bell = Bell()
         self.lasting.callback(bell.close)
         return bell
+
+    @cached_property
+    def output_files(self) -> OutputFiles:
+        sources, sinks = self.app.sources.values(), self.app.all_sinks.values()
+        files = OutputFiles([each.path for each in sources] + [each.path for each in sinks])
+        self.lasting.callback(files.close)
+        return files
 
     @property
     def log_folder(self) -> Path | None:

@@ -7,10 +7,13 @@ from pathlib import Path
 
 import msgspec
 
-from ...adapters.files.output import FileSink, split_records, with_ids
+from ...adapters.files.output import split_records, with_ids
+from ...adapters.files.output_file import OutputFiles
+from ...adapters.files.sink import holds_output
 from ...adapters.settings import SinkSettings
 from ...adapters.sinks import encoder_for
 from ...persistence.snapshots import Snapshots, Update
+from ...runtime.errors import ConfigError, suggest
 from ...runtime.events import UNTIMED, Failure
 from ...runtime.storing.records import Row
 from .. import logs
@@ -22,6 +25,7 @@ from . import deliveries
 from .conductor import Finished
 from .deliveries import Deliveries, sink_is_gone
 from .merging import events_in, failures_of, ignored_in, interleaved, outputs_by_sink
+from .path_sinks import PathSinks
 
 OUTBOX_LIMIT = 8 << 20
 """This many bytes of waiting output bring the next snapshot forward."""
@@ -44,6 +48,7 @@ class Outputs:
         app: App,
         ledger: Ledger,
         snapshots: Snapshots | None,
+        files: OutputFiles,
         stopping: Callable[[], bool] = lambda: False,
         ring: Callable[[], None] = lambda: None,
     ) -> None:
@@ -56,14 +61,10 @@ class Outputs:
         elif app.persistence is not None and app.persistence.url is None:
             file = Path(app.persistence.path, ERRORS_FILE)
             self._settings[_ERRORS] = SinkSettings(path=str(file))
-            if not file.exists():  # users may clear it away
-                ledger.sinks.pop(_ERRORS, None)
-        self._paths = {name: each for name, each in self._settings.items() if each.url is None}
-        for name, settings in self._paths.items():
-            FileSink.check(settings, ledger.sinks.get(name))
+        paths = {name: each for name, each in self._settings.items() if each.url is None}
+        self._paths = PathSinks(paths, ledger, files, _ERRORS if app.errors is None else None)
         urls = {name: each for name, each in self._settings.items() if each.url is not None}
         self._deliveries = Deliveries(urls, ledger.ids, snapshots, stopping, ring)
-        self._sinks: dict[str, FileSink] = {}
         self._outbox: list[tuple[str, bytearray]] = []
         self._entries: list[Row] = []
         self._waiting_bytes = 0
@@ -72,12 +73,17 @@ class Outputs:
 
     @property
     def waiting_bytes(self) -> int:
-        return self._waiting_bytes + self._deliveries.waiting_bytes
+        return self._waiting_bytes + self._deliveries.waiting_bytes + self._paths.waiting_bytes
 
     @property
     def streams(self) -> list[str]:
         """The paths of the sinks that cannot be cut back."""
-        return [self._settings[name].path for name, sink in self._sinks.items() if not sink.durable]
+        return [self._settings[name].path for name in self._paths.streams]
+
+    @property
+    def awaits_commit(self) -> bool:
+        """Whether `release` must follow the commit of the last `cut` at once."""
+        return bool(self._paths.streams or self._paths.waiting_bytes)
 
     @property
     def repeaters(self) -> list[str]:
@@ -86,11 +92,9 @@ class Outputs:
         return [each.name for each in couriers if not each.sink.exactly_once]
 
     def open(self, recovering: bool) -> None:
+        self._paths.open(self._snapshots is not None, self._files)
         self._files.callback(self._deliveries.close)
         self._deliveries.open(recovering)
-        for name, settings in self._paths.items():
-            self._sinks[name] = FileSink(settings, self._ledger.sinks.get(name))
-            self._files.callback(self._sinks[name].close)
         self.release()
 
     def take(self, finished: Finished) -> None:
@@ -113,6 +117,7 @@ class Outputs:
 
     def collect(self) -> bool:
         """Take the sinks' refusals and responses. True if there were refusals."""
+        self._paths.follow()
         refused = self._deliveries.refused()
         self._ledger.responses += self._deliveries.responses()
         for failure, _ in refused.pop(_ERRORS, ()):  # to send it there would be refused in its turn
@@ -125,7 +130,7 @@ class Outputs:
     def cut(self) -> dict[str, Update]:
         """Note each sink's place in the ledger. Call `sync` before the commit, `release` after."""
         self.collect()
-        self._ledger.sinks = {name: sink.position() for name, sink in self._sinks.items()}
+        self._ledger.sinks = {name: sink.position() for name, sink in self._paths.files.items()}
         rows = [
             (n.to_bytes(8), msgspec.msgpack.encode(each)) for n, each in enumerate(self._outbox)
         ]
@@ -134,7 +139,7 @@ class Outputs:
         return self._deliveries.cut() | {s: Update([], put) for s, put in new.items() if put}
 
     def sync(self) -> None:
-        for sink in self._sinks.values():
+        for sink in self._paths.files.values():
             sink.sync()
 
     def committed(self) -> None:
@@ -144,7 +149,10 @@ class Outputs:
     def deliver_all(self) -> bool:
         """Wait for the sinks, as a run ends. True if a snapshot and another call must follow."""
         left = self._deliveries.wait()
+        self._paths.follow(at_once=True)
         if self.collect() or self._deliveries.has_changes:
+            return True
+        if self._paths.waiting_bytes or any(map(holds_output, self._ledger.sinks.values())):
             return True
         for name in left:
             logs.warn(f"{name} is still down; its output is saved, and the next run delivers it")
@@ -154,24 +162,26 @@ class Outputs:
         """Write the committed outbox. A kill before it is cleared makes that happen again."""
         if self._snapshots is None:
             return
+        for file in self._paths.files.values():
+            file.release()
         for key, row in list(self._snapshots.rows(_OUTBOX)):
             name, data = msgspec.msgpack.decode(row)
-            if name not in self._sinks:
+            if (sink := self._paths.get(name)) is None:
                 raise sink_is_gone(name)
-            self._sinks[name].write(data)
+            sink.write(data)
             self._snapshots.commit({_OUTBOX: Update([key], [])})
 
     def _write(self, name: str, data: bytes) -> None:
-        if name not in self._sinks:
+        if (sink := self._paths.get(name)) is None:
             self._deliveries.write(name, data)
             return
-        settings, held = self._settings[name], self._snapshots and not self._sinks[name].durable
+        settings, held = self._settings[name], self._snapshots and name in self._paths.streams
         if held if settings.ids is None else settings.ids:
             records, before = split_records(data), self._ledger.ids.get(name, 0)
             self._ledger.ids[name] = before + len(records)
             data = b"".join(with_ids(settings, records, before + 1))
         if not held:
-            self._sinks[name].write(data)
+            sink.write(data)
         else:
             # Each row costs a commit to release, and is what a crash may repeat.
             if (
@@ -226,5 +236,15 @@ def without_output(snapshots: Snapshots, ledger: Ledger) -> dict[str, Update]:
     return {space: Update(keys, []) for space, keys in owed.items()} | ledger.update()
 
 
-def has_outbox(snapshots: Snapshots) -> bool:
-    return any(True for space in _OWED for _ in snapshots.rows(space))
+def without_position(ledger: Ledger, sink: str) -> dict[str, Update]:
+    """The update that has the next run start the file of a sink afresh."""
+    names = {name.strip("[]"): name for name in sorted(ledger.sinks)}
+    if sink not in names:
+        raise ConfigError(f"the state has no output {sink!r}{suggest(sink, names)}")
+    del ledger.sinks[names[sink]]
+    return ledger.update()
+
+
+def has_outbox(snapshots: Snapshots, ledger: Ledger) -> bool:
+    is_owed = any(True for space in _OWED for _ in snapshots.rows(space))
+    return is_owed or any(map(holds_output, ledger.sinks.values()))

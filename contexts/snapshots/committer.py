@@ -20,7 +20,7 @@ class Committer:
         """The one before must have been waited for."""
         self._thread = threading.Thread(target=self._commit, args=(updates,))
         self._thread.start()
-        if self._outputs.streams:  # their output waits for it
+        if self._outputs.awaits_commit:
             self.wait()
             self._outputs.release()
 

@@ -1,14 +1,13 @@
 """How a run comes to hold its store: at once, or as a standby when the run before it is gone."""
 
-import fcntl
+import os
 import sys
 import time
 from contextlib import ExitStack, redirect_stdout
-from pathlib import Path
 
-from ...adapters.files.output import is_durable
+from ...adapters.files.output_file import OutputFiles, OutputInUse
+from ...adapters.files.sink import is_durable
 from ...persistence.leased import Manner, Stopped
-from ...runtime.errors import ConfigError
 from .. import logs
 from ..app.catalog import Catalog
 from ..app.config import App
@@ -28,8 +27,9 @@ def take_store(launch: Launch, stack: ExitStack) -> None:
         logs.logger().info(f"standing by for {name_of(settings)}")
     held = stack.enter_context(holding(settings, manner))
     if settings.url is not None:
+        stack.callback(launch.output_files.close)
         for path in _output_files(app):
-            _lock(path, stack, manner)
+            _lock(path, launch.output_files, manner)
         held.snapshots.commit({})  # the lease may have been lost while a file was waited for
     if launch.standby:
         logs.logger().info(f"taking over {name_of(settings)}")
@@ -44,27 +44,23 @@ def _get_ready(app: App) -> None:
     with redirect_stdout(sys.stderr):
         dry_run(Catalog(app), None, Ledger())
     for path in _output_files(app):
-        if not path.exists():
+        if not os.path.exists(path):
             logs.warn(f"{path} is missing; to take over, a standby needs the primary's own file")
 
 
-def _output_files(app: App) -> list[Path]:
+def _output_files(app: App) -> list[str]:
     sinks = app.all_sinks.values()
-    return [Path(sink.path) for sink in sinks if sink.path and is_durable(sink.path)]
+    return [sink.path for sink in sinks if sink.path and is_durable(sink.path)]
 
 
-def _lock(path: Path, stack: ExitStack, manner: Manner) -> None:
+def _lock(path: str, files: OutputFiles, manner: Manner) -> None:
     """The store cannot fence off a file, and a paused run would write to it when it woke."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        file = stack.enter_context(path.open("ab"))
-    except OSError as error:
-        raise ConfigError(f"cannot write {path}: {error.strerror}") from None
     has_told = False
     while not manner.stopping():
         try:
-            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            files.open(path)
+            return
+        except OutputInUse:
             if not has_told:
                 manner.tell(f"another run still has {path} open; waiting for it to end")
             has_told = True

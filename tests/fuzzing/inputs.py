@@ -17,7 +17,9 @@ from lxml import etree
 from correlator import Event, Record
 from correlator.adapters.files.content import Content
 from correlator.adapters.files.input import FileInput
-from correlator.adapters.files.output import FileSink, make_encoder
+from correlator.adapters.files.output import make_encoder
+from correlator.adapters.files.output_file import OutputFiles
+from correlator.adapters.files.sink import FileSink
 from correlator.adapters.formats.evt_format import Evt
 from correlator.adapters.formats.evt_values import NAME, VALUES, parse_values, written
 from correlator.adapters.formats.readers import open_reader
@@ -298,7 +300,7 @@ def round_trips(data):
         except ValueError:
             assert suffix == "xml" and not item.isprintable()
             continue
-        with closing(FileSink(sink, None)) as file:
+        with closing(OutputFiles()) as files, closing(FileSink(sink, files)) as file:
             file.write(encoded)
         found = read_file(SourceSettings(path=sink.path), [Sale])
         first = msgspec.structs.replace(events[0], item=item.strip() if suffix == "xml" else item)
