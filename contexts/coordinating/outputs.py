@@ -65,6 +65,7 @@ class Outputs:
         self._paths = PathSinks(paths, ledger, files, _ERRORS if app.errors is None else None)
         urls = {name: each for name, each in self._settings.items() if each.url is not None}
         self._deliveries = Deliveries(urls, ledger.ids, snapshots, stopping, ring)
+        self._early: list[Finished] | None = []  # what monitors gave out as they loaded
         self._outbox: list[tuple[str, bytearray]] = []
         self._entries: list[Row] = []
         self._waiting_bytes = 0
@@ -96,8 +97,14 @@ class Outputs:
         self._files.callback(self._deliveries.close)
         self._deliveries.open(recovering)
         self.release()
+        early, self._early = self._early, None
+        for finished in early or ():
+            self.take(finished)
 
     def take(self, finished: Finished) -> None:
+        if self._early is not None:
+            self._early.append(finished)
+            return
         totals = self._ledger.totals
         for name, outputs in outputs_by_sink(finished).items():
             if len(outputs) == 1:
