@@ -59,6 +59,7 @@ class SourceSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     lateness: float | str = 0.0
     idle_after: float | str = 1.0
     max_ahead: float | str = "10m"
+    max_gap: float | str = "7305d"
     grace: float | str = 5.0
     options: dict[str, Any] = {}
     """The other keys of a source that has a url, which its transport declares."""
@@ -236,7 +237,7 @@ def _problem(settings: SourceSettings) -> str | None:
 
 
 def _live_problem(settings: SourceSettings) -> str | None:
-    for key in ("lateness", "idle_after", "max_ahead", "grace"):
+    for key in ("lateness", "idle_after", "max_ahead", "max_gap", "grace"):
         try:
             seconds(getattr(settings, key))
         except ValueError as error:

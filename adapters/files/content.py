@@ -16,6 +16,7 @@ from typing import IO, Any
 
 from ...runtime.errors import ConfigError, CorrelatorError
 from ..formats.problems import Unreadable
+from ..ordering.wild_stamps import Plausible
 from ..settings import SourceSettings, descriptor_of, format_of, has_mapping, source_name
 
 LINE_LIMIT = 16 << 20
@@ -48,6 +49,8 @@ class Content:
     """Whether rows are given out before the later ones have been seen."""
     encoding: str | None = None
     """That which the text was converted from."""
+    plausible: Plausible | None = None
+    """A row with another time goes to the error table."""
     untimed_at = 0.0
     """The time of a row that has none."""
     on_wall_clock = False

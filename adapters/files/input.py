@@ -12,6 +12,7 @@ import msgspec
 
 from ...runtime.errors import CorrelatorError
 from ...runtime.events import Event, EventTypes, Failure
+from ..ordering.wild_stamps import Spread
 from ..schema.blocks import BlockDecoder, all_plain
 from ..schema.kinds import Chooser
 from ..schema.spelling import check_first_lines
@@ -108,7 +109,10 @@ class FileInput:
         for index, segment in enumerate(self._segments):
             names = list(segment.unread)
             check = self._checks[index]
-            is_direct = check is not None and check.is_ordered
+            spread = self._spread(index)
+            spread.add(check.bounds if check else [])
+            is_direct = check is not None and check.is_ordered and spread.is_narrow()
+            segment.latest = spread.latest if is_direct or not names else segment.latest
             if not names:
                 self._steps.append(iter(()))
             elif is_direct and names[0] not in declared and all_plain(inputs.get(names[0], [])):
@@ -120,7 +124,7 @@ class FileInput:
                 read += segment.unread_bytes
             else:
                 self._checks[index] = None
-                for size in self._sort(segment, types, inputs, declared, share):
+                for size in self._sort(index, types, inputs, declared, share):
                     read += size
                     if progress:
                         progress(read, self._total)
@@ -139,7 +143,7 @@ class FileInput:
         self._inputs = inputs
         unread = [index for index, segment in enumerate(self._segments) if segment.unread]
         for index in unread:
-            deque(self._sort(self._segments[index], types, inputs, declared), maxlen=0)
+            deque(self._sort(index, types, inputs, declared), maxlen=0)
 
         def read() -> Iterator[tuple[Page, list[Failure]]]:
             if self._overdue:
@@ -209,9 +213,32 @@ class FileInput:
             return OrderCheck(content, extent.start, extent.end, self._batch_bytes, split)
         return None
 
+    def _spread(self, index: int) -> Spread:
+        sources = (each.settings for each in self._contents.values())
+        return Spread(sources, self._segments[max(0, index - 1)].latest)
+
     def _sort(
         self,
+        index: int,
+        types: EventTypes,
+        inputs: dict[str, list[type[Event]]],
+        declared: dict[str, type[Event]],
+        share: Share | None = None,
+    ) -> Iterator[int]:
+        """Spool a segment; and again, with those rows as failures, if it has wild stamps."""
+        segment, spread = self._segments[index], self._spread(index)
+        is_judged = segment.after is not None or segment.plausible is not None
+        yield from self._spool(segment, spread, types, inputs, declared, share)
+        if not is_judged and (plausible := spread.plausible()):
+            segment.plausible, spread = plausible, self._spread(index)
+            self._spools.pop().close()
+            deque(self._spool(segment, spread, types, inputs, declared), maxlen=0)
+        segment.latest = spread.latest
+
+    def _spool(
+        self,
         segment: Position,
+        spread: Spread,
         types: EventTypes,
         inputs: dict[str, list[type[Event]]],
         declared: dict[str, type[Event]],
@@ -230,12 +257,14 @@ class FileInput:
                 content = self._contents[name]
                 chooser = Chooser(content.settings, types, inputs.get(name, []), declared.get(name))
                 reader = open_reader(content, extent.end, chooser)
+                content.plausible, share = segment.plausible, None if segment.plausible else share
                 if not reader.timed and content.settings.time is None and name not in self.untimed:
                     self.untimed.append(name)
                 offset = extent.start
                 for page, reached in shared_pages(reader, offset, number << SOURCE_SHIFT, share):
                     if self._failed is not None and FAILED in page.times:
                         self._note_failures(page, name, segment)
+                    spread.add(page.times if reader.timed else [])
                     spool.add(page)
                     yield reached - offset
                     offset = reached

@@ -85,6 +85,11 @@ class OrderCheck:
             yield self._found.chunks[number]
 
     @property
+    def bounds(self) -> list[float]:
+        """The first and last time so far, if there is any."""
+        return self._found.bounds
+
+    @property
     def is_over(self) -> bool:
         return self._reached >= self._end or not self.is_ordered
 

@@ -3,6 +3,7 @@
 import msgspec
 
 from ...runtime.errors import StateError
+from ..ordering.wild_stamps import Plausible
 from .content import LINE_LIMIT, Content
 from .order import is_json_object
 
@@ -27,6 +28,10 @@ class Position(msgspec.Struct):
     """In a segment that is sorted, the time and origin of the last row taken."""
     taken: int = 0
     """The position of the next row in the whole run's input."""
+    latest: float | None = None
+    """The last time in this segment, or in any before it."""
+    plausible: Plausible | None = None
+    """If the segment has wild stamps."""
 
     @property
     def unread(self) -> dict[str, Extent]:

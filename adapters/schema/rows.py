@@ -116,6 +116,9 @@ def encode_rows(
 def _encode(reader: Reader, raw: Sequence[Any]) -> tuple[list[float], list[bytes]]:
     rows = reader.parse(raw)
     times = reader.times(rows)
+    plausible = reader.content.plausible if reader.timed else None
+    if plausible and (cause := plausible.problem(min(times)) or plausible.problem(max(times))):
+        raise RowError(cause)
     labels = reader.labels(rows)
     groups: dict[Label, list[int]] = {label: [] for label in dict.fromkeys(labels)}
     if len(groups) == 1:

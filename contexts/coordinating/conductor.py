@@ -146,6 +146,8 @@ class Conductor:
         """Open the next epoch. It moves the clock to the end of `batch`, or to `until`."""
         self.make_room()
         ledger = self.ledger
+        if batch and batch.count and batch.opening:
+            ledger.admit(batch.opening)
         number, ledger.epoch = ledger.epoch, ledger.epoch + 1
         feedback = ledger.feedback.pop(number, None) or Feedback()
         epoch = Epoch(

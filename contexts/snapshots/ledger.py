@@ -5,7 +5,9 @@ from typing import Literal
 import msgspec
 
 from ...adapters.courier import Response
+from ...adapters.ordering.wild_stamps import shown_time
 from ...persistence.snapshots import Snapshots, Update
+from ...runtime.errors import ConfigError
 from ..app.config import ContextSettings
 from ..messages import Parcel
 from ..operating.amendments import Amendments
@@ -51,7 +53,7 @@ class Ledger(msgspec.Struct):
     """Those whose shared part has rows in the snapshot."""
     stage: Literal["input", "draining", "drained", "ending", "ended", "finished"] = "input"
     deadline: float = 0.0
-    """What the clock is moved to while draining."""
+    """What the clock is moved to while draining. Zero once later input has come."""
     input: bytes | None = None
     sinks: dict[str, bytes] = {}
     ids: dict[str, int] = {}
@@ -60,6 +62,17 @@ class Ledger(msgspec.Struct):
     amendments: Amendments = msgspec.field(default_factory=Amendments)
     responses: list[Response] = []
     """Those that have not been taken as input yet."""
+
+    def admit(self, time: float) -> None:
+        """Raises if input that starts at `time` is from a stretch that a drain took to be empty."""
+        if self.deadline and time < self.deadline:
+            raise ConfigError(
+                f"--drain moved the saved clock on to {shown_time(self.deadline)}, so input from"
+                f" {shown_time(time)} can no longer be judged rightly. Run all the input again with"
+                " a new state directory, and use --drain only once no more will come"
+            )
+        if time > self.deadline:
+            self.deadline = 0.0
 
     def update(self) -> dict[str, Update]:
         stored = msgspec.structs.replace(self, amendments=self.amendments.stored())

@@ -1,0 +1,1 @@
+"""Puts rows in time order, and says how far time has come."""
