@@ -4,13 +4,21 @@ VENV ?= .venv
 TESTS ?= tests
 BIN := $(VENV)/bin
 
-.PHONY: demo test soak fuzz lint installs bench bytecode clean
+.PHONY: demo test kafka soak fuzz lint installs bench bytecode clean
 
 demo: $(VENV)/run.stamp
 	$(BIN)/correlator run samples/price_drop/app.toml
 
 test: $(VENV)/test.stamp bytecode
 	$(BIN)/pytest -q -n 2 $(TESTS)
+
+# Kafka's server, for the tests that need it. This takes Java and Maven.
+kafka: .kafka/stamp
+
+.kafka/stamp: tests/support/kafka.pom.xml
+	rm -rf .kafka
+	mvn -B -q -f $< dependency:copy-dependencies -DoutputDirectory="$(CURDIR)/.kafka"
+	touch $@
 
 soak: $(VENV)/test.stamp
 	$(BIN)/python tests/soak.py --kills 1000
@@ -42,7 +50,7 @@ bytecode: $(VENV)/run.stamp
 	$(BIN)/python -m compileall -q api console contexts adapters persistence memstore runtime
 
 clean:
-	rm -rf .venv* build *.egg-info
+	rm -rf .venv* .kafka build *.egg-info
 
 $(VENV)/run.stamp: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -15,9 +15,9 @@ from support.ray_cluster import long_form, processes_of_session, two_nodes
 from support.running import correlator, kill, rows, wait_until
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def kafka():
-    with Kafka(may_be_real=False) as brokers:
+    with Kafka() as brokers:
         yield brokers
 
 

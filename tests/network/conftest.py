@@ -9,16 +9,10 @@ def mosquitto():
         yield server
 
 
-@pytest.fixture(scope="module")
-def kafka():
-    with Kafka() as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def mock_kafka():
-    """For tests that stop the broker."""
-    with Kafka(may_be_real=False) as cluster:
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    certificates(folder := tmp_path_factory.mktemp("tls"))
+    with Kafka(tls=folder) as cluster:
         yield cluster
 
 

@@ -169,8 +169,8 @@ def test_mqtt_loses_nothing_in_or_out(tmp_path, mosquitto):
     assert set(orders(tmp_path)) == expected
 
 
-def test_kafka_loses_and_doubles_nothing_in_or_out(tmp_path, mock_kafka):
-    kafka, (inbound, outbound) = mock_kafka, (mock_kafka.new_topic(3) for _ in "io")
+def test_kafka_loses_and_doubles_nothing_in_or_out(tmp_path, kafka):
+    inbound, outbound = (kafka.new_topic(3) for _ in "io")
     place = f'url = "{kafka.url}"\ntopic = '
     more = f'grace = 0.1\n[sinks.broker]\n{place}"{outbound}"\nkey = "{{id}}"'
     shop(tmp_path, f'{place}"{inbound}"', interval="0.1s", more=more)
@@ -179,14 +179,7 @@ def test_kafka_loses_and_doubles_nothing_in_or_out(tmp_path, mock_kafka):
         kafka.publish(inbound, *lines, partition=n % 3)
         return True
 
-    def before_the_broker_has_answered(run):
-        wait_until(lambda: len(kafka.messages(outbound)) > len(orders(tmp_path)) - 10 * BATCH)
-        kafka.delay_answers(200)
-        take_more(run)
-        kill_all(run.process)
-        kafka.delay_answers(0)
-
-    moments = restart_of(kafka), before_the_broker_has_answered
+    moments = restart_of(kafka), take_more
     with after_kills(tmp_path, lambda _: Load(send), *moments) as (run, load):
         expected = load.finish()
         run.until(lambda: len(orders(tmp_path)) >= len(expected))

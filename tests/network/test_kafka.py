@@ -20,13 +20,13 @@ class Alert(Event):
 
 def test_keys_headers_and_timestamps_become_fields(kafka):
     topic = kafka.new_topic()
-    details = {"key": 'k"1', "headers": {"trace-id": "t"}, "timestamp": 4_000_000_000_500}
+    details = {"key": 'k"1', "headers": {"trace-id": "t"}, "timestamp": 1_000_000_000_500}
     kafka.publish(topic, '{"n": 1}', **details)
     kafka.publish(topic, None, key="deleted")
     options = {"key_field": "k", "timestamp_field": "time", "header_fields": {"trace-id": "trace"}}
     with opened(kafka.url, topic=topic, **options) as source:
         found, positions = read_rows(source, 1)
-    assert found == [{"n": 1, "k": 'k"1', "trace": "t", "time": 4_000_000_000.5}]
+    assert found == [{"n": 1, "k": 'k"1', "trace": "t", "time": 1_000_000_000.5}]
     assert positions == {"": [(topic, 0, 2)]}
 
 
@@ -47,11 +47,11 @@ def test_where_reading_starts(kafka):
         assert read_rows(source, 1)[0] == [{"n": 3}]
 
 
-def test_offsets_that_the_topic_no_longer_has(mock_kafka):
-    url, topic = mock_kafka.url, mock_kafka.new_topic()
+def test_offsets_that_the_topic_no_longer_has(kafka):
+    url, topic = kafka.url, kafka.new_topic()
     for n in range(4):
-        mock_kafka.publish(topic, json.dumps({"n": n}))
-    mock_kafka.delete_before(topic, 0, 3)
+        kafka.publish(topic, json.dumps({"n": n}))
+    kafka.delete_before(topic, 0, 3)
     with opened(url, {"": [[topic, 0, 1]]}, topic=topic) as source:
         assert read_rows(source, 1)[0] == [{"n": 3}]
     assert source.lines[0] == f"2 messages of partition 0 of {topic} were deleted before being read"

@@ -1,6 +1,5 @@
 """Mosquitto, a Kafka cluster and a web service on loopback, and a live run that talks to them."""
 
-import ctypes
 import json
 import os
 import re
@@ -15,7 +14,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from typing import NamedTuple
 
-import confluent_kafka as kafka
 import trustme
 from paho.mqtt import client as mqtt
 
@@ -23,6 +21,7 @@ from correlator.adapters.live.transport import make_transport
 from correlator.adapters.settings import SinkSettings, SourceSettings
 from correlator.adapters.sinks import Delivery, make_sink
 
+from .kafka_cluster import Kafka as Kafka
 from .running import wait_until
 from .servers import Server, program
 
@@ -118,102 +117,6 @@ class Mosquitto(Server):
             client.subscribe(topic, 1)
             wait_until(granted.is_set)
             yield got
-
-
-class Kafka:
-    """The brokers named in CORRELATOR_TEST_KAFKA if `may_be_real`, or librdkafka's mock cluster.
-
-    The mock keeps about 5 MB in a partition.
-    """
-
-    def __init__(self, may_be_real=True):
-        self.address = os.environ.get("CORRELATOR_TEST_KAFKA") if may_be_real else None
-        self._cluster = None
-
-    def __enter__(self):
-        if not self.address:
-            self._start_mock()
-        self.url = f"kafka://{self.address}"
-        self._config = {"bootstrap.servers": self.address, "log_level": 0}
-        self.producer = kafka.Producer(self._config | {"enable.idempotence": True})
-        return self
-
-    def __exit__(self, *_):
-        del self.producer
-        if self._cluster:
-            self._mock("cluster_destroy")
-            self._library.rd_kafka_destroy(self._handle)
-
-    def new_topic(self, partitions=1):
-        name = f"test-{uuid.uuid4().hex}"
-        if self._cluster:
-            assert self._mock("topic_create", name.encode(), partitions, 1) == 0
-        else:
-            from confluent_kafka.admin import AdminClient, NewTopic
-
-            admin = AdminClient(self._config)
-            admin.create_topics([NewTopic(name, partitions)])[name].result()
-        wait_until(lambda: self.producer.list_topics(name, 10).topics[name].error is None)
-        return name
-
-    def publish(self, topic, *values, **details):
-        for value in values:
-            self.producer.produce(topic, value, **details)
-        assert self.producer.flush(60) == 0
-
-    @contextmanager
-    def consumer(self, group="tests", **settings):
-        own = {"group.id": group, "enable.partition.eof": True, "enable.auto.commit": False}
-        own |= {"fetch.wait.max.ms": 10}
-        with closing(kafka.Consumer(self._config | own | settings)) as consumer:
-            yield consumer
-
-    def messages(self, topic):
-        """All that it holds now."""
-        with self.consumer() as consumer:
-            found, left = [], set(consumer.list_topics(topic, 10).topics[topic].partitions)
-            consumer.assign([kafka.TopicPartition(topic, n, kafka.OFFSET_BEGINNING) for n in left])
-            while left:
-                for message in consumer.consume(10_000, 0.01):
-                    if message.error():
-                        left.discard(message.partition())
-                    else:
-                        found.append(message)
-        return found
-
-    @contextmanager
-    def down(self):
-        self._mock("broker_set_down", 1)
-        try:
-            yield
-        finally:
-            self._mock("broker_set_up", 1)
-
-    def delay_answers(self, milliseconds):
-        self._mock("broker_set_rtt", 1, milliseconds)
-
-    def delete_before(self, topic, partition, offset):
-        assert (
-            self._mock(
-                "partition_delete_records", topic.encode(), partition, ctypes.c_int64(offset)
-            )
-            == 0
-        )
-
-    def _mock(self, name, *arguments):
-        return getattr(self._library, f"rd_kafka_mock_{name}")(self._cluster, *arguments)
-
-    def _start_mock(self):
-        """The Python client has no way to stop a mock broker, so its library is called directly."""
-        library = self._library = ctypes.CDLL(kafka.cimpl.__file__)
-        for name in ("conf_new", "new", "mock_cluster_new"):
-            getattr(library, f"rd_kafka_{name}").restype = ctypes.c_void_p
-        library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
-        config = ctypes.c_void_p(library.rd_kafka_conf_new())
-        library.rd_kafka_conf_set(config, b"log_level", b"0", None, ctypes.c_size_t(0))
-        self._handle = ctypes.c_void_p(library.rd_kafka_new(0, config, None, ctypes.c_size_t(0)))
-        self._cluster = ctypes.c_void_p(library.rd_kafka_mock_cluster_new(self._handle, 1))
-        self.address = self._mock("cluster_bootstraps").decode()
 
 
 class Request(NamedTuple):
