@@ -18,14 +18,17 @@ SourceKind = Literal["finite file", "followed file", "pipe", "url"]
 
 _FORMATS = {"jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "csv": "csv", "tsv": "tsv"}
 _FORMATS |= {"xml": "xml", "xes": "xes", "msgpack": "msgpack", "mpk": "msgpack", "evt": "evt"}
-_FORMATS |= {"log": "log", "syslog": "syslog"}
+_FORMATS |= {"log": "log", "syslog": "syslog", "logfmt": "logfmt", "w3c": "w3c", "zeek": "w3c"}
 
 RECORD_FORMATS = {
     "msgpack": f"{__package__}.formats.msgpack_format:MessagePack",
     "evt": f"{__package__}.formats.evt_format:Evt",
     "log": f"{__package__}.formats.log_format:Log",
-    "syslog": f"{__package__}.formats.log_format:Syslog",
+    "syslog": f"{__package__}.formats.syslog_format:Syslog",
+    "logfmt": f"{__package__}.formats.log_format:Logfmt",
+    "w3c": f"{__package__}.formats.w3c_format:W3c",
 }
+LINE_FORMATS = ("jsonl", "csv", "tsv", "log", "syslog", "logfmt", "w3c", "evt")
 FORMAT_ENTRY_POINTS = "correlator.formats"
 
 
@@ -113,11 +116,11 @@ def format_of(settings: SourceSettings | SinkSettings) -> Form:
         if name == "xes":
             raise ConfigError(f"{settings.path}: XES can be read but not written; write XML or CSV")
     elif not stated and (settings.pattern or settings.types):
-        name = "log"
+        name = name if name in ("syslog", "logfmt") and not settings.pattern else "log"
     elif not stated and name == "log":
         raise ConfigError(
             f"{settings.path}: say what the log holds: set the source's"
-            ' format = "syslog" or "jsonl", or give it a pattern'
+            ' format = "syslog", "logfmt", "w3c" or "jsonl", or give it a pattern'
         )
     if name in _FORMATS or ":" in stated:
         return Form(_FORMATS.get(name, stated), gzip)

@@ -17,7 +17,14 @@ from typing import IO, Any
 from ...runtime.errors import ConfigError, CorrelatorError
 from ..formats.problems import Unreadable
 from ..ordering.wild_stamps import Plausible
-from ..settings import SourceSettings, descriptor_of, format_of, has_mapping, source_name
+from ..settings import (
+    LINE_FORMATS,
+    SourceSettings,
+    descriptor_of,
+    format_of,
+    has_mapping,
+    source_name,
+)
 
 LINE_LIMIT = 16 << 20
 PIECE = 1 << 16
@@ -89,6 +96,12 @@ class Content:
 
     @cached_property
     def text_start(self) -> int:
+        if self._head.startswith(b"\0") and self.format.name in LINE_FORMATS:
+            # A hole, left by a writer that kept its place while the file was truncated.
+            holes = (len(piece) - len(piece.lstrip(b"\0")) for piece in self.pieces(0, self.size))
+            return next(
+                (n * PIECE + size for n, size in enumerate(holes) if size < PIECE), self.size
+            )
         return len(codecs.BOM_UTF8) if self._head.startswith(codecs.BOM_UTF8) else 0
 
     @cached_property

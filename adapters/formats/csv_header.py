@@ -84,5 +84,7 @@ def find_header(content: Content, end: int, expected: Iterable[str]) -> Header |
         if any(map(str.strip, lines[top:])):
             raise Unreadable(f"{content.name}:{top + 1}", "the header has a quote out of place")
         return None
+    if best.columns[0].lower().startswith(("#fields", "#separator", "#version:", "#software:")):
+        raise Unreadable(content.name, 'its header is a #fields line; set format = "w3c"')
     above = "".join(lines[: best.body_line - 1]).encode()
     return best._replace(body_start=content.text_start + len(above))

@@ -40,8 +40,8 @@ class Format:
         """
         return BytesIO(data if ends else data[: data.rfind(b"\n") + 1]).readlines()
 
-    def decode(self, record: bytes) -> Row | None:
-        """Its row, or None if it has none. An exception sends it to the error table."""
+    def decode(self, record: bytes) -> Row | list[Row] | None:
+        """Its row or rows, or None. An exception sends it to the error table."""
         raise NotImplementedError
 
     def encode(self, row: Row) -> bytes:
@@ -51,7 +51,7 @@ class Format:
     # The rest is for formats that go beyond rows with names.
 
     _lines_stand_alone = False
-    """Whether its records are lines, and it keeps no state."""
+    """Whether its records are lines, and the last 64 KiB before one give all the state it needs."""
 
     def _look_ahead(self, records: list[bytes]) -> None:
         """Called with the first records of a file, before any is decoded."""

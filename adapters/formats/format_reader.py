@@ -1,7 +1,6 @@
 """Events from the records of any `Format`."""
 
 from collections.abc import Iterator
-from itertools import compress
 from typing import Any
 
 from ...runtime.events import Event, Failure
@@ -26,6 +25,9 @@ def open_format_reader(
 ) -> Reader:
     """With `sample`, it learns from those rows and reads no content."""
     form = make_format(content.settings)
+    if sample is None and form._lines_stand_alone:  # Its first records may show otherwise.
+        start = content.text_start
+        form._look_ahead(form.cut(content.read(start, max(start, min(end, start + PIECE))), True))
     if form.has_types:
         return _TypedReader(form, sample, content, end, chooser)
     numbers = Numbers(content.settings.decimal or ".")
@@ -39,7 +41,7 @@ def decode_records(
 
     A record is decoded as it is cut, since a format may need to see them all in order.
     """
-    rows: list[Row | None] = []
+    rows: list[Row | list[Row] | None] = []
     failures, remaining = [], iter(records)
     while len(rows) < len(records):
         try:
@@ -50,11 +52,12 @@ def decode_records(
             failures.append(row_failure(name, first + len(rows), cause_of(error), text))
             rows.append(None)
     lines = range(first, first + len(records))
-    if None not in rows:
+    if set(map(type, rows)) <= {dict}:
         return Rows(Table(records, rows), lines, 0), failures
-    kept = [row is not None for row in rows]
-    table = Table(list(compress(records, kept)), list(compress(rows, kept)))
-    return Rows(table, list(compress(lines, kept)), 0), failures
+    several = [[] if row is None else row if isinstance(row, list) else [row] for row in rows]
+    kept = [at for at, own in enumerate(several) for _ in own]
+    table = Table([records[at] for at in kept], [row for own in several for row in own])
+    return Rows(table, [lines[at] for at in kept], 0), failures
 
 
 def shown(form: Format, record: bytes) -> str:
@@ -77,10 +80,14 @@ class _Records:
 
     def _cut_lines(self, start: int) -> Iterator[Rows | Failure]:
         content, start = self.content, max(start, self.content.text_start)
-        line = content.line_number(start)
+        line, form = content.line_number(start), make_format(content.settings)
+        before = content.read(max(content.text_start, start - PIECE), start)
+        decode_records(form, content.name, form.cut(before, True), 1)  # for the state
         for data in content.chunks(start, self.end):
-            records = self._form.cut(data, True)
-            rows, failures = decode_records(self._form, content.name, records, line)
+            records = form.cut(data, True)
+            if line == 1:
+                form._look_ahead(records)
+            rows, failures = decode_records(form, content.name, records, line)
             start, line = start + len(data), line + len(records)
             yield from failures
             yield rows._replace(reached=start)

@@ -1,7 +1,8 @@
 """What the names of a log's rotated files say."""
 
 import re
-from pathlib import PurePath
+from pathlib import Path, PurePath
+from typing import IO, cast
 
 _MARK = re.compile(r"\.\d{1,3}(?=\.\D|$)|[-_.]\d{4}-?\d\d-?\d\d[-_.T\d]*?(?=\.\D|$)")
 
@@ -23,3 +24,11 @@ def rank(path: PurePath, log: PurePath) -> int:
     end = path.name.removeprefix(log.stem)
     digits = re.sub(r"\D", "", end) or "0"
     return int(digits) if len(digits) >= 8 else -int(digits) * end.startswith(".")
+
+
+def open_unpacked(path: Path) -> IO[bytes]:
+    if path.suffix.lower() != ".gz":
+        return path.open("rb")
+    import gzip
+
+    return cast(IO[bytes], gzip.open(path))

@@ -11,6 +11,7 @@ from ...adapters.settings import SourceSettings, has_known_suffix
 from .. import logs
 from .config import App
 from .config_file import Misfit
+from .log_files import settle_logs
 
 MAX_FILES = 10_000
 
@@ -22,6 +23,7 @@ def expand_sources(app: App) -> None:
     for name, source in app.sources.items():
         if (found := _matches(source)) is None:
             sources[name] = source
+            settle_logs([source])
             continue
         root, files = found
         files = [f for f in files if (root / f).is_file() and (root / f).resolve() not in written]
@@ -32,6 +34,7 @@ def expand_sources(app: App) -> None:
         for file in sorted(files):
             sources[f"{name}/{file}"] = each = copy(source)
             each.path = str(root / file)
+        settle_logs([sources[f"{name}/{file}"] for file in files])
     app.sources = sources
     _allow_open_files(len(sources) + 500)
 

@@ -189,7 +189,7 @@ def test_message_pack_with_its_own_timestamps_and_a_cut_end(tmp_path):
 def test_each_kind_of_syslog_line(tmp_path):
     lines = b"""<34>Dec 31 23:59:59 db su[7]: bad \xff byte
 Jan  1 00:00:01 db kernel: up
-2026-01-01T02:00:02.5+02:00 db last message repeated
+2026-01-01T02:00:02.5+02:00 db no tag
 <165>1 2026-01-01T00:00:03Z web app - ID47 [a b="\\]"] \xef\xbb\xbfhello
     at some.Frame
 nonsense

@@ -22,6 +22,7 @@ from correlator.adapters.files.output_file import OutputFiles
 from correlator.adapters.files.sink import FileSink
 from correlator.adapters.formats.evt_format import Evt
 from correlator.adapters.formats.evt_values import NAME, VALUES, parse_values, written
+from correlator.adapters.formats.format import make_format
 from correlator.adapters.formats.readers import open_reader
 from correlator.adapters.live.decoder import LiveDecoder, Progress, decoder_class
 from correlator.adapters.schema.blocks import Block, BlockDecoder, join_records
@@ -206,11 +207,38 @@ def message_pack(data):
     "<34>Oct 11 22:14:15 host su[7]: sold pen 2 1.5\nJan  1 00:00:00.5 host other\n",
     '<165>1 2003-10-11T22:14:15.003Z host app - ID47 [a b="c\\]"] \ufeffsold ink 1 2\r\n',
     "1.5 sold pen 2 1.5\n\n2 other\n",
+    "<188>45: r1 RP/0/CPU0:*Mar  2 09:00:03.1 UTC: a b[1] <Error>: sold pen 2 1.5\n",
 )
 def log_lines(data):
     types = {"Sale_": r"^sold (?P<item>\S+) (?P<count>\S+) (?P<price>\S+)"}
     check_every_way(data, "a.syslog", types=types, format="syslog", year=2024)
     check_every_way(data, "a.log", types=types, pattern=r"(?P<time>\S+) (?P<message>.*)")
+
+
+@target(
+    "Mar  2 09:00:00 h auth.info su: a\nMar 2 2026 09:00:01 h last message repeated 2 times\n",
+    "Mon 2026-03-02 09:00:00 CET h su[7]: message repeated 2 times: [ a]\n-- Boot --\n",
+    "21 <14>1 - h p - - - a\nb\n19 <14>1 - h p - - - c",
+    "#separator \\x09\n#fields\tts\ta\n#types\ttime\tset[int]\n1\t2,\\x33\n",
+    '#Fields: date time a\n2026-03-02 09:00:00 "b ""c"""\n',
+    '<1>time=1 a="b \\" c" d= e=\'f g\'\n',
+)
+def log_records(data):
+    """Lines that depend on those before them give the same rows however they are cut."""
+    for name in "syslog", "w3c", "logfmt":
+        results = []
+        for step in len(data) + 1, len(data) // 7 + 1:
+            form, rest, found = make_format(SourceSettings(format=name, year=2026)), b"", []
+            for at in range(0, len(data) + step, step):
+                records = form.cut(rest := rest + data[at : at + step], at >= len(data))
+                assert rest.startswith(b"".join(records))
+                rest = rest[sum(map(len, records)) :]
+                for record in records:
+                    with suppress(ValueError, csv.Error):
+                        found += filter(None, [form.decode(record)])
+            assert not rest
+            results.append(found)
+        assert results[0] == results[1]
 
 
 _EVT_LINES = 'Sale_("a\\"b",-2,1.5e3)', '"ch", Note_(["a"],optional(1.10),any(x.Y,{1:(2,true)}));'
