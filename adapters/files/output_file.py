@@ -95,15 +95,22 @@ def _locked(path: Path, mode: int) -> int:
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, mode)
     try:
+        _lock(descriptor, path)
+        for entry in new_entries:
+            with suppress(OSError):  # Not every system can sync a folder.
+                flush(entry.parent)
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _lock(descriptor: int, path: Path) -> None:
+    try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        os.close(descriptor)
         raise OutputInUse(
             f"the output {path} is in use by another run; stop that, or name another output"
         ) from None
     except OSError:
         pass  # Not every file system has locks.
-    for entry in new_entries:
-        with suppress(OSError):  # Nor can every one sync a folder.
-            flush(entry.parent)
-    return descriptor

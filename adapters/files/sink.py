@@ -301,7 +301,8 @@ def _has_only_what_was_held(file: IO[bytes], committed: _Committed) -> bool:
     if committed.held is None:
         return True
     held = committed.held or (zlib.compress(b"", wbits=31) if committed.format[1] else b"")
-    return held.startswith(file.read(len(held) or 1))
+    # A loss of power may leave zeros.
+    return held.startswith(file.read(len(held) or 1).rstrip(b"\0"))
 
 
 def _decoded(saved: bytes, name: str) -> _Committed | None:
