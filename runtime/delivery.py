@@ -12,6 +12,7 @@ from .matcher import Table, key_source
 from .nodes import NO_ARGUMENT
 from .sessions import SessionGroup
 from .source import Globals, define, indent
+from .templates import HELPERS
 
 if TYPE_CHECKING:
     from .context import Context
@@ -30,7 +31,7 @@ def call_attributes(context: Context) -> list[str]:
 
 class Names(Globals):
     def __init__(self, context: Context) -> None:
-        super().__init__({"context": context, "partial": partial, "stale": False})
+        super().__init__({**HELPERS, "context": context, "partial": partial, "stale": False})
         self._deliver = ""
 
     def deliver(self, lines: Callable[[str], list[str]]) -> str:

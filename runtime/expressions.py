@@ -69,7 +69,7 @@ class Expression:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return Operation("getattr({}, {})", self, name)
+        return Attribute("getattr({}, {})", self, name)
 
     def __getitem__(self, key: Any) -> Any:
         return Operation("{}[{}]", self, key)
@@ -110,6 +110,32 @@ class Operation(Expression):
 
     def _form(self, flat: Flattening) -> Form:
         return ("operation", OPERATIONS.index(self._source), *map(flat.value, self._operands))
+
+
+class Attribute(Operation):
+    """Of a field, it lengthens that field's path, so that the plan can check the whole."""
+
+    __slots__ = ()
+
+    def _form(self, flat: Flattening) -> Form:
+        form = super()._form(flat)
+        return (*form[2], self._operands[1]) if is_reference(form[2]) else form
+
+
+def is_reference(form: Any) -> bool:
+    """Whether it is ("field", the template's number, each name in the path)."""
+    return type(form) is tuple and len(form) > 2 and form[0] == "field" and type(form[1]) is int
+
+
+def has_reference(form: Any) -> bool:
+    return is_reference(form) or (type(form) is tuple and any(map(has_reference, form)))
+
+
+def without_paths(form: Any) -> Any:
+    """The form as stored fingerprints have it: the later names of a path are only constants."""
+    if is_reference(form) and len(form) > 3:
+        return ("operation", OPERATIONS.index("getattr({}, {})"), without_paths(form[:-1]), str)
+    return tuple(map(without_paths, form)) if type(form) is tuple else form
 
 
 class FieldReference(Expression):

@@ -25,7 +25,7 @@ ATOMS: Classes = (*NUMBERS, str, bytes, types.NoneType, enum.Enum, date, time, t
 @cache
 def field_classes(kind: type[msgspec.Struct]) -> dict[str, Classes]:
     """The classes that each field's values may have: `(object,)` where that is unknown."""
-    return {name: classes_of(annotation) for name, annotation in _annotations(kind).items()}
+    return {name: classes_of(annotation) for name, annotation in annotations_of(kind).items()}
 
 
 def signature_of(function: Callable[..., object], follow_wrapped: bool = True) -> inspect.Signature:
@@ -36,7 +36,8 @@ def signature_of(function: Callable[..., object], follow_wrapped: bool = True) -
 
 
 def classes_of(annotation: Any) -> Classes:
-    found = (typing.get_origin(option) or option for option in _options(annotation))
+    options = (typing.get_origin(option) or option for option in options_of(annotation))
+    found = (dict if typing.is_typeddict(option) else option for option in options)
     return tuple(cls if isinstance(cls, type) and cls is not Any else object for cls in found)
 
 
@@ -47,6 +48,10 @@ def comparable(left: Classes, right: Classes) -> bool:
         for a in left
         for b in right
     )
+
+
+def but_none(classes: Classes) -> Classes:
+    return tuple(cls for cls in classes if cls is not types.NoneType) or classes
 
 
 def hashable(classes: Classes) -> bool:
@@ -71,12 +76,12 @@ def is_immutable(kind: type[msgspec.Struct]) -> bool:
 
 
 def _immutable(annotation: Any, enclosing: Classes) -> bool:
-    for option in _options(annotation):
+    for option in options_of(annotation):
         if typing.get_origin(option) in (tuple, frozenset):
             parts = [part for part in typing.get_args(option) if part is not ...]
         elif isinstance(option, msgspec.StructMeta) and option.__struct_config__.frozen:
             struct = typing.cast(type[msgspec.Struct], option)
-            parts = [] if struct in enclosing else list(_annotations(struct).values())
+            parts = [] if struct in enclosing else list(annotations_of(struct).values())
             enclosing = (*enclosing, struct)
         elif isinstance(option, type) and issubclass(option, ATOMS):
             continue
@@ -87,24 +92,22 @@ def _immutable(annotation: Any, enclosing: Classes) -> bool:
     return True
 
 
-def _annotations(kind: type[msgspec.Struct]) -> dict[str, Any]:
+def annotations_of(kind: type[msgspec.Struct]) -> dict[str, Any]:
     try:
         return {field.name: field.type for field in msgspec.structs.fields(kind)}
     except NameError:  # an annotation names a class that is local, or not defined yet
         return dict.fromkeys(kind.__struct_fields__, Any)
 
 
-def _options(annotation: Any) -> list[Any]:
+def options_of(annotation: Any) -> list[Any]:
     """The alternatives of a union, with the wrappers that do not change a value's class removed."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is typing.Union:
-        return [option for argument in arguments for option in _options(argument)]
+        return [option for argument in arguments for option in options_of(argument)]
     if origin in (typing.Annotated, typing.Final):
-        return _options(arguments[0])
+        return options_of(arguments[0])
     if origin is typing.Literal:
         return [type(argument) for argument in arguments]
     if isinstance(annotation, typing.NewType):
-        return _options(annotation.__supertype__)
-    if typing.is_typeddict(annotation):
-        return [dict]
+        return options_of(annotation.__supertype__)
     return [types.NoneType if annotation is None else annotation]

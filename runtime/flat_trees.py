@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .attributes import classes_at
 from .events import Event
-from .fields import field_classes
 from .matcher import Forest, Table
 from .source import as_tuple, define
 from .sweeps import EXACT, Space, Sweep
@@ -157,12 +157,12 @@ def _column(waiters: Any, read: Callable[[Any], Any]) -> Callable[[Indexes], Ite
 
 def _reader(table: Table, roots: dict[Any, int], no_tree: int) -> Any:
     """A function of events. It lists the number of each one's tree, and its value on each axis."""
-    classes, sources = field_classes(table.shape.kind), [f"roots.get({table.key_source}, no_tree)"]
+    kind, sources = table.shape.kind, [f"roots.get({table.key_source}, no_tree)"]
     for axis in table.space.axes:
         value = f"event.{axis.field}"
-        sources.append(
-            f"nan if {value} is None else {value}" if NoneType in classes[axis.field] else value
-        )
+        if NoneType in classes_at(kind, axis.field):
+            value = f"nan if (value := {value}) is None else value"
+        sources.append(value)
     columns = as_tuple(f"[{source} for event in events]" for source in sources)
     names = {"roots": roots, "no_tree": no_tree, "nan": np.nan}
     return define("events", [f"return {columns}"], names)

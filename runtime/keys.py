@@ -1,30 +1,28 @@
-"""The attributes of an event that hold its key, for `correlate_by` and `partition_by`.
+"""The attributes of an event that hold its key, and the one rule for a key that is missing.
 
-A key that is no field, such as an XPath, becomes a property of the event's class. So dispatch,
-the index and partitioning read every key alike. It is text, or None if the event has no one key.
+An XPath becomes an attribute as a dotted path does. It is text, or None if it has no one value.
 """
 
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
-from zlib import crc32
+from types import NoneType
+from typing import Any, NoReturn
 
 import msgspec
 
-from .documents import text_of
+from .attributes import Derived, add_attribute, field_at, name_of
 from .events import Event, Record, wire_name
-from .fields import ATOMS, field_classes, hashable
-from .paths import XPath, compiled, is_path, own_text
-from .source import define
-from .templates import no_field
+from .fields import ATOMS, Classes, field_classes, hashable
+from .paths import XPath, compiled, is_path
+from .source import define, is_plain_name
+from .untyped import as_text_key
 
 Finder = Callable[[Any], list[Any]]
 
 
-class _Derived(property):
-    part: XPath | str
-    find: Finder
+class MissingKey(ValueError):
+    """None and NaN equal no key, not even themselves, and so correlate nothing."""
 
 
 def key_fields(setting: Any, kind: type[Event], name: str) -> tuple[str, ...]:
@@ -46,65 +44,63 @@ def key_fields(setting: Any, kind: type[Event], name: str) -> tuple[str, ...]:
         raise ValueError(f"{name} names a key, but {error}{hint}") from None
 
 
-def refuse_key(key: Any, event: Event, fields: Sequence[str]) -> None:
-    """Raises ValueError, with the cause, unless a session can have this key."""
+def no_key(name: str, value: Any, effect: str, cause: str = "") -> NoReturn:
+    cause = cause or ("is None" if value is None else "is NaN")
+    raise MissingKey(f"the key {name} {cause}, so {effect}")
+
+
+def missing_source(value: str, classes: Classes) -> str:
+    """The test of whether the variable `value` is no key."""
+    never_nan = {int, str, NoneType}.issuperset(classes)
+    return f"{value} is None" if never_nan else f"{value} is None or {value} != {value}"
+
+
+def refuse_key(event: Event, fields: Sequence[str]) -> None:
+    """Raises MissingKey, with the cause, unless a session can have the event's key."""
     for field in fields:
-        derived = getattr(type(event), field)
-        if isinstance(derived, _Derived) and getattr(event, field) is None:
-            nodes = derived.find(event)
-            cause = "is missing" if not nodes else "is empty, or is not text"
-            cause = f"matches {len(nodes)} nodes" if len(nodes) > 1 else cause
-            raise ValueError(f"the key {derived.part!r} {cause}, so no session can take the event")
-    if key is None or key != key:
-        raise ValueError(f"the event's key is {key}, so no session can take it")
+        value, cause = getattr(event, field), ""
+        if value is None or value != value:
+            derived = getattr(type(event), field)
+            if isinstance(derived, Derived) and value is None:
+                found = derived.find(event)
+                cause = "is missing" if found is None else "is empty, or is not text"
+                if isinstance(found, list) and len(found) > 1:
+                    cause = f"matches {len(found)} nodes"
+            no_key(name_of(type(event), field), value, "no session can take the event", cause)
 
 
 def _attribute(kind: type[Event], part: XPath | str) -> str:
     if isinstance(part, str) and part.startswith("/"):
         part = compiled(part)
-    if isinstance(part, XPath) or (kind is Record and part not in ("type", "time")):
+    if isinstance(part, XPath):
         return _derive(kind, part)
-    classes = field_classes(kind).get(part)
-    if classes is None:
-        raise LookupError(no_field(kind, part).rstrip("?"))
-    if object not in classes and not hashable(classes):
+    try:
+        field = field_at(kind, part)
+    except LookupError as error:
+        raise LookupError(str(error).rstrip("?")) from None
+    if object not in field.classes and not hashable(field.classes):
         raise ValueError(f"{kind.__name__}.{part} can change, so it cannot be a key")
-    return part
+    return field.key
 
 
 @cache
-def _derive(kind: type[Event], part: XPath | str) -> str:
-    find = _finder(kind, part)
+def _derive(kind: type[Event], path: XPath) -> str:
+    find = _finder(kind, path)
 
     def key(event: Event) -> str | None:
         nodes = find(event)
-        if len(nodes) != 1:
-            return None
-        node = nodes[0]
-        if type(node) is not str:
-            node = own_text(node)
-            if isinstance(node, dict | list) or node != node:
-                return None
-            node = text_of(node)
-        return node.strip() or None
+        return as_text_key(nodes[0]) if len(nodes) == 1 else None
 
-    derived = _Derived(key)
-    fields = _fields_at(kind, part) if isinstance(part, XPath) and kind is not Record else []
-    if len(fields) == 1:  # the usual case, several times faster
-        [field] = fields
+    read: Callable[..., Any] = key
+    fields = [] if kind is Record else _fields_at(kind, path)
+    if len(fields) == 1 and is_plain_name(field := fields[0]):  # as usual; several times faster
         body = [f"text = event.{field}", "return type(text) is str and text.strip() or key(event)"]
-        derived = _Derived(define("event", body, {"key": key}))
-    derived.part, derived.find = part, find
-    words = re.sub(r"[^A-Za-z0-9]+", "_", repr(part))
-    name = f"_key_{words}{crc32(repr(part).encode()):x}"
-    setattr(kind, name, derived)
-    return name
+        read = define("event", body, {"key": key})
+    return add_attribute(kind, read, repr(path), (str, NoneType), lambda e: find(e) or None)
 
 
-def _finder(kind: type[Event], part: XPath | str) -> Finder:
-    if isinstance(part, str):
-        return lambda record: record.all(part)
-    path, root = part, wire_name(kind)
+def _finder(kind: type[Event], path: XPath) -> Finder:
+    root = wire_name(kind)
     if kind is Record:
         return lambda record: path.find(record.fields, record.type)
     if not (fields := _fields_at(kind, path)):

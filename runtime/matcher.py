@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import msgspec
 
+from .attributes import classes_at
 from .events import Event
-from .fields import field_classes
 from .source import Globals, define, grouped, indent
 from .sweeps import SHORT, Axis, Bounds, Entry, Space, Sweep
 
@@ -224,12 +224,12 @@ class Table:
         return [found, *self._given_values(lines)]
 
     def _given_values(self, lines: list[str]) -> list[str]:
-        classes, axes = field_classes(self.shape.kind), list(enumerate(self.space.axes))
+        kind, axes = self.shape.kind, list(enumerate(self.space.axes))
         # None fits no range, nor does NaN, which raises if it is a Decimal.
         doubtful = [
             f"v{n} is not None and v{n} == v{n}"
             for n, axis in axes
-            if not {int, float, str}.issuperset(classes[axis.field])
+            if not {int, float, str}.issuperset(classes_at(kind, axis.field))
         ]
         guarded = [f"if {' and '.join(doubtful)}:", *indent(lines)] if doubtful else lines
         return indent([*(f"v{n} = event.{axis.field}" for n, axis in axes), *guarded])

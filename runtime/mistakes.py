@@ -17,11 +17,12 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from .attributes import field_at
 from .conditions import Condition
 from .durations import seconds
 from .events import Event
 from .expressions import Flattening, Parameter
-from .fields import ATOMS, comparable, describe, field_classes, signature_of
+from .fields import ATOMS, comparable, describe, signature_of
 from .patterns import Pattern, Template
 
 if TYPE_CHECKING:
@@ -157,8 +158,11 @@ def template_mistakes(template: Template) -> Iterator[str]:
                 " price=above(base.price), or in the action"
             )
     for name, wanted in template._conditions.items():
-        field = field_classes(template._kind).get(name)
-        if field and type(wanted) is Condition and wanted.operator in ("one_of", "other_than"):
+        try:
+            field = field_at(template._kind, name).classes
+        except LookupError:  # which the plan reports
+            continue
+        if type(wanted) is Condition and wanted.operator in ("one_of", "other_than"):
             values = wanted.operands[0]
             values = values._default if isinstance(values, Parameter) else values
             if isinstance(values, frozenset | set | list | tuple):

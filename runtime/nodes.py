@@ -7,11 +7,13 @@ template. A Bound is never changed once it is made.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from math import inf
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 
+from .keys import MissingKey
 from .plans import Step
 from .schedule import next_time
 from .storing.journal import Journal
@@ -142,7 +144,8 @@ class Waiter(Node):
     def resume(self, state: Any) -> None:
         self.rank = self.listener.rank
         if state is None or state[1]:
-            self.begin()
+            with suppress(MissingKey):  # format 1 may hold one that waits for a key of None
+                self.begin()
 
 
 class Repeater(Waiter):

@@ -9,7 +9,7 @@ import msgspec
 from .errors import DefinitionError
 from .events import Event
 from .groups import Group, MonitorSpec
-from .keys import refuse_key
+from .keys import missing_source, refuse_key
 from .monitors import Session, end
 from .plans import Plan
 from .source import indent
@@ -108,9 +108,10 @@ class SessionGroup(Group):
                 f"{own}.key = key",
             ]
         fields = self.declarations.key_fields(kind)
-        doubt = "None in key" if len(fields) > 1 else "key is None or key != key"
+        parts = [f"key[{n}]" for n in range(len(fields))] if len(fields) > 1 else ["key"]
+        doubt = " or ".join(missing_source(part, (object,)) for part in parts)
         make = [
-            f"if {doubt}: {name(refuse_key)}(key, event, {fields!r})",
+            f"if {doubt}: {name(refuse_key)}(event, {fields!r})",
             *make,
             f"{name(self.sessions)}[key] = {own}",
         ]

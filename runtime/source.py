@@ -26,6 +26,11 @@ def is_plain_name(name: str) -> bool:
     return name.isascii() and name.isidentifier() and not iskeyword(name)
 
 
+def literal(text: str) -> str:
+    """Source for text of the user's. It has no `$`, with which a stream's source marks names."""
+    return repr(text).replace("$", r"\x24")
+
+
 class Globals:
     """The values that generated source refers to."""
 

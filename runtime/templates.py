@@ -3,17 +3,33 @@
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from types import MemberDescriptorType, NoneType
 from typing import Any, NamedTuple
 
-from .errors import suggest
+from .attributes import Field, field_at
+from .dotted import value_at
 from .events import Event
-from .expressions import ARITHMETIC, OPERATIONS, Form
-from .fields import Classes, comparable, describe, field_classes, hashable, total_order
+from .expressions import ARITHMETIC, OPERATIONS, Form, has_reference, is_reference
+from .fields import NUMBERS, Classes, but_none, comparable, describe, hashable, total_order
+from .keys import missing_source, no_key
 from .matcher import Shape
-from .source import as_tuple, define, grouped
+from .source import as_tuple, define, grouped, is_plain_name, literal
 from .sweeps import Axis
+from .untyped import (
+    READINGS,
+    Reading,
+    as_flag,
+    as_hashable,
+    as_member,
+    as_number,
+    as_number_if_any,
+    as_number_or_text,
+    as_text,
+    as_text_or_whole,
+    is_among,
+)
 
 _RANGES = {
     "above": ("<", None),
@@ -27,6 +43,8 @@ _RANGES = {
     "starts_with": ("<=", "<"),
 }
 _SETS = ("one_of", "other_than")
+_ON_TEXT = ("regex", "starts_with")
+_TAKES_NOTHING = "the template that must equal it takes no event"
 
 Admits = Callable[[Event], bool] | None
 """A test that each of a monitor's templates makes first, if there is one."""
@@ -35,8 +53,15 @@ Scope = dict[int, tuple[int, ...]]
 """The templates that are sure to have matched, each with the slots that may hold its event."""
 
 
+class _OfRecord:
+    """Among a value's classes, it says that a number may come as text."""
+
+
 class Values:
-    """Turns the expressions of a form into source, in the order in which they were flattened."""
+    """Turns the expressions of a form into source, in the order in which they were flattened.
+
+    `mark` goes before each use of `constants`, `bound` and `owner`.
+    """
 
     def __init__(self, parameters: dict[str, Any]) -> None:
         self.problems: list[tuple[int | None, str]] = []  # with the number of the template
@@ -50,45 +75,60 @@ class Values:
         self._constants += 1
         return f"constants[{self._constants - 1}]"
 
-    def source(self, form: Any, scope: Scope, number: int | None) -> tuple[str, Classes]:
+    def source(
+        self, form: Any, scope: Scope, number: int | None, mark: str = ""
+    ) -> tuple[str, Classes]:
         """The source of a value, and the classes that it may have."""
         if isinstance(form, type):
-            return self.constant(), (form,)
+            return mark + self.constant(), (form,)
         if form[0] == "operation":
-            operands = [self.source(operand, scope, number) for operand in form[2:]]
-            operation = OPERATIONS[form[1]]
-            if operation in ARITHMETIC and any(Decimal in classes for _, classes in operands):
-                sources = [_fitted((Decimal,), *each) for each in operands]
-                return operation.format(*sources), (object, Decimal)
-            return operation.format(*(source for source, _ in operands)), (object,)
+            operands = [self.source(operand, scope, number, mark) for operand in form[2:]]
+            return _operation(OPERATIONS[form[1]], operands)
         if form[0] == "param":
             name = form[1]
             if name not in self._parameters:
                 return self._refuse(number, "a param() of another class cannot be used here")
             self.parameters_used.add(name)
             default = self._parameters[name]
-            return f"owner.{name}", (object if default is None else type(default),)
-        _, template, name = form
+            return f"{mark}owner.{name}", (object if default is None else type(default),)
+        _, template, name, *more = form
+        self._constants += len(more)
         if template not in scope:
             return self._refuse(
                 number,
                 f".{name} is taken from a template that may not have matched yet; use one that"
                 " comes before >>, outside ~ and not on just one side of | or ^",
             )
-        kind: Any = self.slots[scope[template][0]][0]
         column = int(name) if name.isdigit() else 0
         if column >= (width := self.widths.get(template, 1)):
             return self._refuse(number, f"[{name}] is beyond the stream's row of {width} value(s)")
-        is_computed = isinstance(getattr(kind, name, None), property)
-        known = kind is not object and not name.isdigit() and not is_computed
-        if name not in (classes := field_classes(kind) if known else {name: (object,)}):
-            return self._refuse(number, no_field(kind, name))
-        events = [f"bound[{slot + column}]" for slot in scope[template]]
+        events = [f"{mark}bound[{slot + column}]" for slot in scope[template]]
         source = "".join(f"{event} if {event} is not None else " for event in events[:-1])
         source = f"({source}{events[-1]})"
         if any(self.slots[slot][1] for slot in scope[template]):
             source = f"last({source})"
-        return source if name.isdigit() else f"{source}.{name}", classes[name]
+        kind, path = self._referred(form, scope)
+        if kind is object or not path:
+            return unchecked_source(source, path), (object,)
+        try:
+            field = field_at(kind, path, computed=True)
+        except LookupError as error:
+            return self._refuse(number, str(error))
+        classes = (object, _OfRecord) if field.is_in_record else field.classes
+        return f"{source}.{field.attribute()}", classes
+
+    def field(self, form: Any, scope: Scope) -> Field | None:
+        """The field of a row's first value that the form is, if it is just that."""
+        if is_reference(form) and form[1] in scope and not form[2].isdigit():
+            kind, path = self._referred(form, scope)
+            with suppress(LookupError):
+                return None if kind is object else field_at(kind, path, computed=True)
+        return None
+
+    def _referred(self, form: Form, scope: Scope) -> tuple[Any, str]:
+        _, template, *names = form
+        column = int(names.pop(0)) if names[0].isdigit() else 0
+        return self.slots[scope[template][0] + column][0], ".".join(names)
 
     def _refuse(self, number: int | None, problem: str) -> tuple[str, Classes]:
         self.problems.append((number, problem))
@@ -99,6 +139,7 @@ class Check(NamedTuple):
     """The source of one condition: `steps` prepare its `operands` for `test`."""
 
     field: str
+    attribute: str
     operator: str
     operands: list[str]
     steps: list[str]
@@ -118,7 +159,7 @@ class TemplatePlan:
         self, form: Form, values: Values, scope: Scope, session_key: tuple[str, ...], admits: Admits
     ) -> None:
         _, self.kind, self.number, self.conditions, predicates, self.phase, self.count = form
-        self.equal_to: dict[str, Any] = {}  # field -> the form of the value that it must equal
+        self.equal_to: dict[str, Any] = {}  # by a key's attribute: the form of what it must equal
         self._equal_sources: dict[str, str] = {}
         self._key_makers: dict[tuple[str, ...], Callable[..., Any]] = {}
         self._values, self._scope = values, scope
@@ -159,47 +200,87 @@ class TemplatePlan:
             self._key_makers[fields] = define("constants, owner", [f"return {key}"], self.names)
         return self._key_makers[fields]
 
-    def _add(self, field: str, operator: str, operands: list[Any]) -> None:
-        found = [self._values.source(form, self._scope, self.number) for form in operands]
-        classes = field_classes(self.kind).get(field)
-        if classes is None:
-            self._values.problems.append((self.number, no_field(self.kind, field)))
+    def _add(self, name: str, operator: str, forms: list[Any]) -> None:
+        found = [self._values.source(form, self._scope, self.number) for form in forms]
+        try:
+            field = field_at(self.kind, name)
+        except LookupError as error:
+            self._values.problems.append((self.number, str(error)))
             return
-        if problem := _mismatch(classes, operator, [classes for _, classes in found]):
-            self._values.problems.append((self.number, f"{self.kind.__name__}.{field} {problem}"))
-        found = [(_fitted(classes, *each), each[1]) for each in found]
-        names, steps = self._prepare(field, operator, [source for source, _ in found])
-        test = _test_source(f"event.{field}", operator, names)
-        self.checks.append(Check(field, operator, [source for source, _ in found], steps, test))
+        given = [classes for _, classes in found]
+        if problem := _mismatch(field.classes, operator, given):
+            problem = f"{self.kind.__name__}.{field.path} {problem}"
+            self._values.problems.append((self.number, problem))
+        ours, theirs = _readings(field, operator, given)
+        attribute = field.attribute(ours)
+        classes = (*READINGS[ours], NoneType) if ours else field.classes
+        each_member = theirs if operator in _SETS else None
+        if theirs and not each_member:
+            found = [(f"{theirs.__name__}({source})", (object,)) for source, _ in found]
+        sources = [_fitted(classes, *each) for each in found]
+        names, steps = self._prepare(operator, sources)
+        a, refers = names[0], any(map(has_reference, forms))
+        if each_member:
+            steps.append(f"{a} = set(map({each_member.__name__}, {a}))")
+        if refers and operator == "equal":
+            missing = missing_source(a, classes)
+            steps.append(f"if {missing}: no_key({literal(field.path)}, {a}, {_TAKES_NOTHING!r})")
+        elif refers and operator == "one_of":
+            steps.append(f"{a} = present({literal(field.path)}, {a}, {NoneType in forms})")
+        test = _test_source(f"event.{attribute}", operator, names)
+        if ours is as_number_or_text:
+            test = "not " * (operator == "other_than") + f"is_among(event.{field.attribute()}, {a})"
+        self.checks.append(Check(field.path, field.attribute(), operator, sources, steps, test))
         self.preparation += steps
-        if not any("bound[" in source for source, _ in found):
+        if not refers:
             self._fits += [*steps, f"if not ({test}): return False"]
         if operator == "equal":
-            self.equal_to[field], self._equal_sources[field] = operands[0], found[0][0]
-        if operator in _RANGES and (family := total_order(classes)):
-            kinds = f"family_{self.number}_{field}"
-            self.names[kinds] = family
-            self.preparation += [
-                f"if not (isinstance({n}, {kinds}) and {n} == {n}): refuse({field!r}, {n})"
-                for n in names
-            ]
-            self._axes.append((Axis(field, *_RANGES[operator]), names))
-        elif hashable(classes) and (
-            operator == "equal" or (operator == "one_of" and not self._choices)
-        ):
-            if operator == "one_of":
-                self._choices, names = names[0], ["choice"]
-            elif not {int, str}.issuperset(classes):  # a dict would find NaN by identity
-                self.preparation.append(f"if {names[0]} != {names[0]}: {names[0]} = object()")
-            self._equal.append((field,))
-            self._key += names
-        else:
+            self._note_equality(field, forms[0], sources[0])
+        is_settled = self._index(field.path, attribute, classes, operator, names)
+        if is_settled and ours is as_number_or_text:  # the index takes "07" for "7"
+            self._choices, is_settled = f"map(as_number_or_text, {a})", False
+        if not is_settled:
             self._tests.append(test)
             self.tested_values += names
 
-    def _prepare(self, field: str, operator: str, found: list[str]) -> tuple[list[str], list[str]]:
+    def _index(
+        self, path: str, attribute: str, classes: Classes, operator: str, names: list[str]
+    ) -> bool:
+        """False if the index cannot take the condition."""
+        if operator in _RANGES and (family := total_order(classes)):
+            kinds = f"family_{self.number}_{len(self.checks)}"
+            self.names[kinds] = family
+            self.preparation += [
+                f"if not (isinstance({n}, {kinds}) and {n} == {n}): refuse({literal(path)}, {n})"
+                for n in names
+            ]
+            self._axes.append((Axis(attribute, *_RANGES[operator]), names))
+            return True
+        is_choice, a = operator == "one_of" and not self._choices, names[0]
+        if not (hashable(classes) and (operator == "equal" or is_choice)):
+            return False
+        if is_choice:
+            self._choices = a
+        elif not {int, str}.issuperset(classes):  # a dict would find NaN by identity
+            self.preparation.append(f"if {a} != {a}: {a} = object()")
+        self._equal.append((attribute,))
+        self._key.append("choice" if is_choice else a)
+        return True
+
+    def _note_equality(self, field: Field, form: Any, source: str) -> None:
+        """As partitioning must know it: between the keys that it hashes."""
+        if (other := self._values.field(form, self._scope)) is not None:
+            if (field.is_in_record or other.is_in_record) and not all(
+                each.is_in_record or total_order(each.classes) == (str,) for each in (field, other)
+            ):
+                return  # 17 equals "17" here, but the two are in different partitions
+            form = ("field", form[1], other.key)
+        self.equal_to[field.key] = form
+        self._equal_sources[field.key] = f"as_text_key({source})" if field.is_in_record else source
+
+    def _prepare(self, operator: str, found: list[str]) -> tuple[list[str], list[str]]:
         """Names for the values that the field is compared with, and the lines that set them."""
-        a, b = f"a_{field}", f"b_{field}"
+        a, b = f"a_{len(self.checks)}", f"b_{len(self.checks)}"
         if operator in _SETS:
             return [a], [f"{a} = members({', '.join(found)})"]
         if operator == "regex":
@@ -225,14 +306,65 @@ class TemplatePlan:
         return define("event, constants, owner", [*self._fits, "return True"], self.names)
 
 
-def no_field(kind: type[Event], name: str) -> str:
-    if isinstance(getattr(kind, name, None), property):
-        return f"{kind.__name__}.{name} is a property, not a field; test it in a predicate"
-    return f"{kind.__name__} has no field {name!r}{suggest(name, kind.__struct_fields__)}"
+def unchecked_source(source: str, path: str) -> str:
+    """For a value whose class is unknown, where a plain name that it lacks is an error."""
+    if not path:
+        return source
+    return f"{source}.{path}" if is_plain_name(path) else f"value_at({source}, {literal(path)})"
+
+
+def _operation(operation: str, operands: list[tuple[str, Classes]]) -> tuple[str, Classes]:
+    if operation not in ARITHMETIC:
+        return operation.format(*(source for source, _ in operands)), (object,)
+    every = tuple(cls for _, classes in operands for cls in classes)
+    reading = (as_text if str in every else as_number_if_any).__name__
+    operands = [(f"{reading}({s})" if _OfRecord in each else s, each) for s, each in operands]
+    if Decimal in every:
+        sources = [_fitted((Decimal,), *each) for each in operands]
+        return operation.format(*sources), (object, Decimal)
+    result = (object, float) if _are_numbers(every) else (object,)
+    return operation.format(*(source for source, _ in operands)), result
+
+
+def _readings(
+    field: Field, operator: str, operands: list[Classes]
+) -> tuple[Reading | None, Reading | None]:
+    """How to read the field and its operands. A side with no class is read as the other's."""
+    given = tuple(cls for classes in operands for cls in classes)
+    if field.is_in_record and operator in _SETS:  # each member may be of another class
+        return as_number_or_text, as_member
+    if field.is_untyped:
+        ours = theirs = _reading(operator, given, field.is_in_record)
+    elif _OfRecord in given and object not in field.classes:
+        ours, theirs = None, _reading(operator, field.classes, in_record=True)
+    else:
+        return None, None
+    if theirs is as_number:
+        return ours, as_number_if_any
+    return ours, None if theirs is as_text and _OfRecord not in given else theirs
+
+
+def _reading(operator: str, other: Classes, in_record: bool) -> Reading | None:
+    other = but_none(other)
+    if operator in _ON_TEXT or (operator in _RANGES and total_order(other) == (str,)):
+        return as_text
+    if operator in _RANGES:
+        return as_number if comparable(other, NUMBERS) else None
+    if not in_record:
+        return as_hashable
+    if other == (bool,):
+        return as_flag
+    return as_number if _are_numbers(other) else as_text_or_whole
+
+
+def _are_numbers(classes: Classes) -> bool:
+    """As far as they are known."""
+    known = [cls for cls in classes if cls not in (object, _OfRecord, NoneType)]
+    return bool(known) and all(issubclass(cls, NUMBERS) for cls in known)
 
 
 def _mismatch(field: Classes, operator: str, operands: list[Classes]) -> str | None:
-    if operator in ("regex", "starts_with") and not comparable(field, (str,)):
+    if operator in _ON_TEXT and not comparable(field, (str,)):
         return f"is {describe(field)}, but {operator}() needs text"
     for classes in operands:
         if classes == (MemberDescriptorType,):
@@ -242,6 +374,7 @@ def _mismatch(field: Classes, operator: str, operands: list[Classes]) -> str | N
             )
         if operator == "regex" or (operator in _SETS and comparable(classes, _COLLECTIONS)):
             continue
+        classes = (str, int, bool) if _OfRecord in classes else but_none(classes)
         if not comparable(field, classes) or (operator in _RANGES and classes == (NoneType,)):
             hint = "; for several values write one_of(...)" if classes[0] in _COLLECTIONS else ""
             return f"is {describe(field)} and cannot be compared with {describe(classes)}{hint}"
@@ -276,6 +409,14 @@ def _members(*values: Any) -> Any:
     return values[0] if len(values) == 1 and isinstance(values[0], _COLLECTIONS) else values
 
 
+def _present(name: str, members: Any, takes_none: bool) -> list[Any]:
+    """Those of the values from earlier matches that can be keys."""
+    present = [each for each in members if each == each and (each is not None or takes_none)]
+    if members and not present:
+        no_key(name, next(iter(members)), _TAKES_NOTHING)
+    return present
+
+
 def _as_decimal(value: Any) -> Any:
     if isinstance(value, float):
         return Decimal(str(value))
@@ -305,7 +446,12 @@ HELPERS: dict[str, Any] = {
     "as_decimal": _as_decimal,
     "as_float": _as_float,
     "compile": re.compile,
+    "is_among": is_among,
     "last": _last,
     "members": _members,
+    "no_key": no_key,
+    "present": _present,
     "refuse": _refuse,
+    "value_at": value_at,
+    **{reading.__name__: reading for reading in READINGS},
 }

@@ -5,8 +5,10 @@ from functools import partial
 from typing import Any
 
 from ...adapters.files.splitting import Split
+from ...runtime.attributes import name_of
 from ...runtime.errors import DefinitionError, caller
 from ...runtime.events import Event, wire_name
+from ...runtime.expressions import is_reference
 from ...runtime.groups import Group, MonitorSpec
 from ...runtime.hashing import stable_hash
 from ...runtime.keys import key_fields
@@ -98,7 +100,7 @@ class Partitioning:
                 step
                 for step in plan.templates()
                 if (fields := self.fields(step.template.kind))
-                and not any(map(_refers, map(step.template.equal_to.get, fields)))
+                and not any(map(is_reference, map(step.template.equal_to.get, fields)))
             ]
         return self._anchored[plan]
 
@@ -174,8 +176,9 @@ class Partitioning:
             tied = bool(keyed) and keyed[0] is _first(plan.root)
             if tied and (loose := self._untied(keyed[1:], self._keys(keyed[:1]))):
                 kind, tied = loose.template.kind, False
-                first = self.fields(keyed[0].template.kind)
-                pairs = map("{}=first.{}".format, self.fields(kind), first)
+                first = keyed[0].template.kind
+                own = [name.replace(".", "__") for name in _names(kind, self.fields(kind))]
+                pairs = map("{}=first.{}".format, own, _names(first, self.fields(first)))
                 remedy = (
                     f"give its {kind.__name__} the first template's key, as in"
                     f" match({kind.__name__}, {', '.join(pairs)})"
@@ -202,8 +205,8 @@ class Partitioning:
         for step in steps:
             fields = self.fields(step.template.kind)
             forms = list(map(step.template.equal_to.get, fields))
-            if not all(map(_refers, forms)) or not all(
-                keys.get(form[1], ())[place : place + 1] == (form[2],)
+            if not all(map(is_reference, forms)) or not all(
+                keys.get(form[1], ())[place : place + 1] == form[2:]
                 for place, form in enumerate(forms)
                 if form
             ):
@@ -222,8 +225,9 @@ class Partitioning:
             own, shared = group.declarations.key_fields(kind), self.fields(kind)
             if bool(own) != bool(shared) or not set(shared) <= set(own):
                 raise ValueError(
-                    f"{wire_name(kind)} has the session key {_words(own)} but the partition key"
-                    f" {_words(shared)}; make them agree, or move the session to another context"
+                    f"{wire_name(kind)} has the session key {_words(kind, own)} but the partition"
+                    f" key {_words(kind, shared)}; make them agree, or move the session to another"
+                    " context"
                 )
             places = [] if own == shared else list(map(own.index, shared))
             if own and self._places.setdefault(group, places) != places:
@@ -259,9 +263,9 @@ def _first(root: Step) -> Step | None:
     return root if root.repeats else None
 
 
-def _refers(form: Any) -> bool:
-    return isinstance(form, tuple) and form[0] == "field"
+def _names(kind: type[Event], fields: Fields) -> list[str]:
+    return [name_of(kind, field) for field in fields]
 
 
-def _words(fields: Fields) -> str:
-    return ", ".join(fields) or "none (broadcast)"
+def _words(kind: type[Event], fields: Fields) -> str:
+    return ", ".join(_names(kind, fields)) or "none (broadcast)"

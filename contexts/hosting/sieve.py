@@ -5,6 +5,7 @@ from operator import attrgetter
 from typing import Any
 from zlib import crc32
 
+from ...runtime.attributes import classes_at
 from ...runtime.events import Event, wire_name
 from ...runtime.fields import field_classes
 from ...runtime.hashing import NOT_QUICK, QUICK_HASHES, stable_hash
@@ -56,7 +57,7 @@ class Sieve:
                 and not hasattr(kind, "__post_init__")
             ):
                 key = kind.__struct_encode_fields__[kind.__struct_fields__.index(fields[0])]
-                if key not in ("type", "time"):
+                if key not in ("type", "time") and "." not in key:  # which may be a path
                     found[wire_name(kind)] = key
         return found
 
@@ -86,7 +87,7 @@ class Sieve:
     def _source(self, kind: type[Event]) -> str:
         if not (fields := self._key(kind)):
             return str(fields is not None)
-        classes = field_classes(kind).get(fields[0], ()) if len(fields) == 1 else ()
+        classes = classes_at(kind, fields[0]) if len(fields) == 1 else ()
         for cls, source in QUICK_HASHES.items():
             if cls in classes:
                 hashed = source.format(f"event.{fields[0]}")

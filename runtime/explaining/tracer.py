@@ -1,5 +1,6 @@
 """Follows the listeners of contexts, and explains each match and each miss."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -289,8 +290,22 @@ class Tracer:
             str(value) == self._key
             for event in events
             if isinstance(event, Event)
-            for value in msgspec.structs.astuple(event)
+            for value in _values_in(event)
         )
+
+
+def _values_in(holder: Any) -> Iterator[Any]:
+    """At any depth."""
+    parts: Iterable[Any] = holder.values() if isinstance(holder, dict) else ()
+    if isinstance(holder, msgspec.Struct):
+        parts = msgspec.structs.astuple(holder)
+    elif dataclasses.is_dataclass(holder):
+        parts = [getattr(holder, each.name) for each in dataclasses.fields(holder)]
+    elif isinstance(holder, list | tuple):
+        parts = holder
+    for part in parts:
+        yield part
+        yield from _values_in(part)
 
 
 def _listener_of(explanation: Explanation) -> tuple[str, str, str]:

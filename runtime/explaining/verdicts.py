@@ -60,7 +60,7 @@ class Judge:
         results = zip(self._operands(*given), self._passes(*given, event), strict=True)
         for check, (values, passes) in zip(self._template.checks, results, strict=True):
             if not passes:
-                found, wanted = getattr(event, check.field), _words(check.operator, values)
+                found, wanted = getattr(event, check.attribute), _words(check.operator, values)
                 failed.append(f"{check.field} is {short(found)}, not {wanted}")
                 gap += min((_gap(found, value) for value in values), default=math.inf)
         for predicate in () if failed else self._predicates(*given):

@@ -8,6 +8,7 @@ import msgspec
 
 from ..declarations import Declared
 from ..events import Event, wire_name
+from ..expressions import without_paths
 from .names import plain_name
 from .row_keys import digest
 
@@ -133,7 +134,8 @@ def code_of(group: Group) -> Code:
 
 def fingerprint(declared: Declared) -> bytes:
     """Changes with the pattern, but not with the code of its predicates or its action."""
-    return digest(stable_text((declared.form, declared.constants)).encode(errors="replace"))
+    pattern = without_paths(declared.form), declared.constants
+    return digest(stable_text(pattern).encode(errors="replace"))
 
 
 def stable_text(value: Any) -> str:

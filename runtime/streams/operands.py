@@ -1,7 +1,6 @@
 """What the steps of a stream are given: ways to read a row, durations and counts."""
 
 from collections.abc import Callable
-from keyword import iskeyword
 from typing import Any
 
 import msgspec
@@ -13,7 +12,7 @@ from ..expressions import Expression, Flattening, Form
 from ..fields import signature_of
 
 Getter = str | Callable[..., Any]
-"""The name of a field of a row's first value, or a function of all the row's values."""
+"""The name or path of a field of a row's first value, or a function of all the row's values."""
 
 CALENDAR = ("day", "week", "month", "quarter", "year")
 
@@ -57,7 +56,7 @@ class Setting(Operand, frozen=True):
 
 
 def getter(step: str, given: Getter, extra: tuple[Any, ...] = ()) -> Name | Call:
-    if isinstance(given, str) and given.isidentifier() and not iskeyword(given) and not extra:
+    if isinstance(given, str) and given and not extra:
         return Name(given)
     if not callable(given):
         wrong = repr(given)

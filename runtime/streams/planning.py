@@ -3,16 +3,18 @@
 The steps from one window to the next become one function, in which the row is `c0, c1, ...`.
 """
 
-import re
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..attributes import Field, classes_at, field_at
 from ..expressions import Form
-from ..fields import NUMBERS, Classes, comparable, describe, field_classes, hashable, signature_of
+from ..fields import NUMBERS, Classes, but_none, comparable, describe, hashable, signature_of
+from ..keys import missing_source
 from ..plans import Step
-from ..source import as_tuple, define, grouped
-from ..templates import HELPERS, Scope, Values, no_field
+from ..source import as_tuple, define, grouped, literal
+from ..templates import HELPERS, Scope, Values, unchecked_source
+from ..untyped import as_number_if_any
 from .aggregate import Aggregate
 from .arriving import arrival_source
 from .builder import Window
@@ -23,6 +25,7 @@ from .operands import CHECKS
 from .panes import Chunk, Pane
 from .parts import Part
 from .picks import Index
+from .ranks import Extreme
 from .stages import Keys, Stage
 from .sums import Count
 from .trails import Trail, write_trail
@@ -32,7 +35,14 @@ _CLOSING = {"tumbling": Periods, "hopping": Periods, "batch": Batches, "gap": Ga
 _WINDOWS = ("within", "last", "unique", "unbounded", *_CLOSING)
 _TRIGGERS = ("on_arrival", "on_leave", "on_close")
 _TIMED = {"within", "tumbling", "hopping", "gap", "once_per"}
-_GIVEN = re.compile(r"(?<![\w.])(?=owner\.|constants\[|bound\[)")  # in the source of a value
+_NO_WINDOW = "no window or join can take the row"
+
+
+class _KeyPart(NamedTuple):
+    source: str
+    classes: Classes
+    name: str  # for messages
+    attribute: str | None
 
 
 def plan_stream(
@@ -80,6 +90,7 @@ class _Writer:
         self.template = template
         self.columns: list[Any] = []  # the class of each value of the row
         self.key: list[Classes] = []
+        self.unchecked: list[str] = []  # lines that the next window needs, for a missing key
         self.keys: Keys = {}
         self.origin: Step | None = None  # the template whose event is the row's first value
         self.closed: Keys = {}
@@ -166,6 +177,8 @@ class _Writer:
 
     def _enter(self, stage: Stage, keeper: type | None = None) -> None:
         """Write the lines that give the row to a stage that is now complete."""
+        self._write(*self.unchecked)
+        self.unchecked = []
         stage.settle()
         for part in stage.parts:
             if stage.removal != "never" and part.cls.remove is Aggregate.remove:
@@ -209,7 +222,7 @@ class _Writer:
                 )
         stage.kinds.append(kind)
         if kind == "unique":
-            stage.unique = grouped([self._key_part(each)[0] for each in operands])
+            stage.unique = grouped(self._read_keys("u", list(map(self._key_part, operands))))
             return stage
         zone, *settings = operands
         stage.zone = zone or stage.zone
@@ -229,10 +242,11 @@ class _Writer:
 
     def _by(self, *parts: Form) -> None:
         found = [self._key_part(each) for each in parts]
-        key = grouped([source for source, _ in found]) if found else "None"
-        self._write(f"key = {key}")
-        self.key, self.idle_by = [classes for _, classes in found], self.number
-        fields = tuple(each[1] if each[0] == "name" else None for each in parts)
+        self._write(f"key = {grouped([each.source for each in found]) if found else None}")
+        places = [f"key[{n}]" for n in range(len(found))] if len(found) != 1 else ["key"]
+        self.unchecked = list(map(_check_source, places, found))
+        self.key, self.idle_by = [each.classes for each in found], self.number
+        fields = tuple(each.attribute for each in found)
         self.keys = {self.origin: fields} if self.origin else {}
         if fields == ("key",) and self.closed:
             self.keys = self.closed
@@ -247,7 +261,8 @@ class _Writer:
         stage = self._open_window()
         for cls, *inputs in aggregations:
             options = self.values.constant()
-            found = [self._getter(each) for each in inputs]
+            compares = cls._numeric or issubclass(cls, Extreme)
+            found = [self._getter(each, compares) for each in inputs]
             for each, (_, classes) in zip(inputs, found, strict=True):
                 if cls._numeric and not comparable(classes, NUMBERS):
                     self._problem(f"{each[1]} is {describe(classes)}, but this needs a number")
@@ -275,7 +290,7 @@ class _Writer:
                 self._problem(
                     f"the two sides of join() need as many fields as each other in {what}"
                 )
-            for a, b in zip(left, others, strict=False):
+            for a, b in zip(map(but_none, left), map(but_none, others), strict=False):
                 if not comparable(a, b) or _is_inexact(a, b) or _is_inexact(b, a):
                     self._problem(f"join() cannot pair {describe(a)} with {describe(b)} in {what}")
         self.columns += right.columns
@@ -288,31 +303,51 @@ class _Writer:
         stage, self.window = self._open_window(), None
         found = [self._key_part(each) for each in on]
         # The constant makes the inputs a tuple even where there is nothing to compare.
-        inputs = ["True", *[source for source, _ in found], as_tuple(self.row())]
+        inputs = ["True", *self._read_keys("j", found), as_tuple(self.row())]
         stage.parts.append(Part(Index, "{}", inputs))
         self._enter(stage, None if stage.kinds else Empty)
-        return stage, [classes for _, classes in found]
+        return stage, [each.classes for each in found]
 
-    def _value(self, form: Any) -> str:
-        return self.values.source(form, self.scope, self.number)[0]
+    def _value(self, form: Any, mark: str = "") -> str:
+        return self.values.source(form, self.scope, self.number, mark)[0]
 
-    def _key_part(self, form: Form) -> tuple[str, Classes]:
-        source, classes = self._getter(form)
-        if object not in classes and not hashable(classes):
+    def _key_part(self, form: Form) -> _KeyPart:
+        if form[0] != "name":
+            return _KeyPart(*self._getter(form), "that the function gives", None)
+        if (field := self._field(form)) is None:
+            return _KeyPart(unchecked_source("c0", form[1]), (object,), form[1], form[1])
+        if object not in field.classes and not hashable(field.classes):
             self._problem(f"{form[1]} can change, so it cannot be a key")
-        return source, classes
+        # A Record's key is text, which a join can pair with no number.
+        classes = classes_at(field.kind, field.key) if field.is_in_record else field.classes
+        return _KeyPart(f"c0.{field.key}", classes, field.path, field.key)
 
-    def _getter(self, form: Form) -> tuple[str, Classes]:
+    def _read_keys(self, letter: str, parts: list[_KeyPart]) -> list[str]:
+        """Puts each in a variable, and returns their names."""
+        names = [f"{letter}{n}" for n in range(len(parts))]
+        for name, part in zip(names, parts, strict=True):
+            self._write(f"{name} = {part.source}", _check_source(name, part))
+        return names
+
+    def _field(self, form: Form) -> Field | None:
+        """None for a function, and where the class of the row's first value is unknown."""
+        if form[0] == "name" and self.columns[0] is not object:
+            try:
+                return field_at(self.columns[0], form[1], computed=True)
+            except LookupError as error:
+                self._problem(str(error))
+        return None
+
+    def _getter(self, form: Form, compares: bool = False) -> tuple[str, Classes]:
         """The source that reads a value from the row, and the classes that it may have."""
+        if field := self._field(form):
+            reading = as_number_if_any if compares and field.is_untyped else None
+            return f"c0.{field.attribute(reading)}", field.classes
         if form[0] == "name":
-            name, kind = form[1], self.columns[0]
-            classes = (object,) if kind is object else field_classes(kind).get(name)
-            if classes is None and not isinstance(getattr(kind, name, None), property):
-                self._problem(no_field(kind, name))
-            return f"c0.{name}", classes or (object,)
+            return unchecked_source("c0", form[1]), (object,)
         _, extra, least, most, _, is_test = form
         function = f"${self.values.constant()}"
-        arguments = [*self.row(), *[_GIVEN.sub("$", self._value(each)) for each in extra]]
+        arguments = [*self.row(), *[self._value(each, "$") for each in extra]]
         if not least <= len(arguments) <= most:
             row = ", ".join("a value" if k is object else k.__name__ for k in self.columns)
             self._problem(
@@ -321,6 +356,11 @@ class _Writer:
             )
         call = f"{function}({', '.join(arguments)})"
         return f"(True if {call} else None)" if is_test else call, (object,)
+
+
+def _check_source(value: str, part: _KeyPart) -> str:
+    missing = missing_source(value, part.classes)
+    return f"if {missing}: no_key({literal(part.name)}, {value}, {_NO_WINDOW!r})"
 
 
 def _is_inexact(left: Classes, right: Classes) -> bool:

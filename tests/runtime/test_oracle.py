@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, note, reject, settings
 from hypothesis import strategies as st
 
+from support.layouts import NESTED
 from support.naive import TooMuchWork
 from support.random_patterns import Maker, engine_firings, naive_firings, source
 
@@ -42,3 +43,22 @@ def test_engine_agrees_with_the_naive_interpreter(keyed, case):
     except TooMuchWork:
         reject()
     assert engine_firings(tree, events, keyed, snapshot_at, restart_at, explain) == expected
+
+
+@pytest.mark.parametrize("layout", NESTED)
+@settings(
+    max_examples=80,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+@given(case=cases(), keyed=st.booleans())
+def test_nested_fields_give_what_flat_ones_do(layout, case, keyed):
+    tree, events, *options = case
+    note(source(tree))
+    try:
+        expected = naive_firings(tree, events, keyed)
+    except TooMuchWork:
+        reject()
+    assert engine_firings(tree, events, keyed, *options, NESTED[layout]) == expected

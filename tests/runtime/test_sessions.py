@@ -128,7 +128,7 @@ def test_an_event_whose_key_is_none_goes_to_the_error_table():
     harness = Harness(ByShop)
     harness.send(Order(None), Order("x"))
     [failure] = harness.errors
-    assert "key is None" in failure.cause
+    assert "the key shop is None" in failure.cause
     assert (harness.emitted, harness.open_sessions) == ([Note("x", time=0)], 1)
 
 

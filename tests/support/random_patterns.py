@@ -9,6 +9,7 @@ from itertools import count, groupby
 import correlator
 from correlator import Event, Monitor, Session, on
 from correlator.testing import Harness
+from support.layouts import FLAT, id_of
 from support.naive import Ref, Template, Tree, World
 
 TAIL = 7
@@ -165,15 +166,15 @@ def source(tree):
     return f"{tree.operator}({', '.join([str(tree.value)] * (tree.value is not None) + parts)})"
 
 
-def real_pattern(tree, made):
+def real_pattern(tree, made, layout=FLAT):
     """`made` holds the engine's templates by number."""
     if tree.operator == "match":
         number, kind, conditions = tree.value
         if number not in made:
-            tests = {field: real_condition(made, *rest) for field, *rest in conditions}
-            made[number] = correlator.match(kind, **tests)
+            tests = {field: real_condition(made, layout, *rest) for field, *rest in conditions}
+            made[number] = layout.match(kind, tests)
         return correlator.repeat(tree.count, made[number]) if tree.count else made[number]
-    parts = [real_pattern(part, made) for part in tree.parts]
+    parts = [real_pattern(part, made, layout) for part in tree.parts]
     if tree.operator in _CHAINS:
         return reduce(_CHAINS[tree.operator], parts)
     if tree.operator == "not":
@@ -183,15 +184,15 @@ def real_pattern(tree, made):
     return getattr(correlator, tree.operator)(*[tree.value] * (tree.value is not None), *parts)
 
 
-def real_condition(made, test, *operands):
-    values = [made[o.template].n + o.plus if type(o) is Ref else o for o in operands]
+def real_condition(made, layout, test, *operands):
+    values = [layout.n(made[o.template], o.plus) if type(o) is Ref else o for o in operands]
     if test in _RANGES:
         return correlator.between(*values, include_lo=test[0] == "[", include_hi=test[1] == "]")
     return values[0] if test == "equal" else getattr(correlator, test)(*values)
 
 
 def ids(arguments):
-    return tuple(ids(each) if type(each) is list else each and each.id for each in arguments)
+    return tuple(ids(each) if type(each) is list else each and id_of(each) for each in arguments)
 
 
 def by_instant(firings):
@@ -208,13 +209,15 @@ def naive_firings(tree, events, keyed):
     return by_instant((time, key, ids(arguments)) for time, key, arguments in world.firings)
 
 
-def engine_firings(tree, events, keyed, snapshot_at=None, restart_at=None, explain=False):
+def engine_firings(
+    tree, events, keyed, snapshot_at=None, restart_at=None, explain=False, layout=FLAT
+):
     """The snapshot and the restart come before the event with that index, or after the last."""
 
     class Subject(Session if keyed else Monitor):
-        correlate_by = "key" if keyed else None
+        correlate_by = layout.paths["key"] if keyed else None
 
-        @on(real_pattern(tree, {}))
+        @on(real_pattern(tree, {}, layout))
         def fire(self, *arguments):
             self.emit(Fired(self.key if keyed else None, ids(arguments)))
 
@@ -224,7 +227,7 @@ def engine_firings(tree, events, keyed, snapshot_at=None, restart_at=None, expla
             harness.snapshot()
         if index == restart_at:
             harness.restart()
-        harness.send(*events[index : index + 1])
+        harness.send(*map(layout.event, events[index : index + 1]))
     harness.advance(TAIL)
     assert harness.errors == []
     if explain:

@@ -188,15 +188,9 @@ def test_two_aggregates_of_one_source_are_compared_by_a_join():
     assert rows_of(pairs, readings(3, 9)) == [(0, (3, 3)), (1, (9, 6))]
 
 
-def test_none_is_a_key_but_pairs_with_nothing_in_on():
-    side = ALL.last(5)
-    assert rows_of(stream(Reading, key="b").join(side, on="value"), [Reading(None, "b")] * 2) == []
-    assert rows_of(ALL.by("value").aggregate(count()), [Reading(None)] * 2)[-1] == (0, None, 2)
-
-
 @pytest.mark.parametrize("window", [ALL.by("value").within(5), ALL.unique("value")])
 def test_nan_as_a_key_fails_that_event_alone(window):
     harness = watching(window.aggregate(count()))
     harness.send(*readings(float("nan"), 1))
     assert seen(harness) == [(1, 1, 1)]
-    assert "NaN cannot be a key" in harness.errors[0].cause
+    assert "the key value is NaN" in harness.errors[0].cause
