@@ -56,9 +56,11 @@ def as_number(value: Any) -> Any:
 
 def as_number_if_any(value: Any) -> Any:
     """Other values stay, so that whatever needs a number can say what it got."""
-    if (number := as_number(value)) is not None:
-        return number
-    return None if as_text_or_whole(value) is None else value
+    return as_given(value) if (number := as_number(value)) is None else number
+
+
+def as_given(value: Any) -> Any:
+    return None if isinstance(value, str) and not value.strip() else value
 
 
 def as_number_or_text(value: Any) -> Hashable:
@@ -107,6 +109,7 @@ READINGS: dict[Reading, tuple[type, ...]] = {
     as_number_if_any: (object,),
     as_number_or_text: (Hashable,),
     as_member: (Hashable,),
+    as_given: (object,),
     as_flag: (bool,),
     as_hashable: (Hashable,),
 }

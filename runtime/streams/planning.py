@@ -14,7 +14,7 @@ from ..keys import missing_source
 from ..plans import Step
 from ..source import as_tuple, define, grouped, literal
 from ..templates import HELPERS, Scope, Values, unchecked_source
-from ..untyped import as_number_if_any
+from ..untyped import as_given, as_number_if_any
 from .aggregate import Aggregate
 from .arriving import arrival_source
 from .builder import Window
@@ -341,7 +341,8 @@ class _Writer:
     def _getter(self, form: Form, compares: bool = False) -> tuple[str, Classes]:
         """The source that reads a value from the row, and the classes that it may have."""
         if field := self._field(form):
-            reading = as_number_if_any if compares and field.is_untyped else None
+            reading = as_given if field.is_in_record else None
+            reading = as_number_if_any if compares and field.is_untyped else reading
             return f"c0.{field.attribute(reading)}", field.classes
         if form[0] == "name":
             return unchecked_source("c0", form[1]), (object,)

@@ -23,13 +23,17 @@ def at_times(*times, key="a"):
     return [Reading(time, key, time=float(time)) for time in times]
 
 
-def watching(pattern):
+def watcher(pattern):
     class Watcher(Monitor):
         @on(pattern)
         def see(self, *row):
             self.emit(Row(row))
 
-    return Harness(Watcher)
+    return Watcher
+
+
+def watching(pattern):
+    return Harness(watcher(pattern))
 
 
 def seen(harness):
