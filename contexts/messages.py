@@ -36,6 +36,8 @@ class Parcel(msgspec.Struct, array_like=True):
     count: int
     contexts: list[str]
     """Those made at run time that the sender knows of; the events may hold their names."""
+    late: dict[int, float] = {}
+    """By position, the time of each cause that was late. An event that has that time is too."""
 
 
 class Start(Message):
@@ -80,6 +82,7 @@ class Epoch(Message):
     """If the one block has only this partition's lines, a 1 for each of those, a 0 for others."""
     taps: dict[str, list[str] | None] = {}
     """By name, the channels whose emitted events someone is receiving. None means all."""
+    on_wall_clock: bool = False
 
 
 class Output(msgspec.Struct, array_like=True):

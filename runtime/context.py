@@ -53,7 +53,9 @@ class Context:
         "dispatchers",
         "durable",
         "groups",
+        "has_seen_late",
         "journal",
+        "late",
         "limits",
         "matcher",
         "name",
@@ -97,6 +99,9 @@ class Context:
         self.now = 0.0
         self.started = False
         self.position = 0
+        self.late: float | None = None
+        """While a late input is being taken, its time. An event that has that time is late."""
+        self.has_seen_late = False  # until then, generated source does not ask
         self.serials = serials_after(0, partition)
         self.routed: list[Any] = []
         self.journal: Journal | None = None  # kept from the first snapshot on
@@ -162,6 +167,12 @@ class Context:
                 self.report(None, event, error)
             if routed:
                 self.settle()
+
+    def set_late(self, time: float | None) -> None:
+        self.late = time
+        if time is not None and not self.has_seen_late:
+            self.has_seen_late = True
+            self.dispatchers.clear()
 
     def advance(self, time: float) -> None:
         """Move the clock to `time`, running each timer at its own due time on the way."""

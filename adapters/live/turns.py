@@ -64,6 +64,8 @@ class Turn(msgspec.Struct):
     """By sink, the number of the last event whose response is among `runs`."""
     stretches: list[Stretch] = []
     """The messages whose rows are far, and are not logged."""
+    stamped: list[str] | None = None
+    """The channels whose rows are on the wall clock. None stands for all."""
 
     def for_the_log(self) -> Turn:
         if not self.stretches:

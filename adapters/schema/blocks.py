@@ -38,6 +38,8 @@ class Block(msgspec.Struct, array_like=True):
     """Unless it is their own time, the clock reading at which each row is delivered, or all are."""
     times: list[float] | None = None
     """Those of JSON Lines that has them as text, if they were read before it was sent."""
+    is_stamped: bool = False
+    """Whether its rows are on the wall clock, where none is late."""
 
 
 class Decoded(NamedTuple):

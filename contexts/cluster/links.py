@@ -36,7 +36,7 @@ _decode = msgspec.msgpack.Decoder(Reply).decode
 class _HeldParcel(Parcel):
     """Its events wait in Ray's object store, for as long as this or a call refers to them."""
 
-    reference: Any
+    reference: Any = None
 
 
 class _Link:

@@ -78,6 +78,8 @@ class Conductor:
         """The context that the `owners` of a batch refer to."""
         self.live = False
         """Whether the input is. Set before `start`."""
+        self.on_wall_clock = False
+        """Whether any of the input is, as of the last epoch."""
         self.managed = False
         """Whether an operator may look into the run. Set before `start`."""
         self.taps: dict[str, list[str] | None] = {}
@@ -153,6 +155,7 @@ class Conductor:
         epoch = Epoch(
             None if self._kept else number, ledger.clock, ledger.clock, hook, taps=self.taps
         )
+        epoch.on_wall_clock = self.on_wall_clock
         failures = self._create(epoch, feedback)
         epoch.base = ledger.taken + ledger.shift
         epoch.shift = ledger.shift = ledger.shift + feedback.count

@@ -233,6 +233,7 @@ class LiveFeed:
         return due <= horizon and not (conductor.flights and due <= clock)
 
     def _keep(self, turn: Turn) -> None:
+        turn.stamped = self._input.stamped_channels() if self._launch.app.sources else None
         acknowledgements = self._input.acknowledgements()
         record = encode(turn.for_the_log()) if self._log or self._recorder else b""
         if self._log is not None:

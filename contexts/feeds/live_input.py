@@ -220,6 +220,10 @@ class LiveInput:
     def has_wall_clock(self) -> bool:
         return any(inlet.on_wall_clock for inlet in self._inlets)
 
+    def stamped_channels(self) -> list[str]:
+        sources = self._launch.app.sources
+        return [sources[inlet.name].channel for inlet in self._live if inlet.on_wall_clock]
+
     def horizon(self, ceiling: float) -> float:
         """How far the clock may go. Infinite once all input has been taken.
 

@@ -78,4 +78,6 @@ def open_epoch(conductor: Conductor, turn: Turn, batch: Batch) -> None:
         block.positions = block.positions and [first + each for each in block.positions]
         if turn.stamp is not None:
             block.clocks = float(turn.stamp)
+        block.is_stamped |= turn.stamped is None or block.channel in turn.stamped
+    conductor.on_wall_clock = turn.stamped != []
     conductor.open(batch, in_order=all(block.clocks is None for block in batch.blocks))

@@ -77,7 +77,7 @@ class Sending:
     def _push(self, operator: Operator, piece: Piece, now: float | None) -> None:
         clock, count = operator.conductor.ledger.clock, len(piece.records)
         keys = [AT_ONCE if now is None else now] * count
-        if operator.sent_events_move_the_clock():
+        if moves := operator.sent_events_move_the_clock():
             latest = time.time() + seconds(self._settings.max_ahead)
             times = [each if each <= latest else AT_ONCE for each in piece.times]
             keys = list(accumulate(times, max, initial=AT_ONCE if clock is None else clock))[1:]
@@ -85,6 +85,7 @@ class Sending:
         if count:
             records = join_records(piece.records)
             batch.blocks = [Block(self._settings.channel, records, count, 0, clocks=keys)]
+            batch.blocks[0].is_stamped = not moves
             if keys[-1] > AT_ONCE:
                 batch.opening = next(key for key in keys if key > AT_ONCE)
                 batch.closing = keys[-1]

@@ -1,8 +1,9 @@
 """Puts what reaches a context in one epoch in order, and has the context take it."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, compress, count, islice, repeat
-from operator import itemgetter
+from operator import attrgetter, gt, itemgetter
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ Arrival = tuple[float, int, str | None, Event]
 """The clock, the position, the channel (None if it was sent by name), and the event."""
 
 _clock_and_position = itemgetter(0, 1)
+_time = attrgetter("time")
 
 
 class _Run(NamedTuple):
@@ -46,10 +48,11 @@ class Intake:
 
     def take(self, epoch: Epoch, done: Done) -> None:
         context = self._context
-        blocks = [(block.channel, self._decoded(block, epoch.ours, done)) for block in epoch.blocks]
+        late = self._services.late = {n: t for each in epoch.parcels for n, t in each.late.items()}
+        blocks = [(block, self._decoded(block, epoch.ours, done)) for block in epoch.blocks]
         subscribes = self._services.settings.subscriptions
         special = subscribes or epoch.feedback or epoch.careful or epoch.skip or self.spread
-        is_lone = len(blocks) + len(epoch.parcels) == 1 and not special
+        is_lone = len(blocks) + len(epoch.parcels) == 1 and not (special or late)
         if is_lone and blocks and epoch.in_order:
             events, positions, *_ = blocks[0][1]
             self._take_in_order(events, _shifted(positions, epoch.shift), sifted=bool(epoch.ours))
@@ -63,7 +66,14 @@ class Intake:
             arrivals = (each for each in arrivals if each[2] is None or each[2] in subscribed)
         if epoch.careful or epoch.skip:
             arrivals = self._guarded(arrivals, epoch, context)
-        context.process_stamped(arrivals)
+        context.process_stamped(self._marking_late(arrivals) if late else arrivals)
+
+    def _marking_late(self, arrivals: Iterable[Arrival]) -> Iterator[Arrival]:
+        set_late, late = self._context.set_late, self._services.late
+        for arrival in arrivals:
+            set_late(late.get(arrival[1]))
+            yield arrival
+        set_late(None)
 
     def _take_parcel(self, parcel: Parcel) -> None:
         """The quick loop serves if each event's time is the clock at which it was sent."""
@@ -99,12 +109,13 @@ class Intake:
         return decoded
 
     def _merged(
-        self, epoch: Epoch, blocks: list[tuple[str, Decoded]], done: Done
+        self, epoch: Epoch, blocks: list[tuple[Block, Decoded]], done: Done
     ) -> Iterable[Arrival]:
         """By clock, then position, then sender, then the order of sending."""
         runs = self._feedback(epoch)
-        for channel, (events, positions, _, _, floors) in blocks:
+        for block, (events, positions, _, _, floors) in blocks:
             clocks: Iterable[float]
+            numbers = _shifted(positions, epoch.shift)
             if isinstance(floors, float):
                 clocks = repeat(max(floors, self._context.now))
             else:
@@ -113,9 +124,12 @@ class Intake:
                     clocks = list(
                         islice(accumulate(times, max, initial=self._context.now), 1, None)
                     )
-                    if floors is None:  # live input counts its own, knowing which clock it is on
-                        done.late += sum(map(float.__gt__, map(float, clocks), map(float, times)))
-            runs.append(_Run(clocks, _shifted(positions, epoch.shift), channel, events))
+                    if not block.is_stamped:
+                        numbers = list(numbers)
+                        late = _late(events, numbers, clocks, times)
+                        self._services.late |= late
+                        done.late += len(late) * (floors is None)  # live input counts its own
+            runs.append(_Run(clocks, numbers, block.channel, events))
         if len(runs) == 1 and not epoch.parcels:
             return self._ours(runs[0])
         arrivals = [arrival for run in runs for arrival in self._ours(run)]
@@ -127,7 +141,10 @@ class Intake:
         """It comes first, at the present clock, and is numbered like input."""
         sent = sorted(self._sent(epoch.feedback, _zipped), key=_clock_and_position)
         runs: list[_Run] = []
-        for position, (_, _, channel, event) in enumerate(sent, epoch.base):
+        late = {n: time for each in epoch.feedback for n, time in each.late.items()}
+        for position, (_, cause, channel, event) in enumerate(sent, epoch.base):
+            if late and late.get(cause) == event.time:
+                self._services.late[position] = event.time
             if not runs or runs[-1].channel != channel:
                 events: list[Event] = []
                 runs.append(
@@ -196,6 +213,15 @@ def _renumbered(decoded: Decoded, block: Block, ours: bytes) -> Decoded:
         positions=[first + places[each - first] for each in decoded.positions],
         failures=[replace(f, line=line + places[(f.line or 0) - line]) for f in decoded.failures],
     )
+
+
+def _late(
+    events: list[Event], positions: list[int], clocks: list[float], keys: list[float]
+) -> dict[int, float]:
+    """A row whose key is minus infinity has no time of its own to be late by."""
+    times = list(map(_time, events))
+    behind = compress(zip(positions, times, keys, strict=True), map(gt, clocks, times))
+    return {position: time for position, time, key in behind if key > -math.inf}
 
 
 def _shifted(positions: Iterable[int], shift: int) -> Iterable[int]:

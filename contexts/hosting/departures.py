@@ -38,7 +38,9 @@ class Departures:
             by_name = not graph.is_channel(services.name, to)
             if by_name or graph.edges(services.name, to):
                 packed = self._packer.pack(sent, partial(self._refuse, "send"))
-                done.parcels.append(Parcel(to, by_name, sender, *packed, list(services.known)))
+                done.parcels.append(
+                    Parcel(to, by_name, sender, *packed, list(services.known), services.late)
+                )
         done.failures = outbox.failures
         outbox.clear()
 

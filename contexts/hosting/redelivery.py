@@ -1,6 +1,7 @@
 """Gives a resubmitted event to what missed it, and to nothing that has had it."""
 
 from collections.abc import Callable
+from functools import partial
 
 import msgspec
 
@@ -25,7 +26,8 @@ def redeliver(context: Context, owns: Callable[[Event], bool], carrier: Resubmit
     if not owns(event):
         return
     if carrier.monitor is None:
-        context.routed.append(event)
+        context.set_late(event.time if event.time < context.now else None)
+        context.routed += [event, partial(context.set_late, None)]
         return
     group = context.groups.get(carrier.monitor)
     if group is None or not context.dispatchers.give_only(event, group, carrier.action):

@@ -52,6 +52,8 @@ class Services:
         """The contexts made at run time that this one has heard of."""
         self.slow_work = SlowWork(self._describe)
         self.epoch: int | None = None
+        self.late: dict[int, float] = {}
+        """By position, the time of each late input of this epoch."""
         self._catalog = catalog
 
     @property

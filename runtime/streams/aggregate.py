@@ -40,6 +40,7 @@ class Aggregate:
     _sparse: ClassVar[bool] = False  # `add` says whether the value is needed for a replay
     _numbered: ClassVar[bool] = False  # `add` and `remove` also get the item's serial number
     _numeric: ClassVar[bool] = False
+    _order: ClassVar[Literal["none", "newest", "all"]] = "all"  # what to add again for a late item
     _inlines: ClassVar[tuple[Inline, Inline] | None] = None  # for ints, and for floats
 
     def add(self, *values: Any, **unused: Any) -> Any:
@@ -51,6 +52,11 @@ class Aggregate:
 
     def value(self) -> Any:
         raise NotImplementedError
+
+    def _take_back(self, added: list[tuple[Any, ...]]) -> None:
+        """Undo the last calls of `add`, which are about to be made again in another order."""
+        for arguments in added:
+            self.remove(*arguments)
 
     @classmethod
     def of(cls, *inputs: Getter, **options: Any) -> Aggregation:

@@ -5,7 +5,7 @@ source does that itself, which is several times as fast.
 """
 
 from ..source import as_tuple, indent
-from .fragments import touch_source
+from .fragments import MAY_BE_LATE, touch_source
 from .parts import names
 from .stages import VALUES, Stage
 
@@ -21,6 +21,8 @@ def arrival_source(stage: Stage, row: list[str]) -> list[str]:
     is_open = "pane is not None"
     if stage.operator == "window":
         is_open += " and $context.now < pane.alarm.due"
+    if stage.takes_late:
+        is_open += f" and not ({MAY_BE_LATE})"
     return [
         *read,
         f"pane = $panes{stage.index}.get(key)",

@@ -60,6 +60,10 @@ class Periods(_Closing):
             self.arm(pane, end, self.stage.lag if end > self.context.now else 0)
         return pane
 
+    def has_closed(self, key: Any, time: float) -> bool:
+        pane = self.current(key, now := self.time())
+        return time < (pane.start if pane else self.grid.window(now)[0])
+
     def is_spent(self, pane: Pane) -> bool:
         return bool(pane.items[0][STAMP] < self.grid.window(pane.end)[0]) or self._tumbles()
 
@@ -111,8 +115,18 @@ class Gaps(_Closing):
     __slots__ = ()
 
     def entered(self, pane: Pane, time: float) -> list[Row]:
-        self.arm(pane, later(time, self.size))
+        if time >= self.context.now:
+            self.arm(pane, later(time, self.size))
+            return []
+        pane.start = min(pane.start, time)
+        if pane.alarm is None or pane.alarm.due < later(time, self.size):
+            self.arm(pane, later(time, self.size))
         return []
+
+    def has_closed(self, key: Any, time: float) -> bool:
+        """A row belongs to the open window unless a whole silence lies between the two."""
+        pane = self.current(key, now := self.time())
+        return later(time, self.size) <= (pane.start if pane else now)
 
     def ring(self, pane: Pane) -> None:
         self.node.pass_on(self.stage, pane.key, self.close(pane, self.context.now))

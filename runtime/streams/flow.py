@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from .windows import Keeper
 
 
+class LateEvent(Exception):
+    """Names the cause in the error table. It is never raised."""
+
+
 class StreamStep(Step):
     """Its children are its templates."""
 
@@ -62,6 +66,7 @@ class Flow(Branch):
     action: Any = None  # takes a row that comes out
     meter: Any = None  # counts those rows, if they are its listener's matches
     out: list[Row] = []  # rows on their way to the pattern that it is part of
+    event: Any = None  # the one in hand, if it may be late
     former: list[dict[str, Any]] = []  # the settings that a snapshot was taken with
 
     def begin(self) -> None:
@@ -107,6 +112,21 @@ class Flow(Branch):
                 stage.onward(owner, self, key, *row)
             except Exception as error:
                 self._fail(row[0], error)
+
+    def late_time(self) -> float | None:
+        """That of the event in hand, if it is late."""
+        late = self.context.late
+        return late if late is not None and late == self.event.time else None
+
+    def leave_out(self) -> None:
+        """Put the event in hand in the error table."""
+        function, behind = self.listener.function, self.context.now - self.event.time
+        problem = LateEvent(
+            f"it came {behind:g} s late, after its window in"
+            f" {getattr(function, '__name__', function)} had closed, and was left out of that;"
+            " the source's lateness makes the run wait for such events"
+        )
+        self.context.report(self.listener.owner._engine_group, self.event, problem, action="")
 
     def add_unusual(self, aggregate: Aggregate, value: Any, cause: Any) -> Any:
         """Returns the value, or None if the aggregate has not taken it."""

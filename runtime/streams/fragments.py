@@ -29,6 +29,7 @@ _PATHS = {
 _IF_SAVED = "if $context.journal is not None: "
 _IF_COUNTED = "if $meter is not None: "
 
+MAY_BE_LATE = "$context.late is not None"
 COUNT_SOURCE = _IF_COUNTED + count_source("$meter")
 
 
@@ -57,6 +58,8 @@ class Fragment:
         names = dict(zip(self._paths, map(name, values), strict=True))
         is_saved = node.context.journal is not None  # the lines are written again if that changes
         lines = [line for line in self._lines if is_saved or _IF_SAVED not in line]
+        if not node.context.has_seen_late:  # likewise
+            lines = [line.replace(MAY_BE_LATE, "False") for line in lines]
         if node.meter is None:
             lines = [line for line in lines if _IF_COUNTED not in line]
         lines = [line.replace(_IF_COUNTED, "") for line in lines]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from ..nodes import Branch, Node
 from .alarms import Alarm
-from .stages import Item
+from .stages import STAMP, Item
 
 if TYPE_CHECKING:
     from .flow import Flow
@@ -79,6 +79,14 @@ class Pane(Branch):
             chunk.stop()
         self.children.clear()
         self.touch()
+
+    def unchunk_after(self, time: float) -> int:
+        """Give up the chunks that an item of this time lies before or in. Returns how many."""
+        count = 0
+        while self.children and cast(Chunk, next(reversed(self.children))).items[-1][STAMP] > time:
+            self.children.popitem()[0].stop()
+            count += 1
+        return count
 
     def divide(self) -> None:
         """Before a snapshot: drop the chunks that have left, and make chunks of the new items."""

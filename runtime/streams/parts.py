@@ -1,10 +1,13 @@
 """One aggregate of a window, and the source that keeps it up to date."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..source import as_tuple, indent
 from .aggregate import Aggregate, Inline
+
+Call = tuple[Any, Sequence[Any]]
+"""The serial of an item, and what was read of it for each aggregate."""
 
 
 class Part(NamedTuple):
@@ -26,6 +29,15 @@ class Part(NamedTuple):
     def arguments(self, v: str) -> str:
         given = [f"*{v}" if len(self.inputs) > 1 else v] if self.inputs else []
         return ", ".join(given + ["number"] * self.cls._numbered)
+
+    def calls(self, items: list[Call], index: int) -> list[tuple[Any, ...]]:
+        """The arguments that its `add` gets for these items."""
+        width, numbered = len(self.inputs), self.cls._numbered
+        return [
+            (*(values[index] if width > 1 else [values[index]] * width), *[number] * numbered)
+            for number, values in items
+            if values[index] is not None
+        ]
 
     def add_source(self, a: str, v: str, cause: str, if_missing: str = "") -> list[str]:
         """A value that is missing, or that the aggregate refuses, becomes None."""

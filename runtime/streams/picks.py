@@ -16,6 +16,7 @@ def _sorted_list() -> Any:
 class Distinct(Aggregate):
     __slots__ = ("counts",)
     replayed = _sparse = True
+    _order = "none"
 
     def __init__(self) -> None:
         self.counts: dict[Any, int] = {}
@@ -35,6 +36,7 @@ class Nth(Aggregate):
 
     __slots__ = ("index", "oldest", "values")
     replayed = True
+    _order = "newest"
 
     def __init__(self, index: int) -> None:
         self.index, self.oldest = index, 0
@@ -46,6 +48,10 @@ class Nth(Aggregate):
     def remove(self, value: Any) -> None:
         del self.values[self.oldest]
         self.oldest += 1
+
+    def _take_back(self, added: list[tuple[Any, ...]]) -> None:
+        for _ in added:
+            self.values.popitem()
 
     def value(self) -> Any:
         return self.values.get(self.oldest + self.index + (self.index < 0) * len(self.values))
@@ -76,6 +82,7 @@ class _GrowingNth(Aggregate):
 class _SortedNth(Aggregate):
     __slots__ = ("index", "pairs")
     replayed = _numbered = True
+    _order = "none"
 
     def __init__(self, index: int) -> None:
         self.index, self.pairs = index, _sorted_list()
@@ -94,6 +101,7 @@ class _SortedNth(Aggregate):
 class Collect(Aggregate):
     __slots__ = ("values",)
     replayed = _numbered = True
+    _order = "newest"
 
     def __init__(self) -> None:
         self.values: dict[int, Any] = {}
@@ -113,6 +121,7 @@ class Index(Aggregate):
 
     __slots__ = ("rows",)
     replayed = _numbered = True
+    _order = "newest"
 
     def __init__(self) -> None:
         self.rows: dict[tuple[Any, ...], dict[int, tuple[Any, ...]]] = {}

@@ -20,7 +20,7 @@ from .arriving import arrival_source
 from .builder import Window
 from .closing import Batches, Gaps, Periods
 from .flow import Flow, Source, StreamStep
-from .fragments import COUNT_SOURCE, Fragment
+from .fragments import COUNT_SOURCE, MAY_BE_LATE, Fragment
 from .operands import CHECKS
 from .panes import Chunk, Pane
 from .parts import Part
@@ -102,6 +102,7 @@ class _Writer:
         self.window: Stage | None = None  # one that later steps may still add to
         self.idle_by: int | None = None  # the number of a by() that no window has followed
         self.lag = 0
+        self.on_arrival = True  # whether each row comes as its event does
         self.number = self.window_number = 0  # of the step in hand, for its line
 
     def read(self, form: Form) -> None:
@@ -111,6 +112,7 @@ class _Writer:
         self.step.children.append(source)
         self.columns, self.keys = [source.template.kind], {source: ()}
         self.arguments, self.lines = "c0", [] if steps and steps[0][0] == "by" else ["key = None"]
+        self._write(f"if {MAY_BE_LATE}: $node.event = c0")
         for operator, self.number, *operands in steps:
             if operator in _WINDOWS:
                 self._window(operator, operands)
@@ -152,6 +154,7 @@ class _Writer:
             self._window_problem("on_leave() needs a window that items leave")
         results = [object] * len(stage.parts)
         self._enter(stage)
+        self.on_arrival &= stage.triggers == {"on_arrival"}
         if "on_close" in stage.triggers:
             self.columns, self.origin, self.closed = [Window], None, self.keys
         aligned = "on_close" in stage.triggers and stage.keeper is Periods
@@ -187,6 +190,7 @@ class _Writer:
         stage.keeper = keeper or closing or (Trail if stage.is_trail() else Sliding)
         stage.operator = "window" if _TIMED.intersection(stage.kinds) else "pane"
         stage.lag = self.lag
+        stage.takes_late = self.on_arrival and (stage.operator == "window" or keeper is Empty)
         settings = ", ".join(f"{name!r}: {source}" for name, source in stage.sources.items())
         names = {**HELPERS, "checks": CHECKS}
         stage.settings = define("bound, constants, owner", [f"return {{{settings}}}"], names)
@@ -194,6 +198,9 @@ class _Writer:
             earlier.following = stage
         self.before = [stage]
         if stage.keeper is Trail:
+            if stage.takes_late:
+                self._write(f"if not ({MAY_BE_LATE} and $window{stage.index}.leaves_out(key)):")
+                self.depth += 1
             self._write(*write_trail(stage, len(self.columns)))
         else:
             self.end_function(arrival_source(stage, self.row()))
@@ -294,6 +301,7 @@ class _Writer:
                 if not comparable(a, b) or _is_inexact(a, b) or _is_inexact(b, a):
                     self._problem(f"join() cannot pair {describe(a)} with {describe(b)} in {what}")
         self.columns += right.columns
+        self.on_arrival &= right.on_arrival
         self.keys, self.lag, self.before = self.keys | right.keys, 0, [first, second]
         self._start_function([first, second])
 

@@ -5,6 +5,7 @@ between the two ends they are packed, which also takes a fifth of the space.
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
@@ -87,11 +88,32 @@ class Queue:
         self.oldest = zip(self._fronts, *leaving[1:])  # noqa: B905 (a keyword makes it slow)
         return bool(times)
 
+    def move_back(self, time: float) -> int:
+        """Give the last item this earlier time, and its place. Returns how many are behind it."""
+        newest = self.newest
+        item = [time, *[column.pop() for column in newest][1:]]
+        while not (newest[0] and newest[0][0] <= time) and (older := self._take_newest_block()):
+            for column, values in zip(newest, older, strict=True):
+                column[:0] = values
+        at = bisect_right(newest[0], time)
+        for column, value in zip(newest, item, strict=True):
+            column.insert(at, value)
+        return len(newest[0]) - at - 1
+
+    def _take_newest_block(self) -> Columns | None:
+        if self._blocks:
+            return _unpacked(self._blocks.pop())
+        if not (left := length_hint(self._fronts)):
+            return None
+        self._refilled -= left
+        self._fronts, self.oldest, self.front = iter(()), zip(), -math.inf
+        return [column[-left:] for column in self._leaving]
+
     def tail(self, count: int) -> list[Item]:
         """The newest `count` items, or all if there are fewer; oldest first."""
         wanted = min(count, len(self))
         older = len(self._blocks) - math.ceil((wanted - len(self.newest[0])) / BLOCK)
-        parts = [self._leaving] if older < 0 else []
+        parts = [self._leaving] if older < 0 and length_hint(self._fronts) else []
         parts += [*map(_unpacked, self._blocks[max(older, 0) :]), self.newest]
         surplus = sum(len(part[0]) for part in parts) - wanted
         parts[0] = [column[surplus:] for column in parts[0]]

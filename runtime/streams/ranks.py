@@ -20,6 +20,7 @@ class Extreme(Aggregate):
 
     __slots__ = ("greatest", "values")
     replayed = True
+    _order = "newest"
 
     def __init__(self, greatest: bool) -> None:
         self.greatest = greatest
@@ -34,6 +35,14 @@ class Extreme(Aggregate):
     def remove(self, value: Any) -> None:
         if self.values[0] == value:
             self.values.popleft()
+
+    def _take_back(self, added: list[tuple[Any, ...]]) -> None:
+        """The older values that these beat are gone, as they will be again."""
+        survivors = Extreme(self.greatest)
+        for arguments in added:
+            survivors.add(*arguments)
+        for _ in survivors.values:
+            self.values.pop()
 
     def value(self) -> Any:
         return self.values[0] if self.values else None
@@ -67,6 +76,7 @@ class _Descending(tuple[Any, int]):
 class _HeapedExtreme(Aggregate):
     __slots__ = ("greatest", "heap", "present")
     replayed = _numbered = True
+    _order = "none"
 
     def __init__(self, greatest: bool) -> None:
         self.greatest = greatest
@@ -134,6 +144,7 @@ class Percentile(Aggregate):
 
     __slots__ = ("decimals", "high", "low", "percent")
     replayed = _numeric = True
+    _order = "none"
 
     def __init__(self, percent: float) -> None:
         self.percent, self.low, self.high, self.decimals = percent, _Half(), _Half(), 0

@@ -10,7 +10,7 @@ from .fragments import Fragment
 from .parts import Part, names
 
 STAMP, NUMBER, POSITION, UNIQUE, ROW, VALUES = range(6)
-"""The parts of an item: when it came, its serial, its input's position, and what was read of it."""
+"""The parts of an item: its time, its serial, its input's position, and what was read of it."""
 
 Item = tuple[Any, ...]
 Row = tuple[Any, ...]
@@ -47,6 +47,7 @@ class Stage(Step):
         self.following: Stage | None = None
         self.partner: Stage | None = None  # the other side of a join
         self.is_left = False
+        self.takes_late = False  # whether it reads the clock, and rows come as their events do
         self.lag = 0  # how many aligned windows close into it, one through another
 
     def settle(self) -> None:

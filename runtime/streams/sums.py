@@ -31,6 +31,7 @@ _FLOATS = Inline(
 class Count(Aggregate):
     __slots__ = ("count",)
     replayed = _small = True
+    _order = "none"
     _inlines = COUNTING, COUNTING
 
     def __init__(self) -> None:
@@ -49,6 +50,7 @@ class Count(Aggregate):
 class Total(Aggregate):
     __slots__ = ("count", "others", "rare", "scaled", "whole")
     replayed = _small = _numeric = True
+    _order = "none"
     _inlines = _INTS, _FLOATS
 
     def __init__(self) -> None:
@@ -167,6 +169,7 @@ class Deviation(Total):
 class WeightedMean(Aggregate):
     __slots__ = ("products", "weights")
     replayed = _small = _numeric = True
+    _order = "none"
 
     def __init__(self) -> None:
         self.products, self.weights = Total(), Total()

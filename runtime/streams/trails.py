@@ -5,14 +5,16 @@ function. An item is its time, its key's tally and its values. A tally is one of
 aggregates, and holds the others.
 """
 
+from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from ..source import as_tuple, indent
+from . import panes
 from .aggregate import Aggregate
-from .fragments import Fragment, touch_source
+from .fragments import MAY_BE_LATE, Fragment, touch_source
 from .panes import Pane, PaneState
-from .parts import Part, names
+from .parts import Call, Part, names
 from .queues import Queue
 from .stages import Item, Stage
 from .sums import COUNTING, Count
@@ -62,6 +64,7 @@ def write_trail(stage: Stage, width: int) -> list[str]:
         *add,
         f"now, span = $context.now, {window}.span",
         *[f"$newest{index}_{column}.append({name})" for column, name in enumerate(item)],
+        f"if {MAY_BE_LATE}: {window}.place(a{lead})",
         *evict,
         touch_source(f"{window}.pane"),
         *[x for n in range(shown) for x in parts[n].result_source(f"a{n}", f"c{width + n}", "c0")],
@@ -95,6 +98,20 @@ class Trail(Sliding):
             self.pane.items = self.items
             self.watch(self.pane)
         return tally
+
+    def place(self, tally: Any) -> None:
+        """If the last item is late, give it its place in the order of time."""
+        if (time := self.late_time()) is None:
+            return
+        behind, lead = self.items.move_back(time), self.stage.lead
+        self._chunked -= self.pane.unchunk_after(time) * panes.CHUNK
+
+        def calls(items: Iterable[Item]) -> list[Call]:
+            return [(None, item[2:]) for item in items if item[1] is tally]
+
+        if any(each._order != "none" for each in tally.rest):
+            parts = (*tally.rest[:lead], tally, *tally.rest[lead:])
+            self.reorder(parts, calls(self.items.tail(behind + 1)), lambda: calls(self.items))
 
     def expire(self, pane: Pane, span: float) -> list[Item]:
         self.stage.evict(self.node, self.context.now, span)

@@ -2,12 +2,14 @@
 
 import math
 from collections import deque
+from collections.abc import Callable, Iterable
 from itertools import chain, takewhile
 from typing import TYPE_CHECKING, Any
 
 from ..durations import later
 from .alarms import Alarm
 from .panes import Pane, PaneState
+from .parts import Call
 from .stages import NUMBER, POSITION, ROW, STAMP, UNIQUE, VALUES, Item, Row, Stage
 
 if TYPE_CHECKING:
@@ -55,14 +57,18 @@ class Keeper:
         pane = self.current(key, time)
         if self.node.done:
             return
+        late = None if self.context.late is None else self.late_time()
+        if late is not None and self.leaves_out(key):
+            return
         rows: list[Row] = []
         if (pane := pane or self.open(key, time)) is not None:
-            left = self.admit(pane, time, row, unique, values)
+            time = time if late is None else late
+            left = self.admit(pane, time, row, unique, values, late is not None)
             rows = self.rows(pane, left, row if "on_arrival" in stage.triggers else None)
             rows += self.entered(pane, time)
         if stage.partner is not None:
             other = self.node.windows[stage.partner.index]
-            equal = other.rows_equal_to(key, values[0][:-1])
+            equal = other.rows_equal_to(key, values[0][:-1], None if pane else late)
             rows = [row + each if stage.is_left else each + row for each in equal]
         if rows:
             self.node.pass_on(stage, key, rows)
@@ -71,6 +77,20 @@ class Keeper:
         """The time that a row counts as arriving at."""
         return self.context.now
 
+    def late_time(self) -> float | None:
+        return self.node.late_time() if self.stage.takes_late else None
+
+    def leaves_out(self, key: Any) -> bool:
+        """Whether the row in hand is too late to enter, which it then reports."""
+        time = self.late_time()
+        if is_too_late := time is not None and self.has_closed(key, time):
+            self.node.leave_out()
+        return is_too_late
+
+    def has_closed(self, key: Any, time: float) -> bool:
+        """Whether a row of that time would have left by now."""
+        return time + self.span <= self.context.now
+
     def current(self, key: Any, time: float) -> Pane | None:
         """The key's pane, once all that is due by `time` has happened to it."""
         while (pane := self.panes.get(key)) and pane.alarm is not None and pane.alarm.due <= time:
@@ -78,9 +98,14 @@ class Keeper:
             self.ring(pane)
         return pane
 
-    def rows_equal_to(self, key: Any, wanted: Row) -> list[Row]:
+    def rows_equal_to(self, key: Any, wanted: Row, until: float | None) -> list[Row]:
+        """A window of time gives only the rows that it had by `until`, if that is given."""
         pane = self.current(key, self.time())
-        return list(pane.parts[0].rows.get(wanted, {}).values()) if pane else []
+        rows = pane.parts[0].rows.get(wanted, {}) if pane else {}
+        if pane is None or until is None or self.stage.operator != "window":
+            return list(rows.values())
+        later = {item[NUMBER] for item in _later_than(until, pane.items)}
+        return [row for number, row in rows.items() if number not in later]
 
     def open(self, key: Any, time: float) -> Pane | None:
         check_key(key)
@@ -105,9 +130,13 @@ class Keeper:
         del self.panes[pane.key], self.node.children[pane]
         pane.stop()
 
-    def admit(self, pane: Pane, time: float, row: Row, unique: Any, values: Row) -> list[Item]:
+    def admit(
+        self, pane: Pane, time: float, row: Row, unique: Any, values: Row, is_late: bool = False
+    ) -> list[Item]:
         """Put a row in the pane. Returns the items that leave to make room."""
         stage, context, items = self.stage, self.context, pane.items
+        if is_late and pane.latest and unique in pane.latest and pane.latest[unique][STAMP] > time:
+            return []  # it has been replaced already
         number = next(context.serials)
         values = stage.add(self.node, pane.parts, number, row, values)
         pane.touch()
@@ -117,6 +146,8 @@ class Keeper:
             pairs = zip(stage.parts, values, strict=True)
             if items is not None and any(p.replayed and v is not None for p, v in pairs):
                 items.append(item)
+                if is_late and stage.partner is not None:
+                    self.move_back(pane)
             return []
         items.append(item)
         left, counted = [], items
@@ -131,9 +162,41 @@ class Keeper:
                 counted = latest
                 if len(items) > 2 * len(latest) + _SPARE:
                     pane.rewrite([each for each in items if latest[each[UNIQUE]] is each])
+        if is_late:
+            self.move_back(pane)
         while len(counted) > self.limit:
             left.append(self.take_oldest(pane))
         return left
+
+    def move_back(self, pane: Pane) -> None:
+        """Give the last item, which is late, its place in the order of time."""
+        items, latest = pane.items, pane.latest
+        item = items.pop()
+        later = _later_than(item[STAMP], items)
+        items.insert(len(items) - len(later), item)
+        pane.unchunk_after(item[STAMP])
+
+        def calls(some: Iterable[Item]) -> list[Call]:
+            live = (each for each in some if latest is None or latest[each[UNIQUE]] is each)
+            return [(each[NUMBER], each[VALUES:]) for each in live]
+
+        if latest is not None:
+            _drop_replaced(pane)
+        self.reorder(pane.parts, calls([item, *later]), lambda: calls(items))
+
+    def reorder(self, parts: Row, newest: list[Call], every: Callable[[], list[Call]]) -> None:
+        """The first of `newest` was added last. Have the aggregates take it as it now stands."""
+        for number, (part, aggregate) in enumerate(zip(self.stage.parts, parts, strict=True)):
+            if len(newest) > 1 and aggregate._order != "none":
+                moved = newest if aggregate._order == "newest" else every()
+                at = len(moved) - len(newest)
+                added = [*moved[:at], *newest[1:], newest[0]]
+                try:
+                    aggregate._take_back(part.calls(added, number))
+                    for arguments in part.calls(moved, number):
+                        aggregate.add(*arguments)
+                except Exception as error:
+                    self.node.listener.fail_later(self.node.event, error)
 
     def take_oldest(self, pane: Pane) -> Item:
         item: Item = pane.items.popleft()
@@ -332,11 +395,19 @@ class Empty(Keeper):
     def open(self, key: Any, time: float) -> None:
         return None
 
+    def has_closed(self, key: Any, time: float) -> bool:
+        assert self.stage.partner is not None
+        return self.node.windows[self.stage.partner.index].has_closed(key, time)
+
 
 def check_key(key: Any) -> None:
     hash(key)
     if any(part != part for part in key) if type(key) is tuple else key != key:
         raise ValueError(f"the key is {key!r}, and NaN cannot be a key of a window")
+
+
+def _later_than(time: float, items: deque[Item]) -> list[Item]:
+    return list(takewhile(lambda item: item[STAMP] > time, reversed(items)))[::-1]
 
 
 def _drop_replaced(pane: Pane) -> None:

@@ -102,23 +102,54 @@ def contents(steps, arrived, now):
             start = (now // values[-1] + 1) * values[-1] - values[0]
             held = [(time, item) for time, item in held if time >= start]
         elif name == "gap":
-            times = [time for time, _ in arrived] + [now]
+            times = [*sorted(time for time, _ in arrived), now]
             breaks = [n for n in range(1, len(times)) if times[n] - times[n - 1] >= values[0]]
-            held = held[max(breaks, default=0) :]
-            start = held[0][0] if held else None
+            start = min(times[max(breaks, default=0) : -1], default=None)
+            held = [(time, item) for time, item in held if start is not None and time >= start]
         elif name == "last":
             held = held[-values[0] :]
         elif name == "unique":
             latest = {item.tag: item for _, item in held}
             held = [(time, item) for time, item in held if latest[item.tag] is item]
+        held = [pair for pair in held if pair[1] is not None]  # one that came replaced
     return [item for _, item in held], start
 
 
-def expected_rows(steps, trigger, arrivals, end):
+TIMED = ("within", "tumbling", "hopping", "gap")
+
+
+def has_closed(steps, arrived, now, time):
+    """Whether a row of that time comes too late at `now`."""
+    if time == now or not steps or steps[0][0] not in TIMED:
+        return False
+    (name, size, *_), start = steps[0], contents(steps[:1], arrived, now)[1]
+    if name == "gap":
+        return time + size <= (now if start is None else start)
+    return now - time >= size if name == "within" else time < start
+
+
+def is_replaced(steps, arrived, now, item):
+    held = contents(steps, arrived, now)[0] if ("unique", "tag") in steps else []
+    return steps[0][0] in TIMED and any(x.tag == item.tag and x.time > item.time for x in held)
+
+
+def with_item(steps, arrived, now, item, in_order=True):
+    """In a window of time, an item goes by its own time."""
+    if not steps or steps[0][0] not in TIMED:
+        return [*arrived, (now, item)]
+    if steps[0][0] == "gap":  # a window that has closed stays so
+        start = contents(steps[:1], arrived, now)[1]
+        arrived = [pair for pair in arrived if start is not None and pair[0] >= start]
+    more = [*arrived, (item.time, None if is_replaced(steps, arrived, now, item) else item)]
+    return sorted(more, key=lambda pair: pair[0]) if in_order else more
+
+
+def expected_rows(steps, trigger, arrivals, end, left_out=None):
     """(time, subject, the window's items) for one key. All times are whole seconds."""
     if steps[0][0] == "batch":
         return list(_batch_rows(steps[0][1], steps[0][-1], trigger, arrivals))
     rows, arrived = [], []
+    slides = steps[0][0] in ("within", "hopping") or len(steps) > 1 or trigger == "on_leave"
     for now in range(end + 1):
         (before, start), (held, _) = (contents(steps, arrived, t) for t in (now - 0.5, now))
         if trigger == "on_close":
@@ -128,12 +159,18 @@ def expected_rows(steps, trigger, arrivals, end):
         elif trigger == "on_leave":
             rows += [(now, item.n, held) for item in before if item not in held]
         for item in [item for time, item in arrivals if time == now]:
-            arrived.append((now, item))
-            before, (held, _) = held, contents(steps, arrived, now)
-            if trigger == "on_arrival" and item in held:
+            if has_closed(steps, arrived, now, item.time):
+                left_out.append(item.n)
+                continue
+            enters = not is_replaced(steps, arrived, now, item)
+            arrived = with_item(steps, arrived, now, item, slides)
+            before, (held, start) = held, contents(steps, arrived, now)
+            if steps[0][0] == "hopping" and now < start:
+                continue
+            if trigger == "on_arrival":
                 rows.append((now, item.n, held))
-            elif trigger == "on_leave":
-                rows += [(now, each.n, held) for each in before if each not in held]
+            elif trigger == "on_leave" and enters:
+                rows += [(now, each.n, held) for each in [*before, item] if each not in held]
     return rows
 
 

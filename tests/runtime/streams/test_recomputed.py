@@ -11,7 +11,17 @@ from hypothesis import strategies as st
 import correlator as c
 from correlator.runtime.streams import panes, queues, ranks, windows
 from correlator.testing import Harness
-from support.naive_windows import AGGREGATES, ROUNDED, Item, contents, expected_rows, windowed
+from support.naive_windows import (
+    AGGREGATES,
+    ROUNDED,
+    TIMED,
+    Item,
+    contents,
+    expected_rows,
+    has_closed,
+    windowed,
+    with_item,
+)
 
 SENSORS = Path(__file__).parents[4] / "shared/data/sensors/machine_temperature_system_failure.csv"
 
@@ -31,6 +41,7 @@ by_time = timed | st.builds(lambda step, more: step + more, timed, limits)
 by_count = limits | st.just([("unbounded",)])
 batches = st.lists(small, min_size=1, max_size=2).map(lambda sizes: [("batch", *sizes)])
 trails = small.map(lambda span: [("within", span + 2)])
+BY_PLACE = ("first", "last", "second", "third last", "minimum", "maximum")
 VALUES = [None, math.nan, 0, 1, 1.0, 2, -3, 0.1, 0.7, 2.5, 1e16, 1e-30, -0.0]
 
 
@@ -65,7 +76,7 @@ def inputs(draw):
             random.randrange(4),
             random.choice(VALUES),
             random.randrange(4),
-            time=float(max(0, time - random.choice([0, 0, 0, 0, 2]))),
+            time=float(max(0, time - random.choice([0, 0, 0, 0, 0, 1, 2, 4]))),
         )
         for n, time in enumerate(times)
     ]
@@ -94,10 +105,11 @@ def run(pattern, events, breaks, in_session=False):
             broken.send(event)
     for harness in (whole, broken):
         harness.advance(12)
-        assert harness.errors == []
+        assert all(each.cause.startswith("LateEvent") for each in harness.errors), harness.errors
         assert harness.open_timers == 0
     assert repr(broken.emitted) == repr(whole.emitted)
-    return [(seen.time, *seen.row) for seen in whole.emitted], int(whole.now)
+    left_out = [each.event["n"] for each in whole.errors]
+    return [(seen.time, *seen.row) for seen in whole.emitted], int(whole.now), left_out
 
 
 @pytest.mark.parametrize(
@@ -110,7 +122,10 @@ def test_windows_agree_with_recomputing(kinds, data, given_input):
     triggers = ["on_arrival"] if kinds is trails else ["on_arrival", "on_leave", "on_close"]
     triggers = triggers[: {"within": 2, "last": 2, "unique": 2, "unbounded": 1}.get(steps[0][0])]
     trigger = data.draw(st.sampled_from(triggers[::-1]))
-    names = data.draw(st.lists(st.sampled_from(list(AGGREGATES)), min_size=2, max_size=6))
+    choices = list(AGGREGATES)
+    if steps[0][0] in TIMED and ("unique", "tag") in steps:  # there these go by arrival
+        choices = [each for each in choices if each not in BY_PLACE]
+    names = data.draw(st.lists(st.sampled_from(choices), min_size=2, max_size=6))
     keyed = data.draw(st.sampled_from(["by", "session", None]))
     source = c.stream(Item).by("key") if keyed == "by" else c.stream(Item)
     pattern = getattr(windowed(source, steps), trigger)()
@@ -118,15 +133,16 @@ def test_windows_agree_with_recomputing(kinds, data, given_input):
     if data.draw(st.booleans()):
         pattern &= ~c.match(Never)
 
-    rows, end = run(pattern, *given_input, in_session=keyed == "session")
+    rows, end, left_out = run(pattern, *given_input, in_session=keyed == "session")
 
+    too_late = []
     for key in "ab" if keyed else [None]:
         found = [
             (time, (subject.start, subject.end) if trigger == "on_close" else subject.n, results)
             for time, session, subject, *results in rows
             if key in (None, session or subject.key)
         ]
-        expected = expected_rows(steps, trigger, arrivals(given_input[0], key), end)
+        expected = expected_rows(steps, trigger, arrivals(given_input[0], key), end, too_late)
         if trigger == "on_leave":  # a replaced item goes before an older one that it pushes out
             found, expected = (sorted(each, key=lambda row: row[:2]) for each in (found, expected))
         assert [row[:2] for row in found] == [row[:2] for row in expected]
@@ -137,6 +153,7 @@ def test_windows_agree_with_recomputing(kinds, data, given_input):
                     assert result == pytest.approx(float(wanted), rel=1e-9, abs=0), name
                 else:
                     assert repr(result) == repr(wanted), name
+    assert left_out == sorted(too_late)
 
 
 @settings(seeded, max_examples=300)
@@ -151,35 +168,35 @@ def test_joins_agree_with_a_nested_loop(left, right, keyed, equal, given_input):
     sides = [c.stream(Item, weight=c.below(3)), c.stream(Item, weight=c.above(1))]
     sides = [side.by("key") if keyed else side for side in sides]
     on = ("tag", "weight") if equal else ()
-    rows, _ = run(windowed(sides[0], left).join(windowed(sides[1], right), *on), *given_input)
+    rows, *_ = run(windowed(sides[0], left).join(windowed(sides[1], right), *on), *given_input)
 
-    expected, lefts, rights = [], [], []
+    expected, by_key = [], {}
     for now, item in arrivals(given_input[0], None):
-
-        def held(steps, arrived, now=now, key=item.key):
-            own = [pair for pair in arrived if not keyed or pair[1].key == key]
-            return contents(steps, own, now)[0] if steps else []
-
-        if item.weight < 3:
-            expected += [(now, item, other) for other in held(right, rights)]
-            lefts.append((now, item))
-        if item.weight > 1:
-            expected += [(now, other, item) for other in held(left, lefts)]
-            rights.append((now, item))
+        lefts, rights = by_key.get(keyed and item.key, ([], []))
+        closed = has_closed(left, lefts, now, item.time)
+        if item.weight < 3 and not (closed if left else has_closed(right, rights, now, item.time)):
+            looks_back = not left and right[0][0] in TIMED
+            held = contents(right, rights, now)[0]
+            expected += [(now, item, x) for x in held if not (looks_back and x.time > item.time)]
+            lefts = with_item(left, lefts, now, item)
+        if item.weight > 1 and not has_closed(right, rights, now, item.time):
+            expected += [(now, x, item) for x in (contents(left, lefts, now)[0] if left else [])]
+            rights = with_item(right, rights, now, item)
+        by_key[keyed and item.key] = lefts, rights
     expected = [(now, a.n, b.n) for now, a, b in expected if not equal or a.tag == b.weight]
     assert [(now, a.n, b.n) for now, _, a, b in rows] == expected
 
 
 @settings(seeded, max_examples=60)
 @given(sizes=st.lists(st.integers(1, 3), min_size=2, max_size=3), given_input=inputs())
-def test_a_rollup_counts_each_item_in_the_window_of_its_arrival(sizes, given_input):
+def test_a_rollup_counts_each_item_in_the_window_of_its_time(sizes, given_input):
     lengths = list(accumulate(sizes[:2] + [1] * (len(sizes) - 2), lambda a, b: a * b))
     pattern = c.stream(Item).by("key").tumbling(lengths[0]).aggregate(c.count())
     for length in lengths[1:]:
         pattern = pattern.tumbling(length).aggregate(c.total(lambda window, n: n))
-    rows, end = run(pattern, *given_input)
+    rows, end, left_out = run(pattern, *given_input)
     for key in "ab":
-        own = arrivals(given_input[0], key)
+        own = [pair for pair in arrivals(given_input[0], key) if pair[1].n not in left_out]
         expected = expected_rows([("tumbling", lengths[-1])], "on_close", own, end)
         found = [(time, n) for time, _, window, n in rows if window.key == key]
         assert found == [(time, len(items)) for time, _, items in expected]

@@ -33,8 +33,8 @@ def test_an_item_leaves_when_its_age_reaches_the_span():
     assert contents(ALL.within(10), at_times(0, 9, 10, 19.5)) == [[0], [0, 9], [9, 10], [10, 19.5]]
 
 
-def test_a_late_event_counts_from_its_arrival():
-    assert contents(ALL.within(10), at_times(20, 3, 29, 30))[2:] == [[20, 3, 29], [29, 30]]
+def test_a_late_event_counts_its_age_from_its_own_time():
+    assert contents(ALL.within(10), at_times(20, 13, 22, 23))[2:] == [[13, 20, 22], [20, 22, 23]]
 
 
 def test_by_count_and_by_both():
