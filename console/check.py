@@ -9,6 +9,7 @@ from pathlib import Path
 from ..adapters.settings import kind_of
 from ..contexts.app.catalog import Catalog
 from ..contexts.app.dry_run import dry_run
+from ..contexts.app.sink_filters import unfit_filters
 from ..contexts.app.validation import doubtful_patterns, unfed_inputs
 from ..contexts.coordinating.launch import Launch
 from ..contexts.coordinating.outputs import Outputs
@@ -36,6 +37,8 @@ def main(arguments: argparse.Namespace) -> int:
             if snapshots and (saved := read_ledger(snapshots)):
                 launch.snapshots, ledger = snapshots, saved
         hosts = dry_run(catalog, launch.snapshots, ledger)
+        for misfit in unfit_filters(catalog):
+            raise misfit
         restored = sum(host.status().restored for host in hosts)
         for name, source in app.sources.items():
             if source.event:

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from ..contexts.app.config import PersistenceSettings, state_at
 from ..contexts.app.config_file import is_config, read_app
-from ..contexts.coordinating.outputs import ERRORS_FILE, without_position
+from ..contexts.coordinating.outputs import without_position
 from ..contexts.snapshots import saved_state
 from ..contexts.snapshots.ledger import Ledger, read_ledger
 from ..contexts.snapshots.storage import holding, last_snapshot, leased, name_of
-from ..persistence.directory import lock
+from ..memstore.folders import make_private
+from ..persistence.directory import ERRORS_FILE, OWN_NAMES, lock
 from ..persistence.input_log import FOLDER_NAME, copying
 from ..persistence.lmdb_snapshots import FILE_NAME, LmdbSnapshots
 from ..persistence.snapshots import Snapshots
@@ -172,11 +173,12 @@ def _forget_output(state: PersistenceSettings, arguments: argparse.Namespace) ->
 def _copy(snapshots: LmdbSnapshots, target: Path) -> None:
     source = snapshots.folder
     try:
-        target.mkdir(parents=True, exist_ok=True)
+        make_private(target, OWN_NAMES)
         with copying(source, target):
             snapshots.copy(target)
         (target / ERRORS_FILE).unlink(missing_ok=True)
         if (source / ERRORS_FILE).exists():  # after the snapshot, so it is at least as long
+            (target / ERRORS_FILE).touch(0o600)
             shutil.copyfile(source / ERRORS_FILE, target / ERRORS_FILE)
     except OSError as error:
         raise StateError(f"cannot write {target}: {error.strerror}") from None

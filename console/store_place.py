@@ -11,7 +11,7 @@ from ..contexts.app.config_file import Misfit, convert, is_config, read_app
 from ..contexts.coordinating.shared_parts import plugin_space
 from ..contexts.snapshots.storage import holding, last_snapshot, name_of
 from ..memstore.database import FILE_NAME, Database
-from ..memstore.folders import claimed_for_edit
+from ..memstore.folders import claimed_for_edit, make_private
 from ..memstore.lineage import Head, split_snapshot
 from ..memstore.settings import Settings
 from ..memstore.shared import SharedStore, kept_folder
@@ -62,7 +62,7 @@ class StorePlace:
             )
         with holding(self.state) as directory:
             scratch = directory.scratch / "edit"
-            scratch.mkdir(parents=True)
+            scratch.mkdir(0o700, parents=True)
             saved = directory.snapshots.rows(_SPACE)
             with closing(SharedStore(self.settings, self.folder, scratch, saved, True)) as shared:
                 write_back = shared.is_written_back
@@ -90,7 +90,7 @@ class StorePlace:
             assert self.state is not None
             raise ConfigError(f"{name_of(self.state)} has no snapshot of a MemoryStore yet")
         if create:
-            self._kept.mkdir(parents=True, exist_ok=True)
+            make_private(self._kept)
         elif not (self._kept / FILE_NAME).exists():
             raise ConfigError(f"{self._kept} has no MemoryStore yet")
         return Database.open(self._kept, self.settings.max_bytes, sync=True)

@@ -25,6 +25,7 @@ from .app.catalog import Catalog
 from .app.config import DEFAULT_CHANNEL, App, ContextSettings, MonitorSettings
 from .app.config_file import Misfit, read_app
 from .app.plugins import configured_plugins, implicit_channels
+from .app.sink_filters import unfit_filters
 from .app.validation import describe_channel, validate
 from .coordinating.conductor import Conductor, Finished
 from .coordinating.links import InlineLinks
@@ -178,6 +179,8 @@ class Harness:
         self.emitted, self.sent, self.errors = [], {}, []
         self._app, self._snapshots = app, MemorySnapshots()
         self._input = []
+        for misfit in unfit_filters(Catalog(app, self._names)) if app.sinks else ():
+            raise misfit.located(app.file)
         app.sinks = {"all": SinkSettings(path="-")}
         self._launch()
         if start is not None:

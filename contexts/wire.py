@@ -2,7 +2,9 @@
 
 import os
 import socket
+import struct
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
@@ -43,8 +45,13 @@ class Wire:
                     self._writer = threading.Thread(target=self._write_backlog, daemon=True)
                     self._writer.start()
 
-    def receive(self) -> bytes:
-        return self._read(int.from_bytes(self._read(_HEADER_BYTES)))
+    def be_patient_for(self, seconds: float) -> None:
+        """Has `receive` call `stalled` each time that a message stops for so long."""
+        timeval = struct.pack("ll", *divmod(int(min(seconds, 1e6) * 1e6), 10**6))
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
+
+    def receive(self, stalled: Callable[[], None] = lambda: None) -> bytes:
+        return self._read(int.from_bytes(self._read(_HEADER_BYTES, stalled)), stalled)
 
     def close(self) -> None:
         """After all that was posted has been written."""
@@ -66,10 +73,14 @@ class Wire:
                 self._socket.sendall(rest)
                 self._written += 1
 
-    def _read(self, size: int) -> bytes:
+    def _read(self, size: int, stalled: Callable[[], None]) -> bytes:
         parts = []
         while size:
-            parts.append(self._socket.recv(size, socket.MSG_WAITALL))
+            try:
+                parts.append(self._socket.recv(size, socket.MSG_WAITALL))
+            except BlockingIOError:
+                stalled()
+                continue
             if not parts[-1]:
                 raise EOFError
             size -= len(parts[-1])

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,13 +13,14 @@ from ..runtime.errors import ConfigError, StateError
 _SCRATCH_LOCK = "memstore.scratch"
 _RUN_LOCK = "run.lock"
 _COPY_LOCK = "copy.lock"
+_OWN_NAMES = ("memstore.", _RUN_LOCK, _COPY_LOCK)
 
 
 @contextmanager
 def claimed_by_run(folder: Path, copied: bool) -> Iterator[None]:
     """A run that works on a copy also shuts out edits, which it would not see."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        make_private(folder)
     except OSError as error:
         raise ConfigError(f"cannot keep the MemoryStore in {folder}: {error.strerror}") from None
     with _locked(folder / _RUN_LOCK, fcntl.LOCK_EX, "another run; it serves one run at a time"):
@@ -47,6 +49,29 @@ def claimed_scratch(scratch: Path) -> Iterator[None]:
         yield
 
 
+def make_private(folder: Path, own: tuple[str, ...] = _OWN_NAMES) -> None:
+    """Make the folder, for its owner alone. Raises OSError if it cannot be made.
+
+    If it has entries whose names do not start as in `own`, such as a home folder has, it keeps its
+    mode and so do they.
+    """
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    entries = list(folder.iterdir())
+    ours = [each for each in entries if each.name.startswith(own)]
+    if len(ours) == len(entries) and not folder.stat().st_mode & stat.S_ISVTX:
+        _shut(folder.resolve())
+    for entry in ours:
+        _shut(entry)
+        for inner in entry.iterdir() if entry.is_dir(follow_symlinks=False) else ():
+            _shut(inner)
+
+
+def _shut(path: Path) -> None:
+    with suppress(OSError):  # it may be another user's, or on a file system with no modes
+        if (mode := path.lstat().st_mode) & 0o077 and not stat.S_ISLNK(mode):
+            path.chmod(stat.S_IMODE(mode) & ~0o077)
+
+
 def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -57,7 +82,7 @@ def flush(path: Path) -> None:
 
 @contextmanager
 def _locked(path: Path, mode: int, holder: str) -> Iterator[None]:
-    with path.open("ab") as file:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         try:
             fcntl.flock(file, mode | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -10,7 +10,7 @@ from ..runtime.plugins import Plugin, PluginHost
 from ..runtime.storing.codec import Codec
 from .database import FILE_NAME, Database, Write
 from .events import CHANNEL, RowChanged
-from .folders import flush
+from .folders import flush, make_private
 from .horizon import read_horizon
 from .layout import LOCAL, MARKS, WAITING, key_of, pack_record, table_of
 from .optimistic import CommitConflict, Row
@@ -177,7 +177,7 @@ def open_live(address: Address, max_bytes: int) -> Database:
 def back_up(database: Database, folder: Path) -> None:
     if (folder / f"{FILE_NAME}-lock").exists():
         raise FileExistsError(f"{folder} has been used as a store; back up to another folder")
-    folder.mkdir(parents=True, exist_ok=True)
+    make_private(folder)
     draft = folder / f"{FILE_NAME}.{os.getpid()}"
     try:
         database.copy_to(draft)

@@ -32,9 +32,11 @@ _SCHEMA_LOCK = 0x636F7272
 class Database:
     """Connects when first used. Any thread may use it."""
 
-    def __init__(self, url: str, writes: bool, client: str = "correlator") -> None:
-        """`client` names the connections on a server, for `evict`."""
-        self.name, self._writes = shown(url), writes
+    def __init__(
+        self, url: str, writes: bool, client: str = "correlator", mode: int = 0o644
+    ) -> None:
+        """`client` names the connections on a server, for `evict`. `mode` is for a new file."""
+        self.name, self._writes, self._mode = shown(url), writes, mode
         self.is_sqlite = scheme_of(url) == "sqlite"
         try:
             parsed = sa.make_url(url)
@@ -105,6 +107,7 @@ class Database:
     def _make_folder(self) -> None:
         try:
             self._file.parent.mkdir(parents=True, exist_ok=True)
+            self._file.touch(self._mode)
         except OSError as error:
             raise ConfigError(f"cannot make {self._file.parent}: {error.strerror}") from None
 

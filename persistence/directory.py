@@ -6,11 +6,25 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from ..memstore.folders import make_private
 from ..runtime.errors import ConfigError, StateError
+from .input_log import FOLDER_NAME
 from .lmdb_snapshots import FILE_NAME, LmdbSnapshots
 
 _LOCK_FILE = "correlator.lock"
 SCRATCH = "correlator.scratch"
+ERRORS_FILE = "errors.jsonl"
+RECORDING_FILE = "recording.json"
+OWN_NAMES = (
+    FILE_NAME,
+    "snapshot.new",
+    _LOCK_FILE,
+    SCRATCH,
+    FOLDER_NAME,
+    ERRORS_FILE,
+    RECORDING_FILE,
+)
+"""How the names in a state directory, a backup or a recording begin."""
 
 
 class InUse(StateError):
@@ -35,6 +49,8 @@ class StateDirectory:
             os.close(self._lock)
             raise
         shutil.rmtree(self.scratch, ignore_errors=True)
+        with suppress(OSError):  # a full disk is reported by what needs it
+            self.scratch.mkdir(0o700)
 
     def close(self) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)
@@ -45,7 +61,7 @@ class StateDirectory:
 def lock(path: Path) -> int:
     """A descriptor that holds the directory's lock until it is closed."""
     try:
-        path.mkdir(parents=True, exist_ok=True)
+        make_private(path, OWN_NAMES)
         descriptor = os.open(path / _LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise ConfigError(f"cannot keep state in {path}: {error.strerror}") from None

@@ -103,7 +103,7 @@ class InputLog:
         return self._descriptor
 
     def _create(self) -> int:
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
         if self._torn is not None:
             with suppress(FileNotFoundError), self._torn[0].open("r+b") as file:
                 file.truncate(self._torn[1])
@@ -161,7 +161,7 @@ def copying(source: Path, target: Path) -> Iterator[None]:
         shutil.rmtree(target, ignore_errors=True)
         yield
         for name, file in reversed(opened):
-            target.mkdir(exist_ok=True)
+            target.mkdir(0o700, exist_ok=True)
             with open(os.open(target / name, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as copy:
                 shutil.copyfileobj(file, copy)
             flush(target / name)

@@ -37,7 +37,7 @@ class SqlRemote:
     keeps_changes = False
 
     def __init__(self, url: str, store: str, owner: str | None) -> None:
-        self._database = Database(url, writes=owner is not None, client=f"correlator {owner}")
+        self._database = Database(url, owner is not None, f"correlator {owner}", mode=0o600)
         self.name = self._database.name
         self._store, self._ours = store, _STORES.c.name == store
 

@@ -98,7 +98,7 @@ def _unnamed_store(state: Path | None) -> LmdbSnapshots:
     parent = state and state / SCRATCH
     try:
         if parent is not None:
-            parent.mkdir(exist_ok=True)
+            parent.mkdir(0o700, exist_ok=True)
         with TemporaryDirectory(prefix="correlator-", dir=parent) as folder:
             return LmdbSnapshots(Path(folder), writable=True, sync=False)
     except OSError as error:

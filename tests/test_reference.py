@@ -53,7 +53,11 @@ def commands_of(parser):
 
 @pytest.mark.parametrize("heading", STRUCTS)
 def test_the_keys_of_a_table(heading):
-    assert listed(heading) == set(STRUCTS[heading].__struct_encode_fields__) - {"file", "options"}
+    assert listed(heading) == set(STRUCTS[heading].__struct_encode_fields__) - {
+        "file",
+        "options",
+        "variables",
+    }
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import msgspec
 from ...adapters.settings import STANDARD_STREAM, SinkSettings, SourceSettings
 from ...persistence.urls import scheme_of
 from ...runtime.context import Limits
+from .variables import Variables
 
 DEFAULT_CHANNEL = ""
 MEMORY = "memory"
@@ -104,6 +105,7 @@ class App(Settings):
     ray: RaySettings | None = None
     file: str = ""
     """Where it was read from; no config sets it. Its other paths have been resolved."""
+    variables: Variables = msgspec.field(default_factory=Variables)
 
     @property
     def all_sinks(self) -> dict[tuple[str, ...], SinkSettings]:

@@ -12,6 +12,7 @@ from ...adapters.settings import STANDARD_STREAM, SinkSettings, SourceSettings
 from ...persistence.urls import resolved
 from ...runtime.errors import ConfigError, suggest
 from .config import App, ContextSettings
+from .variables import Variables
 
 Keys = tuple[str | int, ...]
 
@@ -49,22 +50,23 @@ def read_app(file: str) -> App:
         return App({"main": ContextSettings([f"{path.name}:*"])}, file=file)
     import tomllib
 
+    variables = Variables()
     try:
         tables = tomllib.loads(path.read_text("utf-8-sig"))
-        tables = expanded(tables, ())
+        tables = expanded(tables, (), variables)
     except Misfit as misfit:
         raise misfit.located(file) from None
     except RecursionError:
         raise ConfigError(f"{file}: its tables or lists are nested too deeply") from None
     except (OSError, ValueError) as error:
         raise ConfigError(f"{file}: {error}") from None
-    if "file" in tables:
-        raise Misfit(("file",), "unknown key").located(file)
+    for key in tables.keys() & _INTERNAL:
+        raise Misfit((key,), "unknown key").located(file)
     try:
         app: App = convert(_with_options(tables), App, ())
     except Misfit as misfit:
         raise misfit.located(file) from None
-    app.file = file
+    app.file, app.variables = file, variables
     ends: list[Any] = [*app.sources.values(), *app.all_sinks.values()]
     for each in (*ends, app.persistence):
         if each is not None and each.url:
@@ -130,7 +132,7 @@ def convert(value: Any, kind: Any, keys: Keys) -> Any:
     raise Misfit(keys, problem.replace("`", ""))
 
 
-_INTERNAL = {"file", "options"}
+_INTERNAL = {"file", "options", "variables"}
 _TOML_WORDS = {
     "Object missing required field": "needs the key",
     "Expected": "expected",
@@ -140,16 +142,12 @@ _TOML_WORDS = {
 }
 
 
-def expanded(value: Any, keys: Keys) -> Any:
-    def variable(found: re.Match[str]) -> str:
-        if found[1]:  # $${NAME} stands for the text ${NAME}
-            return found[0][1:]
-        if found[2] not in os.environ:
-            raise Misfit(keys, f"the environment variable {found[2]} is not set")
-        return os.environ[found[2]]
-
+def expanded(value: Any, keys: Keys, variables: Variables) -> Any:
     if isinstance(value, dict):
-        return {key: expanded(part, (*keys, key)) for key, part in value.items()}
+        return {key: expanded(part, (*keys, key), variables) for key, part in value.items()}
     if isinstance(value, list):
-        return [expanded(part, keys) for part in value]
-    return re.sub(r"(\$?)\$\{(\w+)\}", variable, value) if isinstance(value, str) else value
+        return [expanded(part, keys, variables) for part in value]
+    try:
+        return variables.expand(value) if isinstance(value, str) else value
+    except ConfigError as error:
+        raise Misfit(keys, str(error)) from None

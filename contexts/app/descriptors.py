@@ -15,6 +15,7 @@ from ...runtime.paths import compiled
 from .config import MEMORY, App, MonitorSettings, PersistenceSettings
 from .config_file import Keys, Misfit, expanded
 from .jdbc import database_url
+from .variables import Variables
 
 _ISOLATIONS = ("serialized", "read uncommitted")
 _SIZE_LIMIT = 1 << 20
@@ -56,16 +57,17 @@ def apply_descriptors(app: App) -> None:
                 keys = ("contexts", name, "monitors")
                 entry.storage = entry.storage and _place(entry.storage, folder, keys)
                 if entry.descriptor is not None:
-                    entry = context.monitors[number] = _merged(entry, folder / entry.descriptor)
+                    entry = _merged(entry, folder / entry.descriptor, app.variables)
+                    context.monitors[number] = entry
                 _check(entry, keys)
                 if entry.storage not in (None, MEMORY):
                     _use_storage(app, str(entry.storage), keys)
                     entry.storage = None  # It may hold a password, and the app has it now.
 
 
-def _merged(entry: MonitorSettings, file: Path) -> MonitorSettings:
+def _merged(entry: MonitorSettings, file: Path, variables: Variables) -> MonitorSettings:
     """What the TOML says wins."""
-    read = _Descriptor(file, entry).settings()
+    read = _Descriptor(file, entry, variables).settings()
     stated = {key: value for key, value in msgspec.structs.asdict(entry).items() if value != ""}
     for key, value in stated.items():
         if value is not None:
@@ -142,8 +144,8 @@ def _use_storage(app: App, place: str, keys: Keys) -> None:
 
 
 class _Descriptor:
-    def __init__(self, file: Path, entry: MonitorSettings) -> None:
-        self._file = file
+    def __init__(self, file: Path, entry: MonitorSettings, variables: Variables) -> None:
+        self._file, self._variables = file, variables
         found = list(self._parse().iter("{*}ETLet"))
         if len(found) > 1:
             names = {self._text(each.find("{*}name")) or "": each for each in found}
@@ -210,7 +212,7 @@ class _Descriptor:
             return None
         text = (element.get(attribute, element.text) if attribute else element.text) or ""
         try:
-            return str(expanded(text.strip(), ())) or None
+            return str(expanded(text.strip(), (), self._variables)) or None
         except Misfit as error:
             raise self._error(element, str(error)) from None
 

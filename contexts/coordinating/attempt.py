@@ -9,6 +9,7 @@ from .. import logs
 from ..app.catalog import Catalog
 from ..app.config import App
 from ..app.plugins import configured_plugins, implicit_channels
+from ..app.sink_filters import unfit_filters
 from ..app.validation import doubtful_patterns, unfed_inputs
 from ..feeds.choose_feed import open_feed
 from ..messages import WINDOW, Inspect, Status
@@ -63,6 +64,10 @@ class Attempt:
             self.catalog = Catalog(app, launch.names)
             self.catalog.amend(ledger.amendments, afresh=bool(ledger.amendments.code))
             plugins = configured_plugins(self.catalog)
+            for misfit in unfit_filters(self.catalog) if launch.attempts == 1 else ():
+                if launch.desk is None:
+                    raise misfit
+                logs.warn(f"until the run is changed, {misfit}")
         self.shared = SharedParts(plugins, app.folder, launch.scratch, ledger, snapshots)
         self._resources.callback(self.shared.close)
         if ledger.stage == "finished":
@@ -211,7 +216,7 @@ class Attempt:
     def _deliver(self, finished: Finished) -> None:
         self.outputs.take(finished)
         if self.launch.desk is not None:
-            self.launch.desk.watch.note(finished)
+            self.launch.desk.watch.note(finished, self._app.variables)
         self.shared.advance(finished.closing)
         if any(done.wants_snapshot for done in finished.replies):
             self._requested = True

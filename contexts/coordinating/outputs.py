@@ -1,6 +1,5 @@
 """An app's sinks and its error table, kept in step with the snapshots."""
 
-import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,9 +11,10 @@ from ...adapters.files.output_file import OutputFiles
 from ...adapters.files.sink import holds_output
 from ...adapters.settings import SinkSettings
 from ...adapters.sinks import encoder_for
+from ...persistence.directory import ERRORS_FILE
 from ...persistence.snapshots import Snapshots, Update
 from ...runtime.errors import ConfigError, suggest
-from ...runtime.events import UNTIMED, Failure
+from ...runtime.events import UNTIMED
 from ...runtime.storing.records import Row
 from .. import logs
 from ..app.config import App
@@ -24,13 +24,12 @@ from ..snapshots.ledger import Ledger
 from . import deliveries
 from .conductor import Finished
 from .deliveries import Deliveries, sink_is_gone
+from .error_log import ErrorLog
 from .merging import events_in, failures_of, ignored_in, interleaved, outputs_by_sink
 from .path_sinks import PathSinks
 
 OUTBOX_LIMIT = 8 << 20
 """This many bytes of waiting output bring the next snapshot forward."""
-
-ERRORS_FILE = "errors.jsonl"
 
 _ERRORS = "[errors]"
 _ENTRIES = "[error table]"
@@ -55,7 +54,7 @@ class Outputs:
         self._ledger, self._snapshots = ledger, snapshots
         self._settings = dict(app.sinks)
         self._logs_errors = app.errors is None
-        self._logged_frames: set[tuple[str, ...]] = set()
+        self._variables = app.variables
         if app.errors is not None:
             self._settings[_ERRORS] = app.errors
         elif app.persistence is not None and app.persistence.url is None:
@@ -71,6 +70,8 @@ class Outputs:
         self._waiting_bytes = 0
         self._files = ExitStack()
         self.close = self._files.close
+        self._log = ErrorLog("the error table" if snapshots and self._logs_errors else None)
+        self._files.callback(self._log.close)
 
     @property
     def waiting_bytes(self) -> int:
@@ -127,8 +128,8 @@ class Outputs:
         self._paths.follow()
         refused = self._deliveries.refused()
         self._ledger.responses += self._deliveries.responses()
-        for failure, _ in refused.pop(_ERRORS, ()):  # to send it there would be refused in its turn
-            logs.logger(entry=failure.event).error(failure.cause)
+        # What [errors] refused would be refused there again.
+        self._log.add([self._variables.masked_failure(f) for f, _ in refused.pop(_ERRORS, ())])
         for name, refusals in refused.items():
             entries = [Entry(failure, name, record) for failure, record in refusals]
             self._report(entries, self._ledger.clock or 0.0)
@@ -204,6 +205,7 @@ class Outputs:
     def _report(self, entries: list[Entry], now: float) -> None:
         self._ledger.totals.errors += len(entries)
         for entry in entries:
+            entry.failure = self._variables.masked_failure(entry.failure)
             if entry.failure.time == UNTIMED:
                 entry.failure = msgspec.structs.replace(entry.failure, time=now)
             if self._snapshots is not None:
@@ -213,27 +215,8 @@ class Outputs:
         failures = [entry.failure for entry in entries]
         if failures and _ERRORS in self._settings:
             self._write(_ERRORS, encoder_for(self._settings[_ERRORS])(list(failures)))
-        for failure in failures if self._logs_errors else ():
-            place = ":".join(str(part) for part in (failure.file, failure.line) if part)
-            fields = {
-                "context": failure.context,
-                "monitor": failure.monitor,
-                "action": failure.action,
-                "row": failure.text,
-                "on": failure.event,
-                "exception": self._if_new(failure),
-            }
-            logs.logger(**{name: value for name, value in fields.items() if value}).error(
-                f"{place}: {failure.cause}" if place else failure.cause
-            )
-
-    def _if_new(self, failure: Failure) -> str | None:
-        """A traceback, the first time that its lines of code are seen."""
-        frames = tuple(re.findall(r'File ".*', failure.traceback or ""))
-        if frames in self._logged_frames:
-            return None
-        self._logged_frames.add(frames)
-        return failure.traceback
+        if self._logs_errors:
+            self._log.add(failures)
 
 
 def without_output(snapshots: Snapshots, ledger: Ledger) -> dict[str, Update]:

@@ -25,6 +25,7 @@ class _Link:
         with suppress(OSError):  # if it has died, the first read says so
             host.pipe.send(app)
         self.process, self.wire = host.process, Wire(host.pipe)
+        self.wire.be_patient_for(seconds(app.engine.stuck_after))
         self.prober = Prober(address.context, host.stacks)
         self.unanswered = 0
         self.heard_at = time.monotonic()
@@ -69,13 +70,14 @@ class ProcessLinks:
                 return None
         link = self._ready.pop()
         try:
-            reply: Reply = self._decode(link.wire.receive())
+            reply: Reply = self._decode(link.wire.receive(lambda: self._probe(link)))
         except EOFError, OSError:
             link.process.join(1)
             raise HostDied(link.address, _describe_exit(link.process.exitcode)) from None
         if not isinstance(reply, Ready):  # which comes from another thread, even of a stuck host
             link.unanswered -= not isinstance(reply, Mark)
             link.heard_at = time.monotonic()
+            link.prober.heard()
         return link.address, reply
 
     def adopt(self, other: ProcessLinks) -> None:
@@ -112,9 +114,12 @@ class ProcessLinks:
         now = time.monotonic()
         for link in self._links.values():
             if link.unanswered and link not in self._ready and now - link.heard_at > self._patience:
-                link.heard_at = now
-                link.prober.probe(link.process.pid)
-                self._on_silence(link.address)
+                self._probe(link)
+
+    def _probe(self, link: _Link) -> None:
+        link.heard_at = time.monotonic()
+        link.prober.probe(link.process.pid)
+        self._on_silence(link.address)
 
 
 def _describe_exit(status: int | None) -> str:

@@ -72,5 +72,5 @@ def _scratch_folder(parent: Path | None) -> Any:
     from tempfile import TemporaryDirectory
 
     if parent is not None:
-        parent.mkdir(exist_ok=True)
+        parent.mkdir(0o700, exist_ok=True)
     return TemporaryDirectory(prefix="correlator-", dir=parent, ignore_cleanup_errors=True)

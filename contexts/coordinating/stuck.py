@@ -1,8 +1,9 @@
-"""Reports an action that does not return. The coordinator probes a silent host with a signal."""
+"""Reports a stuck action or a frozen host. The coordinator probes a silent one with a signal."""
 
 import faulthandler
 import os
 import signal
+import time
 import traceback
 from contextlib import suppress
 from types import FrameType
@@ -14,6 +15,9 @@ from .. import logs
 from .spawning import PROBE
 
 _ANSWERED = b"\0"
+# Seconds. A busy machine may not run a process for a moment, and one that boots takes no probe.
+_LEAST = 0.9
+_LEAST_AT_START = 5.0
 
 
 class StuckWatch:
@@ -58,18 +62,40 @@ class Prober:
     def __init__(self, context: str, stacks: Any) -> None:
         self._context, self._stacks = context, stacks
         self._reported = b""
+        self._probed_at: float | None = None  # of the first probe that has left no trace
+        self._least = _LEAST_AT_START
+        self._is_frozen = False
         os.set_blocking(stacks.fileno(), False)
 
     def probe(self, pid: int) -> None:
-        with suppress(BlockingIOError):
+        try:
             stack = os.read(self._stacks.fileno(), 1 << 16).rpartition(_ANSWERED)[2]
+        except BlockingIOError:
+            self._report_if_frozen(pid)
+        else:
+            self.heard()
             if stack and stack != self._reported:
                 self._reported = stack
                 logs.logger(context=self._context).warning(
                     "its process seems stuck in a call to C code",
                     exception=stack.decode(errors="replace").rstrip(),
                 )
+        self._probed_at = self._probed_at or time.monotonic()
         os.kill(pid, PROBE)
+
+    def heard(self) -> None:
+        if self._is_frozen:
+            logs.logger(context=self._context).info("its process answers again")
+        self._probed_at, self._least, self._is_frozen = None, _LEAST, False
+
+    def _report_if_frozen(self, pid: int) -> None:
+        since = self._probed_at
+        if since and time.monotonic() - since > self._least and not self._is_frozen:
+            self._is_frozen = True
+            logs.logger(context=self._context, pid=pid).warning(
+                "its process does not answer, and the run is waiting for it; it may be stopped,"
+                " or waiting for a disk"
+            )
 
     def close(self) -> None:
         self._stacks.close()

@@ -7,14 +7,14 @@ from typing import Literal
 
 import msgspec
 
+from ...memstore.folders import make_private
+from ...persistence.directory import OWN_NAMES, RECORDING_FILE
 from ...persistence.input_log import FOLDER_NAME, InputLog
 from ...persistence.lmdb_snapshots import LmdbSnapshots
 from ...persistence.snapshots import FORMAT_VERSION
 from ...persistence.urls import shown
 from ...runtime.errors import ConfigError, StateError
 from ..coordinating.launch import Launch
-
-_MANIFEST = "recording.json"
 
 
 class Manifest(msgspec.Struct):
@@ -32,13 +32,13 @@ class Manifest(msgspec.Struct):
 
 def read_manifest(folder: Path) -> Manifest:
     try:
-        manifest = msgspec.json.decode((folder / _MANIFEST).read_bytes(), type=Manifest)
+        manifest = msgspec.json.decode((folder / RECORDING_FILE).read_bytes(), type=Manifest)
     except OSError:
         raise ConfigError(
-            f"{folder} is not a recording: it has no {_MANIFEST}; make one with run --record"
+            f"{folder} is not a recording: it has no {RECORDING_FILE}; make one with run --record"
         ) from None
     except msgspec.DecodeError as error:
-        raise StateError(f"{folder / _MANIFEST} is damaged: {error}") from None
+        raise StateError(f"{folder / RECORDING_FILE} is damaged: {error}") from None
     if manifest.format > FORMAT_VERSION:
         raise StateError(f"{folder} was recorded by a later release; upgrade correlator")
     return manifest
@@ -55,7 +55,7 @@ class Recorder:
             state = (
                 f"{shown(store.url)} {store.name}" if store.url else os.path.realpath(store.path)
             )
-        is_new = not (folder / _MANIFEST).exists()
+        is_new = not (folder / RECORDING_FILE).exists()
         if is_new and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise ConfigError(f"{folder} exists already; name a new folder to record in")
         first = saved or 0
@@ -82,16 +82,17 @@ class Recorder:
 
     def end(self, ending: Literal["stopped", "finished"] | None, epoch: int = 0) -> None:
         self._manifest.ending, self._manifest.epoch = ending, epoch
-        draft = self._folder / f"{_MANIFEST}.new"
+        draft = self._folder / f"{RECORDING_FILE}.new"
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            make_private(self._folder, OWN_NAMES)
+            draft.touch(0o600)
             draft.write_bytes(msgspec.json.encode(self._manifest))
-            draft.replace(self._folder / _MANIFEST)
+            draft.replace(self._folder / RECORDING_FILE)
         except OSError as error:
             raise StateError(f"cannot record in {self._folder}: {error.strerror}") from None
 
     def _copy_snapshot(self, launch: Launch) -> None:
         if not isinstance(launch.snapshots, LmdbSnapshots):
             raise ConfigError("a recording can start from saved state only if that is in a folder")
-        self._folder.mkdir(parents=True, exist_ok=True)
+        make_private(self._folder, OWN_NAMES)
         launch.snapshots.copy(self._folder)

@@ -10,7 +10,7 @@ import msgspec
 
 from ...runtime.groups import MonitorSpec
 from ...runtime.storing.names import stored_module
-from ...runtime.storing.records import stable_text
+from ...runtime.storing.records import concealed, stable_text
 from ...runtime.storing.row_keys import digest
 from ..app.config import App, MonitorSettings
 
@@ -39,6 +39,9 @@ class Setting(msgspec.Struct):
     """As JSON."""
     configured: str
     """What the config then said, by which a later edit of it is known."""
+
+    def __post_init__(self) -> None:
+        self.configured = concealed(self.configured)
 
 
 class Amendments(msgspec.Struct, omit_defaults=True):
@@ -127,7 +130,7 @@ def configured_text(app: App, context: str, monitor: str, parameter: str) -> str
         if isinstance(entry, MonitorSettings) and parameter in entry.params:
             name = entry.name or entry.cls.rpartition(":")[2]
             if name in (monitor, "*"):
-                return stable_text(entry.params[parameter])
+                return concealed(stable_text(entry.params[parameter]))
     return ""
 
 

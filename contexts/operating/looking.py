@@ -123,7 +123,10 @@ def _own_figures(operator: Operator) -> RunFigures:
     attempt, app, now = operator.attempt, operator.launch.app, time.time()
     run = RunFigures(app.file, now, operator.desk.started_at, clock=operator.present())
     run.clock_lag_seconds = None if run.clock is None else max(0.0, now - run.clock)
-    run.sources = [SourceFigures(n, s.channel, source_name(s)) for n, s in app.sources.items()]
+    run.sources = [
+        SourceFigures(name, each.channel, app.variables.masked(source_name(each)))
+        for name, each in app.sources.items()
+    ]
     if not isinstance(attempt.feed, LiveFeed):
         run.clock_held_by = ", ".join(app.sources) or None
     elif (live := operator.launch.live) is not None and live.is_started:

@@ -24,7 +24,7 @@ Command = CreateScenario | EditScenario | DeleteScenario
 class Managed:
     def __init__(self, host: Host, counts: Counts) -> None:
         self._host, amending = host, Amending(host)
-        observer = self.observer = Observer(host.context, counts)
+        observer = self.observer = Observer(host.context, counts, host.catalog.app.variables)
         for group in host.context.groups.values():
             counts.of_group(group)
         self._verbs: dict[str, Callable[..., Any]] = {

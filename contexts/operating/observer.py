@@ -20,6 +20,7 @@ from ...runtime.monitors import METRICS, Monitor
 from ...runtime.nodes import Branch
 from ...runtime.outbox import Outbox
 from ...runtime.scenarios.scenario import Scenario
+from ..app.variables import Variables
 from ..hosting.departures import Departures
 from ..messages import Done, Epoch, Output
 from .figures import (
@@ -48,8 +49,8 @@ _encode = encoder_for(SinkSettings())
 
 
 class Observer:
-    def __init__(self, context: Context, counts: Counts) -> None:
-        self._context, self._counts = context, counts
+    def __init__(self, context: Context, counts: Counts, variables: Variables) -> None:
+        self._context, self._counts, self._variables = context, counts, variables
         self._emitted = 0
         self._sent: Counter[str] = Counter()
         self._written: Counter[str] = Counter()
@@ -118,12 +119,12 @@ class Observer:
                     ScenarioInstance(
                         text_of(each.instance),
                         each.state,
-                        {name: shown(getattr(each, name)) for name in machine.parameters},
+                        self._shown(group, {n: getattr(each, n) for n in machine.parameters}),
                         {name: shown(getattr(each, name)) for name in machine.outputs},
                     )
                     for each in named[:limit]
                 ]
-                defaults = {name: shown(group.parameters[name]) for name in machine.parameters}
+                defaults = self._shown(group, {n: group.parameters[n] for n in machine.parameters})
                 context = self._context.name
                 found.append(ScenarioFigures(group.name, context, defaults, len(named), listed))
         return found
@@ -138,7 +139,7 @@ class Observer:
             instances=len(group.sessions) + group.shelved + len(group.instances) - has_manager,
             persistent=group.cls.persistent,
             estimated=census.is_estimate,
-            params={} if is_scenario else {n: shown(v) for n, v in group.parameters.items()},
+            params={} if is_scenario else self._shown(group, group.parameters),
             listeners=[],
         )
         standing = {
@@ -189,7 +190,17 @@ class Observer:
             distinct = {tuple(map(id, each)): each for each in held if each}
             matches = shown(list(distinct.values())[:_LISTED])
             listeners.append(OpenListener(listener.meter.name, matches))
-        return Instance(self._context.name, shown(key), shown(state), listeners)
+        values = self._shown(instance._engine_group, state)
+        return Instance(self._context.name, shown(key), values, listeners)
+
+    def _shown(self, group: Group, values: dict[str, Any]) -> dict[str, Any]:
+        """What came from the environment is shown as the config has it."""
+        found: dict[str, Any] = self._variables.masked(shown(values))
+        for name, given in group.spec.params.items():
+            written = self._variables.as_written(given)
+            if written != given and name in values and values[name] == group.parameters.get(name):
+                found[name] = shown(written)
+        return found
 
 
 def _title(meter: ActionMeter, is_scenario: bool) -> tuple[str, str]:

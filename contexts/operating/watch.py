@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from ...runtime.events import UNTIMED, Failure
+from ..app.variables import Variables
 from ..coordinating.conductor import Finished
 from ..coordinating.merging import failures_of, interleaved
 from ..messages import Output
@@ -69,10 +70,11 @@ class Watch:
     def taps(self) -> dict[str, list[str] | None]:
         return {each.name: each.channels for each in self.receivers.copy()}
 
-    def note(self, finished: Finished) -> None:
+    def note(self, finished: Finished, variables: Variables) -> None:
         for block in finished.batch.blocks if finished.batch else ():
             self.channels[block.channel] += block.rows
-        self.note_errors(failures_of(finished), finished.closing or 0.0)
+        failures = list(map(variables.masked_failure, failures_of(finished)[-_ERRORS:]))
+        self.note_errors(failures, finished.closing or 0.0)
         tapped: dict[str, list[Output]] = {}
         for output in (output for done in finished.replies for output in done.tapped):
             if output.count:

@@ -127,9 +127,13 @@ class Resubmission:
 
     def _source_of(self, failure: Failure) -> str:
         """A file's path depends on the working directory, so failing that its name will do."""
-        names = {name: source_name(each) for name, each in self._catalog.app.sources.items()}
+        app = self._catalog.app
+        masked = app.variables.masked
+        names = {name: masked(source_name(each)) for name, each in app.sources.items()}
         for form in (str, os.path.basename):
-            found = [name for name in names if form(names[name]) == form(failure.file or "")]
+            found = [
+                name for name in names if form(names[name]) == form(masked(failure.file or ""))
+            ]
             if len(found) == 1:
                 return found[0]
         raise Unfit(f"the app does not have exactly one source that reads {failure.file}")

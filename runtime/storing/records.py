@@ -36,8 +36,11 @@ class Code(msgspec.Struct):
     correlate_by: str
     timeout: float | None
     fingerprints: dict[str, bytes]  # of the declared listeners that each instance has a copy of
-    params: dict[str, str]  # what the config said
+    params: dict[str, str]  # what the config said, `concealed`
     shapes: dict[str, str]  # the class of each attribute's default
+
+    def __post_init__(self) -> None:
+        self.params = {name: concealed(text) for name, text in self.params.items()}
 
 
 class Loaded(msgspec.Struct):
@@ -136,6 +139,12 @@ def fingerprint(declared: Declared) -> bytes:
     """Changes with the pattern, but not with the code of its predicates or its action."""
     pattern = without_paths(declared.form), declared.constants
     return digest(stable_text(pattern).encode(errors="replace"))
+
+
+def concealed(text: str) -> str:
+    """A digest of a `stable_text` that may hold a secret. Older snapshots have the text itself."""
+    is_done = not text or text.startswith("#")
+    return text if is_done else "#" + digest(text.encode(errors="replace")).hex()
 
 
 def stable_text(value: Any) -> str:

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from support.running import correlator, group_of, kill, rows, started, wait_until, write
+from support.running import correlator, group_of, hosts_of, kill, rows, started, wait_until, write
 
 MONITORS = """
 import ctypes, os, signal, sys, time
@@ -118,6 +118,20 @@ def test_a_stuck_action_is_reported_and_may_still_finish(tmp_path):
         assert process.wait() == 0
     assert "the action add seems stuck" in log(tmp_path)
     assert "Adder" in log(tmp_path)
+    assert output(tmp_path) == sums()
+
+
+def test_a_frozen_process_is_reported_and_may_still_finish(tmp_path):
+    prepare(tmp_path, {100: "hold()"}, APP.replace("60", "0.1"))
+    with started(tmp_path, *RUN) as process:
+        assert wait_until((tmp_path / "holding").exists, process)
+        for pid in hosts_of(process):
+            os.kill(pid, signal.SIGSTOP)
+        (tmp_path / "go on").touch()
+        assert wait_until(lambda: "its process does not answer" in log(tmp_path), process)
+        os.killpg(process.pid, signal.SIGCONT)
+        assert process.wait() == 0
+    assert "its process answers again" in log(tmp_path)
     assert output(tmp_path) == sums()
 
 
