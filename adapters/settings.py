@@ -1,6 +1,7 @@
 """What an app's config says about a source or a sink."""
 
 import os
+import re
 import stat
 from functools import cache
 from pathlib import PurePath
@@ -139,7 +140,9 @@ def has_known_suffix(path: str) -> bool:
 
 
 def _suffix(path: str) -> str:
-    return PurePath(PurePath(path).name.lower().removesuffix(".gz")).suffix[1:]
+    """Without the number or date that a rotation adds, as in app.csv.1 or app.csv-20260302."""
+    name = PurePath(path).name.lower().removesuffix(".gz")
+    return PurePath(re.sub(r"(\.[a-z]\w+)[.-]\d[\d_.-]*$", r"\1", name)).suffix[1:]
 
 
 @cache

@@ -3,7 +3,7 @@
 import gc
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from copy import copy, deepcopy
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +12,15 @@ import msgspec
 
 from ...runtime.errors import CorrelatorError
 from ...runtime.events import Event, EventTypes, Failure
+from ..formats.problems import Unreadable, row_failure
 from ..ordering.wild_stamps import Spread
 from ..schema.blocks import BlockDecoder, all_plain
 from ..schema.kinds import Chooser
 from ..schema.spelling import check_first_lines
 from ..settings import SourceSettings, check_source, has_plain_rows
-from .content import Content
+from .content import PIECE, Content
 from .order import OrderCheck, Share
-from .position import Position, plan_segments
+from .position import Extent, Position, plan_segments
 from .segments import Batch, Step, direct_batches, read_failure, sorted_batches, sorted_pages
 from .splitting import Split
 from .spool import FAILED, SOURCE_SHIFT, Page, Spool
@@ -260,8 +261,12 @@ class FileInput:
                 content.plausible, share = segment.plausible, None if segment.plausible else share
                 if not reader.timed and content.settings.time is None and name not in self.untimed:
                     self.untimed.append(name)
-                offset = extent.start
-                for page, reached in shared_pages(reader, offset, number << SOURCE_SHIFT, share):
+                offset, origin = extent.start, number << SOURCE_SHIFT
+                if failure := _taken_in_part(content, chooser, extent):
+                    spool.add(Page([FAILED], [origin], [msgspec.msgpack.encode(failure)]))
+                    offset, origin = content.next_line(extent.half, extent.end), origin + 1
+                    yield offset - extent.start
+                for page, reached in shared_pages(reader, offset, origin, share):
                     if self._failed is not None and FAILED in page.times:
                         self._note_failures(page, name, segment)
                     spread.add(page.times if reader.timed else [])
@@ -285,3 +290,19 @@ class FileInput:
                 self._failed.add(row)
                 if self._overdue is not None and segment.after and (time, origin) <= segment.after:
                     self._overdue.append(read_failure(record))
+
+
+def _taken_in_part(content: Content, chooser: Chooser, extent: Extent) -> Failure | None:
+    """For a row whose first half gave an event in the last run: it must not give another."""
+    if extent.start < extent.half:
+        from ..formats.readers import open_reader
+        from ..schema.rows import read_pages
+
+        with suppress(Unreadable):
+            pages = read_pages(open_reader(content, extent.half, chooser), extent.start, 0)
+            if any(time != FAILED for page, _ in pages for time in page.times):
+                end = min(content.next_line(extent.half, extent.end), extent.start + PIECE)
+                cause = "an earlier run took this row when it was only written in part"
+                line = content.line_number(extent.start)
+                return row_failure(content.name, line, cause, content.read(extent.start, end))
+    return None

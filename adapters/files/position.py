@@ -1,13 +1,16 @@
 """How far the sources have been read, and what is left to read after a restart."""
 
+from zlib import crc32
+
 import msgspec
 
 from ...runtime.errors import StateError
 from ..ordering.wild_stamps import Plausible
-from .content import LINE_LIMIT, Content
+from .content import LINE_LIMIT, PIECE, Content
 from .order import is_json_object
 
 _START_AGAIN = "or use a new state directory to start again"
+_HEAD_BYTES = 1024
 
 
 class Extent(msgspec.Struct):
@@ -18,6 +21,10 @@ class Extent(msgspec.Struct):
     checksum: int
     """CRC-32 of all bytes before `end`."""
     time_settings: str
+    head: int | None = None
+    """CRC-32 of the first KiB, which rules out most other files."""
+    half: int = 0
+    """Where the last run ended, if that was inside the row at `start`."""
 
 
 class Position(msgspec.Struct):
@@ -50,6 +57,7 @@ def plan_segments(
         old = Position({}) if saved is None else msgspec.msgpack.decode(saved, type=Position)
     except msgspec.DecodeError as error:
         raise StateError(f"the saved position of the input is damaged: {error}") from None
+    known = _recognize(contents, old)
     if dropped := sorted(old.unread.keys() - contents.keys()):
         raise StateError(
             f"the source {dropped[0]!r} is gone from the app, but was not read to its end;"
@@ -60,8 +68,7 @@ def plan_segments(
         settings = content.settings
         times = [settings.time, settings.time_format, settings.zone, settings.ambiguous]
         time_settings = msgspec.json.encode(times)
-        before = old.sources.get(name) or Extent(0, 0, 0, "")
-        _check_unchanged(content, before)
+        before = known.get(name) or Extent(0, 0, 0, "")
         if old.after and name in old.unread and before.time_settings != time_settings.decode():
             raise StateError(
                 f"the time settings of {content.name} changed when it was partly read;"
@@ -69,36 +76,82 @@ def plan_segments(
             )
         checksum = content.checksum(before.end, content.size, before.checksum) if fingerprint else 0
         start = _start_of_new_rows(content, before.end)
-        new.sources[name] = Extent(start, content.size, checksum, time_settings.decode())
+        head = content.checksum(0, min(content.size, _HEAD_BYTES)) if fingerprint else None
+        half = before.end if start < before.end and not content.is_json_lines else 0
+        new.sources[name] = Extent(
+            start, content.size, checksum, time_settings.decode(), head, half
+        )
     for name, extent in old.sources.items():
         # A source that was removed is remembered, so that its rows are not new if it comes back.
         new.sources.setdefault(name, extent)
     return [new] if saved is None else [old, new]
 
 
-def _check_unchanged(content: Content, before: Extent) -> None:
-    if content.size < before.end or content.checksum(0, before.end) != before.checksum:
-        change = "is shorter than" if content.size < before.end else "differs from"
-        raise StateError(
-            f"{content.name} {change} the input that the saved state was made from, and only"
-            f" rows added at its end can be taken; put the file back, {_START_AGAIN}"
-        )
+def _recognize(contents: dict[str, Content], old: Position) -> dict[str, Extent]:
+    """What was read of each file, under whichever name. Gives `old` the names of today."""
+    known, moves = {}, dict[str, str]()
+    for name, content in contents.items():
+        if (own := old.sources.get(name)) and _longest(content, {name: own}):
+            known[name], moves[name] = own, name
+    for name, content in contents.items():
+        if (read := known[name].end if name in known else 0) < content.size:
+            folder = name.partition("/")[0]  # the source of the config that it is a file of
+            others = {
+                n: e for n, e in old.sources.items() if e.end > read and n.split("/")[0] == folder
+            }
+            if former := _longest(content, others):
+                known[name] = others[former]
+                if moves.get(name) == name:
+                    del moves[name]
+                moves.setdefault(former, name)
+    for name in sorted(old.sources.keys() & contents.keys() - moves.keys()):
+        if name not in known or name in old.unread:
+            change = "differs from"
+            change = "is shorter than" if contents[name].size < old.sources[name].end else change
+            raise StateError(
+                f"{contents[name].name} {change} the input that the saved state was made from, and"
+                f" only rows added at its end can be taken; put the file back, {_START_AGAIN}"
+            )
+    taken = set(moves.values())
+    old.sources = {
+        moves.get(n, n): e for n, e in old.sources.items() if n in moves or n not in taken
+    }
+    return known
+
+
+def _longest(content: Content, extents: dict[str, Extent]) -> str | None:
+    """The name of the longest whose bytes the content starts with."""
+    found, at, checksum = None, 0, 0
+    head = content.read(0, min(content.size, _HEAD_BYTES)) if extents else b""
+    for name, extent in sorted(extents.items(), key=lambda each: each[1].end):
+        if extent.end <= content.size and extent.head in (None, crc32(head[: extent.end])):
+            checksum = content.checksum(at, at := extent.end, checksum)
+            found = name if checksum == extent.checksum else found
+    return found
 
 
 def _start_of_new_rows(content: Content, old_end: int) -> int:
+    """A row that was half written is read again, now that it is whole."""
     if old_end <= content.text_start:
         return content.text_start
-    if old_end == content.size or content.read(old_end - 1, old_end) in b"\r\n":
+    if old_end == content.size or content.format.is_xml:
         return old_end
-    if content.read(old_end, old_end + 1) in b"\r\n":
+    is_ended = any(each in b"\r\n" for each in content.read(old_end - 1, old_end + 1))
+    if content.format.has_records:
+        from ..formats.format import make_format
+
+        form, rest = make_format(content.settings), b""
+        if is_ended and form.is_text:
+            return old_end
+        at = content.text_start
+        while at < old_end:
+            rest += content.read(at, at := min(at + len(rest) + PIECE, old_end))
+            rest = rest[sum(map(len, form.cut(rest, False))) :]
+        return old_end - len(rest)
+    if is_ended:
         return old_end
-    if content.format.is_xml or content.format.name == "msgpack":
+    tail = content.read(max(content.text_start, old_end - LINE_LIMIT), old_end)
+    tail = tail[max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1 :]
+    if content.format.name == "jsonl" and (not content.is_json_lines or is_json_object(tail)):
         return old_end
-    if content.format.name != "jsonl":
-        raise StateError(
-            f"{content.name}:{content.line_number(old_end)}: this row was read when it had no line"
-            f" end, and has grown since; put the file back, {_START_AGAIN}"
-        )
-    tail = content.read(max(content.text_start, old_end - LINE_LIMIT), old_end).rpartition(b"\n")[2]
-    # Half a line of JSON gave no event, so it is read again now that it is whole.
-    return old_end - len(tail) if content.is_json_lines and not is_json_object(tail) else old_end
+    return old_end - len(tail)

@@ -14,6 +14,7 @@ MOST_REPEATS = 100_000
 _HOSTS_KEPT = 32
 
 _COUNT = re.compile(rb"([1-9]\d{0,6}) (?=<)")
+_NEXT_FRAME = re.compile(rb"\n" + _COUNT.pattern)
 _FOLDED = re.compile(
     r" ?(?:message repeated (?P<count>\d+) times: \[ ?(?P<message>.*)\]"
     r"|(?:--- )?[Ll]ast message (?:'.{0,20}' )?repeated (?P<again>\d+) times?"
@@ -37,16 +38,17 @@ class Syslog(Log):
 
     def cut(self, data: bytes, ends: bool) -> list[bytes]:
         records, at = list[bytes](), 0
-        while count := _COUNT.match(data, at):
-            end = count.end() + int(count[1])
-            if end > len(data):
-                return records + [data[at:]] * ends
-            while data[end : end + 1] in (b"\r", b"\n"):
-                end += 1
-            records.append(data[at : (at := end)])
-        if data.startswith((b"\r", b"\n"), at) and _COUNT.match(rest := data[at:].lstrip(b"\r\n")):
-            return [*records, data[at : -len(rest)], *self.cut(rest, ends)]
-        return records + super().cut(data[at:], ends)
+        while True:
+            while count := _COUNT.match(data, at):
+                end = count.end() + int(count[1])
+                if end > len(data):
+                    return records + [data[at:]] * ends
+                while data[end : end + 1] in (b"\r", b"\n"):
+                    end += 1
+                records.append(data[at : (at := end)])
+            if (frame := _NEXT_FRAME.search(data, at)) is None:
+                return records + super().cut(data[at:], ends)
+            records += super().cut(data[at : (at := frame.start() + 1)], True)
 
     def decode(self, record: bytes) -> Row | list[Row] | None:
         if record[:1].isdigit() and (count := _COUNT.match(record)):

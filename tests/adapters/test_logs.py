@@ -126,7 +126,6 @@ def test_the_parts_of_a_header(read, line, parts):
         ("Mar  2 09:00:00 EST gw su: a", "set the source's zone"),
         ("Mar 32 09:00:00 gw su: a", "cannot read the time"),
         ("Mar  2 09:00:00 gw su: a\0\0\0Mar  2 09:00:01 gw su: b", "NUL"),
-        ("99 <14>Mar  2 09:00:00 gw su: a", "the frame has"),
         ("Mar  2 09:00:00 db last message repeated 2 times", "not among those before"),
         ("Mar  2 09:00:00 gw su: message repeated 100001 times: [ a]", "limit of 100,000"),
     ],

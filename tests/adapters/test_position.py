@@ -2,6 +2,7 @@ import gzip
 import json
 import random
 
+import msgpack
 import pytest
 
 from correlator.runtime.errors import StateError
@@ -80,12 +81,62 @@ def test_a_last_line_of_json_may_be_continued(run, source, cut, times):
     assert ([event.time for event in result.events], result.failures) == (times, [])
 
 
-def test_a_last_row_of_csv_may_be_ended_but_not_changed(run, source):
+def test_a_last_row_of_csv_may_be_ended_and_is_reported_if_it_grows(run, source):
     saved = run(source("a.csv", "time,number\n1,2"), Item).saved[-1]
     result = run(source("a.csv", "time,number\n1,2\r\n2,3\r\n"), Item, saved=saved)
     assert result.events == [Item(3, time=2)]
-    with pytest.raises(StateError, match=r"a\.csv:2: .* has grown"):
-        run(source("a.csv", "time,number\n1,25\n"), Item, saved=saved)
+    result = run(source("a.csv", "time,number\n1,25\n2,3\n"), Item, saved=saved)
+    assert (result.events, result.failed_lines) == ([Item(3, time=2)], [2])
+    assert "only written in part" in result.failures[0].cause and result.failures[0].text == "1,25"
+
+
+@pytest.mark.parametrize(
+    ("name", "whole", "cut"),
+    [
+        ("a.csv", b"time,number\n1,1\n2,2\n3,3\n", 6),
+        ("a.logfmt", b"time=1 number=1\ntime=2 number=2\ntime=3 number=3\n", 21),
+        ("a.msgpack", b"".join(msgpack.packb({"time": n, "number": n}) for n in (1, 2, 3)), 20),
+    ],
+)
+def test_a_half_row_that_gave_no_event_is_read_once_it_is_whole(run, source, name, whole, cut):
+    first = run(source(name, whole[:-cut]), Item)
+    second = run(source(name, whole), Item, saved=first.saved[-1])
+    assert [event.number for event in first.events + second.events] == [1, 2, 3]
+    assert (first.failed_lines != [], second.failures) == (True, [])
+
+
+@pytest.fixture
+def folder(source):
+    def folder(**files):
+        names = {name.replace("_", "."): text.encode() for name, text in files.items()}
+        return {
+            f"in/{name}": source(name, gzip.compress(data) if name.endswith(".gz") else data)
+            for name, data in sorted(names.items())
+        }
+
+    return folder
+
+
+@pytest.mark.parametrize("has_heads", [True, False])
+@pytest.mark.parametrize("taken", [0, 3, -1])
+def test_a_file_is_known_under_any_name(run, folder, taken, has_heads):
+    a, b, more = csv_rows(TIED[:5]), csv_rows(TIED[5:9]), csv_rows([20], 70)
+    first = run(folder(a_csv=a, b_csv=b), Item, batch_bytes=1)
+    saved = msgpack.unpackb(first.saved[taken])
+    for extent in () if has_heads else saved["sources"].values():  # as release 0.1 stored them
+        del extent["head"], extent["half"]
+    moved = folder(z_csv_gz=a, a_csv=b + more, copy_csv=a, b_csv=csv_rows([30]))
+    second = run(moved, Item, saved=msgpack.packb(saved), batch_bytes=1)
+    left = [] if taken < 0 else first.events[taken:]
+    assert second.events == [*left, Item(70, time=20), Item(0, time=30)]
+    assert run(moved, Item, saved=second.saved[-1]).events == []
+
+
+def test_rotation_may_drop_the_oldest_file_and_fill_one_that_was_empty(run, folder):
+    one, two, three = (json_rows([n]) for n in (1, 2, 3))
+    saved = run(folder(a_jsonl="", b_jsonl=two, c_jsonl=one), Item).saved[-1]
+    result = run(folder(a_jsonl=two, b_jsonl=three, c_jsonl=two), Item, saved=saved)
+    assert [event.time for event in result.events] == [3]
 
 
 def test_sources_may_come_and_go_unless_partly_read(run, source):
