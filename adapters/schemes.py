@@ -19,5 +19,7 @@ def find(url: str, built_in: Mapping[str, str], group: str) -> Any:
     added = entry_points(group=group)
     if scheme in added.names:
         return added[scheme].load()
+    if scheme in ("mysql", "mariadb"):
+        raise ConfigError("MySQL and MariaDB are not supported; use PostgreSQL or SQLite")
     problem = f"unknown scheme {scheme!r}" if scheme else 'a url starts with a scheme and "://"'
     raise ConfigError(problem + suggest(scheme, {*built_in, *added.names}))

@@ -27,6 +27,16 @@ _PASSING_SQLITE = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR"
 _PASSING_SQLSTATES = ("08", "40", "53", "55P03", "57", "58", "25006", "25P03")
 _SQLITE_VARIABLES = 999  # the least that any build allows in a statement
 _SCHEMA_LOCK = 0x636F7272
+# The styles that psycopg reads, with no digit of a float left out. A date's order stays as set.
+_OUTPUT_STYLES = "SET DateStyle = ISO; SET IntervalStyle = postgres; SET extra_float_digits = 3"
+
+
+class Rejected(CorrelatorError):
+    """A statement failed, and would fail again."""
+
+    def __init__(self, database: str, cause: Any) -> None:
+        super().__init__(f"cannot use {database}: {first_line(cause)}")
+        self.cause = cause
 
 
 class Database:
@@ -56,8 +66,11 @@ class Database:
             require("psycopg", "postgres")
             query = {**_POSTGRES_DEFAULTS, **parsed.query, "application_name": client}
             self._engine = sa.create_engine(
-                parsed.set(drivername="postgresql+psycopg", query=query)
+                parsed.set(drivername="postgresql+psycopg", query=query),
+                # A prepared SELECT * fails once its table has gained a column.
+                connect_args={} if writes else {"prepare_threshold": None},
             )
+            sa.event.listen(self._engine, "connect", _set_up_postgres)
 
     @property
     def is_missing(self) -> bool:
@@ -82,7 +95,7 @@ class Database:
         except (sa.exc.DBAPIError, self._engine.dialect.loaded_dbapi.Error) as error:
             cause = getattr(error, "orig", error)
             if not self._may_pass(cause):
-                raise CorrelatorError(f"cannot use {self.name}: {first_line(cause)}") from None
+                raise Rejected(self.name, cause) from None
             self._engine.dispose()
             raise Unavailable(f"cannot use {self.name}: {first_line(cause)}") from None
 
@@ -123,6 +136,11 @@ class Database:
             driver = self._engine.dialect.loaded_dbapi
             return isinstance(error, driver.OperationalError | driver.InterfaceError)
         return bool(error.sqlstate.startswith(_PASSING_SQLSTATES))
+
+
+def _set_up_postgres(connection: Any, _: object) -> None:
+    connection.execute(_OUTPUT_STYLES)
+    connection.commit()
 
 
 def insert_into_sqlite(

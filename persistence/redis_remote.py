@@ -103,7 +103,8 @@ class RedisRemote:
         """A client of Redis holds no locks."""
 
     def weakness(self) -> str | None:
-        with self._pipeline() as pipe:
+        """A user may lack the right to INFO, which would make a transaction fail."""
+        with self._pipeline(transaction=False) as pipe:
             [facts] = pipe.info("persistence").execute(raise_on_error=False)
         if isinstance(facts, Exception) or facts.get("aof_enabled"):
             return None
@@ -119,9 +120,9 @@ class RedisRemote:
         return f"{self._prefix}:change:{owner}:{version}"
 
     @contextmanager
-    def _pipeline(self) -> Iterator[Any]:
+    def _pipeline(self, transaction: bool = True) -> Iterator[Any]:
         try:
-            with self._client.pipeline() as pipe:
+            with self._client.pipeline(transaction) as pipe:
                 yield pipe
         except redis.RedisError as error:
             cause = str(error).rpartition("caused error: ")[2]

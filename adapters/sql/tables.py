@@ -1,14 +1,15 @@
 """Makes the SQL sink's tables, and puts each event into one once."""
 
 import re
-import sqlite3
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import batched
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB
 
-from ...persistence.databases import Database, first_line, insert_into_sqlite, quoted
+from ...persistence.databases import Database, Rejected, first_line, insert_into_sqlite, quoted
 from ...runtime.errors import ConfigError
 from ..sinks import Delivery
 from .rows import ID, RUN, TYPE, Kind, Layout, read_layout
@@ -27,10 +28,27 @@ _TYPES: dict[Kind, Any] = {
     "datetime": sa.DateTime(timezone=True),
     "json": JSONB().with_variant(sa.Text(), "sqlite"),
 }
-_BAD_VALUE_SQLSTATES = ("22", "23", "54", "P0001")
+_SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
+_NAME_BYTES = 63
+# Missing objects and rights, what is not supported, and the server's own faults.
+_TABLE_SQLSTATES = ("0A", "25", "28", "3D", "3F", "42", "55", "F0", "XX")
+# Where PostgreSQL raises the errors of triggers and of row-level security, under any code.
+_ROW_CHECKS = ("exec_stmt_raise", "ExecWithCheckOptions")
+_NO_COPY_SQLSTATES = ("0A000", "42809")  # under row-level security, and into a view
+_NO_PARENT_SQLSTATE = "23503"
+_TABLE_MESSAGES = re.compile("no such|no column|cannot|reserved|already|unknown function")
+_PARTS = 8
+_PASSES = 3
 _NO_OFFSET = re.compile(r"T[\d:.]+$")
 
 _decode_rows = msgspec.json.Decoder(list[Any]).decode_lines
+
+
+class _Target(NamedTuple):
+    """Where the rows of one layout go."""
+
+    table: str
+    columns: tuple[str, ...]
 
 
 class Tables:
@@ -38,7 +56,8 @@ class Tables:
         self._url, self._table, self._schema = url, table, schema
         self._database = Database(url, writes=True)
         self._run = ""
-        self._ready: set[str] = set()
+        self._targets: dict[str, _Target] = {}
+        self._can_copy = not self._database.is_sqlite
 
     def check(self) -> None:
         """Connect, and refuse a table that could take no row."""
@@ -47,20 +66,28 @@ class Tables:
                 self._columns_of(connection, self._table)
 
     def insert(self, delivery: Delivery) -> dict[int, str]:
-        """In one transaction, the rows that are not there yet. Gives those that were refused."""
+        """The rows that are not there yet. Gives those that were refused."""
         by_layout: dict[str, Rows] = {}
         for number, row in enumerate(_decode_rows(b"".join(delivery.records)), delivery.first):
             by_layout.setdefault(row[0], []).append(row)
             row[0] = number
         self._take_over(delivery.run)
+        groups: list[tuple[_Target, Rows]] = []
         refused: dict[int, str] = {}
-        with self._database.transaction(writing=True) as connection:
-            for text, rows in by_layout.items():
-                layout = read_layout(text)
-                if text not in self._ready:
-                    self._prepare(connection, layout)
-                refused |= self._insert_new(connection, layout, delivery.run, rows)
-        self._ready.update(by_layout)
+        for text, rows in by_layout.items():
+            layout = read_layout(text)
+            try:
+                target = self._targets[text] = self._targets.get(text) or self._prepare(layout)
+            except Rejected as error:
+                if not _is_bad_row(error.cause):
+                    raise
+                cause = f"{layout.type} fits no table: {first_line(error.cause)}"
+                refused |= {row[0]: cause for row in rows}
+                continue
+            self._complete(layout, rows)
+            groups.append((target, rows))
+        if self._write(groups) is not None:
+            refused |= self._write_around_bad_rows(groups)
         return refused
 
     def close(self) -> None:
@@ -94,72 +121,117 @@ class Tables:
 
     def _folded(self, column: str) -> str:
         """SQLite ignores the case of a name, and PostgreSQL all but its first 63 bytes."""
-        name = column.encode()
-        return (name.lower() if self._database.is_sqlite else name[:63]).decode(errors="ignore")
+        if self._database.is_sqlite:
+            return column.encode().lower().decode()
+        return _cut(column, _NAME_BYTES)
 
     def _needs_type(self, layout: Layout) -> bool:
         """Unless a field has that column."""
         return TYPE not in map(self._folded, layout.columns)
 
-    def _prepare(self, connection: sa.Connection, layout: Layout) -> None:
+    def _columns_for(self, layout: Layout) -> dict[str, Kind]:
+        """A name that is the database's own, or that it takes for another, gains underscores."""
+        taken = {"", RUN, ID} | (set() if self._database.is_sqlite else _SYSTEM_COLUMNS)
+        columns: dict[str, Kind] = {}
+        for field, kind in layout.columns.items():
+            name, marks = field, ""
+            while self._folded(name) in taken:
+                marks += "_"
+                name = _cut(field, _NAME_BYTES - len(marks)) + marks
+            taken.add(self._folded(name))
+            columns[name] = kind
+        return columns
+
+    def _prepare(self, layout: Layout) -> _Target:
         """Make its table, or add the columns that the table lacks."""
-        self._database.lock_schema(connection)
-        kinds: dict[str, Kind] = {TYPE: "text"} if self._needs_type(layout) else {}
-        kinds |= layout.columns
+        own = self._columns_for(layout)
+        shared: dict[str, Kind] = {TYPE: "text"} if self._needs_type(layout) else {}
         table = sa.Table(
             self._name_for(layout),
             sa.MetaData(schema=self._schema),
             sa.Column(RUN, sa.Text, primary_key=True),
             sa.Column(ID, sa.BigInteger, primary_key=True, autoincrement=False),
-            *(sa.Column(name, _TYPES[kind]) for name, kind in kinds.items()),
+            *(sa.Column(name, _TYPES[kind]) for name, kind in (shared | own).items()),
         )
-        if not (present := self._columns_of(connection, table.name)):
-            table.create(connection)
-            return
-        for column in table.columns:
-            if self._folded(column.name) not in present:
-                name = connection.dialect.identifier_preparer.format_table(table)
-                added = sa.schema.CreateColumn(column).compile(connection)
-                connection.exec_driver_sql(f"ALTER TABLE {name} ADD COLUMN {added}")
+        with self._database.transaction(writing=True) as connection:
+            self._database.lock_schema(connection)
+            if not (present := self._columns_of(connection, table.name)):
+                table.create(connection)
+            for column in table.columns if present else ():
+                if self._folded(column.name) not in present:
+                    name = connection.dialect.identifier_preparer.format_table(table)
+                    added = sa.schema.CreateColumn(column).compile(connection)
+                    connection.exec_driver_sql(f"ALTER TABLE {name} ADD COLUMN {added}")
+        return _Target(table.name, (ID, *own, RUN, *shared))
 
-    def _insert_new(
-        self, connection: sa.Connection, layout: Layout, run: str, rows: Rows
-    ) -> dict[int, str]:
-        table = sa.table(self._name_for(layout), sa.column(RUN), sa.column(ID), schema=self._schema)
-        span = table.c[RUN] == run, table.c[ID].between(rows[0][0], rows[-1][0])
-        if present := set(connection.scalars(sa.select(table.c[ID]).where(*span))):
-            rows = [row for row in rows if row[0] not in present]
-        shared = {RUN: run, TYPE: layout.type} if self._needs_type(layout) else {RUN: run}
-        values = list(shared.values())
+    def _complete(self, layout: Layout, rows: Rows) -> None:
+        shared = [self._run, layout.type] if self._needs_type(layout) else [self._run]
         for row in rows:
-            row += values
+            row += shared
         if not self._database.is_sqlite:
             _mark_as_utc(layout, rows)
-        name = ".".join(quoted(part) for part in (self._schema, table.name) if part)
-        target = f"{name} ({', '.join(map(quoted, [ID, *layout.columns, *shared]))})"
-        refused = self._write(connection.connection.cursor(), target, rows)
-        return {n: f"the table {table.name} refused the row: {why}" for n, why in refused.items()}
 
-    def _write(self, cursor: Any, target: str, rows: Rows) -> dict[int, str]:
-        """Halves the rows until those with a bad value are found."""
-        if not rows:
-            return {}
-        cursor.execute("SAVEPOINT part")
+    def _write_around_bad_rows(self, groups: list[tuple[_Target, Rows]]) -> dict[int, str]:
+        """In the events' order, and in whole transactions, as a check may come at the commit."""
+        left = [(target, row) for target, rows in groups for row in rows]
+        left.sort(key=lambda each: each[1][0])
+        refused: dict[int, str] = {}
+        for _ in range(_PASSES):  # a deferred key lets a row come before the one that it names
+            orphans = []
+            for _, row in left:
+                refused.pop(row[0], None)
+            for target, row, error in self._bad_rows(left):
+                refused[row[0]] = f"the table {target.table} refused the row: {first_line(error)}"
+                if getattr(error, "sqlstate", None) == _NO_PARENT_SQLSTATE:
+                    orphans.append((target, row))
+            if len(orphans) in (0, len(left)):
+                break
+            left = orphans
+        return refused
+
+    def _bad_rows(
+        self, rows: Sequence[tuple[_Target, list[Any]]]
+    ) -> Iterator[tuple[_Target, list[Any], Exception]]:
+        """Writes the others."""
+        for part in batched(rows, -(-len(rows) // _PARTS), strict=False):
+            groups: dict[_Target, Rows] = {}
+            for target, row in part:
+                groups.setdefault(target, []).append(row)
+            if (error := self._write(list(groups.items()))) is not None:
+                yield from self._bad_rows(part) if part[1:] else [(*part[0], error)]
+
+    def _write(self, groups: list[tuple[_Target, Rows]]) -> Exception | None:
+        """In one transaction. Gives the error if the fault is with a row."""
         try:
-            (insert_into_sqlite if self._database.is_sqlite else _copy)(cursor, target, rows)
-        except Exception as error:
-            if not _is_bad_value(error):
+            with self._database.transaction(writing=True) as connection:
+                for target, rows in groups:
+                    self._insert_new(connection, target, rows)
+        except OverflowError as error:
+            return error
+        except Rejected as error:
+            cause: Exception = error.cause
+            if self._can_copy and getattr(cause, "sqlstate", None) in _NO_COPY_SQLSTATES:
+                self._can_copy = False
+                return self._write(groups)
+            if not _is_bad_row(cause):
                 raise
-            cause = first_line(error)
-        else:
-            cursor.execute("RELEASE SAVEPOINT part")
-            return {}
-        cursor.execute("ROLLBACK TO SAVEPOINT part")
-        cursor.execute("RELEASE SAVEPOINT part")
-        if len(rows) == 1:
-            return {rows[0][0]: cause}
-        half = len(rows) // 2
-        return self._write(cursor, target, rows[:half]) | self._write(cursor, target, rows[half:])
+            return cause
+        return None
+
+    def _insert_new(self, connection: sa.Connection, target: _Target, rows: Rows) -> None:
+        table = sa.table(target.table, sa.column(RUN), sa.column(ID), schema=self._schema)
+        span = table.c[RUN] == self._run, table.c[ID].between(rows[0][0], rows[-1][0])
+        if present := set(connection.scalars(sa.select(table.c[ID]).where(*span))):
+            rows = [row for row in rows if row[0] not in present]
+        if rows:
+            name = ".".join(quoted(part) for part in (self._schema, target.table) if part)
+            into = f"{name} ({', '.join(map(quoted, target.columns))})"
+            one_by_one = insert_into_sqlite if self._database.is_sqlite else _insert
+            (_copy if self._can_copy else one_by_one)(connection.connection.cursor(), into, rows)
+
+
+def _cut(name: str, size: int) -> str:
+    return name.encode()[:size].decode(errors="ignore")
 
 
 def _mark_as_utc(layout: Layout, rows: Rows) -> None:
@@ -176,10 +248,19 @@ def _copy(cursor: Any, target: str, rows: Rows) -> None:
             copy.write_row(row)
 
 
-def _is_bad_value(error: Exception) -> bool:
-    """Whether the fault is with a row, and not with the table or the connection."""
+def _insert(cursor: Any, target: str, rows: Rows) -> None:
+    """Numbers go as text, as in COPY, so that each is read as its column's type."""
+    marks = ", ".join(["%s"] * len(rows[0]))
+    cursor.executemany(
+        f"INSERT INTO {target.replace('%', '%%')} VALUES ({marks})",
+        [[str(each) if isinstance(each, int | float) else each for each in row] for row in rows],
+    )
+
+
+def _is_bad_row(error: Any) -> bool:
+    """Whether the fault is with an event, and not with a table that somebody could put right."""
     if state := getattr(error, "sqlstate", None):
-        return bool(state.startswith(_BAD_VALUE_SQLSTATES))
-    if isinstance(error, sqlite3.IntegrityError | OverflowError):
-        return True
-    return type(error).__name__ in ("DataError", "ProgrammingError")  # the driver cannot send it
+        return error.diag.source_function in _ROW_CHECKS or not state.startswith(_TABLE_SQLSTATES)
+    if getattr(error, "sqlite_errorname", "") == "SQLITE_ERROR":  # as from a function in a check
+        return not _TABLE_MESSAGES.search(str(error))
+    return type(error).__name__ in ("IntegrityError", "DataError", "ProgrammingError")

@@ -9,6 +9,7 @@ import pytest
 from correlator import ConfigError, Event, Failure, Metric, field
 from correlator.adapters.settings import SinkSettings
 from correlator.adapters.sinks import Delivery, make_sink
+from correlator.runtime.errors import CorrelatorError
 from support.servers import query
 
 
@@ -118,3 +119,84 @@ def test_names_that_the_database_folds_or_cuts_do_not_stop_the_sink(database):
         assert send(database, [Ticket("bug", 7, time=1)], run) == {}
     found = query(database, f'SELECT "Type", "{"é" * 40}" FROM ticket')
     assert found == [("bug", 7)] * 2
+
+
+class Customer(Event):
+    size: int
+
+
+SIZES = "_run TEXT, _id BIGINT, size BIGINT"
+
+
+def sizes_in(url, table='"order"'):
+    return [size for (size,) in query(url, f"SELECT size FROM {table} ORDER BY _id")]
+
+
+@pytest.mark.parametrize("when", ["", "DEFERRABLE INITIALLY DEFERRED"])
+def test_only_the_row_that_breaks_a_foreign_key_is_refused(postgres, when):
+    query(url := postgres.new_url(), f"CREATE TABLE customer ({SIZES} PRIMARY KEY)")
+    query(url, f'CREATE TABLE "order" ({SIZES} REFERENCES customer {when})')
+    events = [Order(1, time=0), Order(99, time=0)]  # the first comes before its customer
+    events += [kind(n, time=0) for n in range(1, 21) for kind in (Customer, Order)]
+    for _ in range(2):
+        refused = send(url, events)
+        assert list(refused) == [2] and "foreign key" in refused[2]
+        assert sizes_in(url) == [1, *range(1, 21)]
+
+
+def test_a_trigger_that_raises_at_the_commit_costs_only_its_row(postgres):
+    query(url := postgres.new_url(), f'CREATE TABLE "order" ({SIZES})')
+    body = "BEGIN RAISE insufficient_privilege; END"
+    query(url, f"CREATE FUNCTION no() RETURNS trigger LANGUAGE plpgsql AS '{body}'")
+    when = "INITIALLY DEFERRED FOR EACH ROW WHEN (new.size = 2) EXECUTE FUNCTION no()"
+    query(url, f'CREATE CONSTRAINT TRIGGER no AFTER INSERT ON "order" {when}')
+    assert list(send(url, [Order(n, time=0) for n in (1, 2, 3)])) == [2]
+    assert sizes_in(url) == [1, 3]
+
+
+def test_a_check_that_fails_or_rolls_everything_back_costs_only_its_row(tmp_path):
+    url, note = f"sqlite:///{tmp_path}/out.db", "note TEXT CHECK (json_extract(note, '$') <> 0)"
+    query(url, f'CREATE TABLE "order" ({SIZES} UNIQUE ON CONFLICT ROLLBACK, {note})')
+    orders = [Order(1, time=0), Order(1, time=0), Order(2, "{", time=0), Order(3, time=0)]
+    assert list(send(url, orders)) == [2, 3]
+    assert sizes_in(url) == [1, 3]
+
+
+def test_row_level_security_refuses_rows_and_a_missing_right_ends_the_run(postgres):
+    send(url := postgres.new_url(), [Order(1, time=0)])
+    query(url, 'CREATE ROLE clerk LOGIN; GRANT SELECT ON "order" TO clerk')
+    clerks, orders = url.replace("tester", "clerk"), [Order(n, "5%", time=0) for n in (1, 2, 3, 4)]
+    with pytest.raises(CorrelatorError, match="permission denied"):
+        send(clerks, orders)
+    query(url, 'GRANT INSERT ON "order" TO clerk; ALTER TABLE "order" ENABLE ROW LEVEL SECURITY')
+    query(url, 'CREATE POLICY most ON "order" USING (true) WITH CHECK (size <> 3)')
+    refused = send(clerks, orders)
+    assert list(refused) == [3] and "row-level security" in refused[3]
+    assert sizes_in(url) == [1, 2, 4]
+
+
+class Box(Event):
+    xmin: int
+    first: int = field(name="x" * 70 + "a")
+    second: int = field(name="x" * 70 + "A")
+
+
+def test_a_name_that_is_reserved_or_taken_gets_a_column_of_its_own(database):
+    for run in "ab":
+        assert send(database, [Box(1, 2, 3, time=0)], run) == {}
+    assert [row[4:] for row in query(database, "SELECT * FROM box")] == [(1, 2, 3)] * 2
+    name = "xmin" if database.startswith("sqlite") else "xmin_"
+    assert query(database, f"SELECT max({name}) FROM box") == [(1,)]
+
+
+def test_a_class_with_more_fields_than_a_table_can_have_holds_up_no_other(database):
+    wide = type(Event)("Wide", (Event,), {"__annotations__": {f"f{n}": int for n in range(2001)}})
+    refused = send(database, [wide(*range(2001), time=0), Order(1, time=0)])
+    assert list(refused) == [1] and "Wide fits no table" in refused[1]
+    assert sizes_in(database) == [1]
+
+
+@pytest.mark.parametrize("scheme", ["mysql+pymysql", "mariadb"])
+def test_mysql_is_refused_by_name(scheme):
+    with pytest.raises(ConfigError, match="MySQL and MariaDB are not supported"):
+        send(f"{scheme}://127.0.0.1/shop", [])

@@ -155,3 +155,11 @@ def test_a_commit_may_be_larger_than_a_value_of_redis(redis, take, monkeypatch):
             put(primary, large="x" * 3_000_000)
     finally:
         server.config_set("proto-max-bulk-len", "512mb")
+
+
+def test_a_user_of_redis_needs_no_dangerous_command(redis, take):
+    server = take(url := redis.new_url(), "other")._remote._client
+    server.execute_command("ACL SETUSER clerk on >hunter2 ~* +@all -@dangerous")
+    store = take(url.replace("//", "//clerk"))
+    put(store, a="1")
+    assert (store.weakness(), held(store)) == (None, {"a": "1"})
