@@ -1,11 +1,9 @@
 """Polls a table or a query of SQLite or PostgreSQL for the rows beyond a cursor."""
 
-import json
 import time
-from collections import Counter, deque
-from collections.abc import Mapping
-from hashlib import blake2b
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -14,20 +12,19 @@ from ...persistence.urls import require
 from ...runtime.errors import ConfigError, StateError
 from ..endpoints import duration_of
 from ..live.transport import Received, Transport
+from ..schema.times import USUAL_NAMES
 from ..settings import SourceSettings, source_name
+from .position import RECENT_ROWS, Identity, Position, Row, line_of
 
-_MESSAGE_BYTES = 128 << 10
+if TYPE_CHECKING:
+    from .polling import Snapshot
+
+_MESSAGE_BYTES = 512 << 10
 _MOST_MESSAGE_BYTES = 8 << 20
 _PATIENCE_SECONDS = 10
-
-_encode = msgspec.json.Encoder(enc_hook=str).encode
-
-
-class _Position(msgspec.Struct, array_like=True):
-    column: str
-    value: Any = None
-    seen: bytes = b""
-    """Eight bytes for each row that was read with that value, since more may come."""
+_GAPS_PER_STATEMENT = 50
+_GAP_SECONDS = 0.05
+"""Of each poll. With no index each statement reads the table, so the gaps then take turns."""
 
 
 class SqlSource(Transport):
@@ -49,11 +46,13 @@ class SqlSource(Transport):
         from .polling import Relation
 
         self._relation = Relation(
-            source.url or "", options.cursor, options.query, (options.schema, options.table)
+            source.url or "", options.cursor, options.query, options.schema, options.table
         )
         self._ready: deque[Received] = deque()
+        self._is_polling = self._has_looked_back = self._has_warned = False
         self._limit: Any = None
         """The greatest cursor value that the poll under way is to read."""
+        self._gap_turn = 0
         self._writers: dict[str, int] = {}
         self._polled_at: float | None = None
         self._is_fresh = False
@@ -63,7 +62,7 @@ class SqlSource(Transport):
         name = source_name(self.source)
         if self.source.follow is False and self._relation.database.is_missing:
             raise ConfigError(f"{name}: no such file")
-        if (column := self._saved(positions).column) != self.options.cursor:
+        if (column := self._saved(positions).cursor) != self.options.cursor:
             raise StateError(
                 f"the saved state reads {name} by the cursor {column}; put that back, or give the"
                 " source another name to read it from the start"
@@ -72,31 +71,42 @@ class SqlSource(Transport):
     def open(self, positions: Mapping[str, Any]) -> None:
         self._at = self._saved(positions)
         self._ready.clear()
-        self._polled_at = None
-        self._relation.check()
+        self._polled_at, self._has_looked_back = None, False
+        self._catalogued = self._relation.check(self.source.follow is not False or self.is_logged)
 
     def read(self, timeout: float) -> Received | None:
-        if not self._ready and self._limit is None:
-            if self._polled_at is not None:
-                if self.source.follow is False:
-                    raise EOFError
-                pause = self._polled_at + self._poll - time.monotonic()
-                is_fresh, self._is_fresh = self._is_fresh, False
-                # Between polls it cannot say that no row is waiting, so it says nothing.
-                if pause > 0 and (is_fresh or self.closing.wait(pause)):
-                    return None
-            self._polled_at = time.monotonic()
-            self._limit, self._writers = self._relation.horizon(self._at.value)
-        while not self._ready and self._limit is not None and self._outlast_writers():
+        while not self._ready:
+            if not self._is_polling and not self._start_poll():
+                return None
+            if not self._outlast_writers():
+                return None
             self._read_page()
-        self._is_fresh = bool(self._ready)
-        return self._ready.popleft() if self._ready else None
+            if not (self._ready or self._is_polling or self._polled_at is None):
+                self._is_fresh = False
+                return None
+        self._is_fresh = True
+        return self._ready.popleft()
 
     def close(self) -> None:
         self._relation.database.close()
 
-    def _saved(self, positions: Mapping[str, Any]) -> _Position:
-        return msgspec.convert(positions.get("") or [self.options.cursor], _Position)
+    def _saved(self, positions: Mapping[str, Any]) -> Position:
+        return msgspec.convert(positions.get("") or [self.options.cursor], Position)
+
+    def _start_poll(self) -> bool:
+        """Once it is due. False if the clock has first to hear of the last one, or at a stop."""
+        if self._polled_at is not None:
+            if self.source.follow is False:
+                raise EOFError
+            pause = self._polled_at + self._poll - time.monotonic()
+            is_fresh, self._is_fresh = self._is_fresh, False
+            # Between polls it cannot say that no row is waiting, so it says nothing.
+            if pause > 0 and (is_fresh or self.closing.wait(pause)):
+                return False
+        self._polled_at = time.monotonic()
+        self._limit, self._writers = self._relation.horizon(self._at.value)
+        self._is_polling, self._has_looked_back = True, False
+        return True
 
     def _outlast_writers(self) -> bool:
         """A transaction that was open may yet commit rows below the limit. False at a stop."""
@@ -111,48 +121,105 @@ class SqlSource(Transport):
         return True
 
     def _read_page(self) -> None:
-        rows, is_last = self._relation.page(self._at.value, self._limit)
-        values, lines = [value for value, _ in rows], [_line(row) for _, row in rows]
-        ties = values.count(self._at.value)
-        unseen = self._unseen(lines[:ties])
-        values[:ties], lines[:ties] = values[: len(unseen)], unseen
+        with self._relation.snapshot() as table:
+            self._identity = self._identify(table.names())
+            if self._at.value is not None and self._has_gone_back(table):
+                self._is_polling, self._polled_at = False, None  # its limit no longer holds
+                return
+            if self._at.value is not None:
+                self._look_back(table)
+            self._has_looked_back, limit = True, self._limit
+            rows, is_last = ([], True) if limit is None else table.page(self._at.value, limit)
+        # The next page starts with all the rows of this one's last value, so none is left out.
+        self._give(rows, self._at.advance)
+        self._is_polling = not is_last
+
+    def _identify(self, names: list[str]) -> Identity:
+        named = self.source.time
+        times = [named] if isinstance(named, str) else named if isinstance(named, list) else None
+        wanted = {name.lower() for name in times or USUAL_NAMES}
+        key = self._catalogued.columns
+        return self._catalogued._replace(
+            columns=key if key and set(key) <= set(names) else names,
+            times=[name for name in names if name.lower() in wanted],
+        )
+
+    def _look_back(self, table: Snapshot) -> None:
+        """For rows that share the last value, or that came after one with a greater value."""
+        at, identity = self._at, self._identity
+        recent = {">": at.floor, "<=": at.value}
+        if at.columns != identity.columns:
+            at.mark_anew(table.rows(recent), table.rows({}, "LIMIT 1"), identity)
+        if self._has_looked_back:  # on an earlier page of this poll
+            self._give(at.unread(table.rows({"=": at.value}), identity), at.fill)
+            return
+        self._read_gaps(table)
+        values = table.values(recent)
+        rows = table.rows({">=": at.first_unread(values), "<=": at.value})
+        self._give(at.unread(rows, identity), at.fill)
+        at.trim(values)
+
+    def _read_gaps(self, table: Snapshot) -> None:
+        floor, deadline = self._at.floor, time.monotonic() + _GAP_SECONDS
+        gaps = [gap for gap in self._at.gaps if type(floor) is int and gap[1] <= floor]
+        starts = range(0, len(gaps), _GAPS_PER_STATEMENT)
+        for _ in starts:
+            self._gap_turn += 1
+            start = starts[self._gap_turn % len(starts)]
+            self._give(table.rows_in(gaps[start : start + _GAPS_PER_STATEMENT]), self._at.fill)
+            if time.monotonic() > deadline and self.source.follow is not False:
+                break
+
+    def _has_gone_back(self, table: Snapshot) -> bool:
+        """Moves the position back if numbers that were read may now belong to other rows."""
+        at, identity = self._at, self._identity
+        last = table.rows({"=": at.value}) if at.columns is None or type(at.value) is int else []
+        if at.columns is None:
+            earlier = table.rows({"<": at.value}, f"DESC LIMIT {RECENT_ROWS + 1}")
+            at.adopt(earlier[::-1], last, table.rows({}, "LIMIT 1"), identity)
+        if type(at.value) is not int or at.last_known(last, identity) is not None:
+            return False
+        lowest = table.rows({}, "LIMIT 1")
+        began_again = bool(lowest) and at.began_again(lowest[0], identity)
+        if not identity.is_reused:  # so only a reset can have done it, and not an update
+            is_shorter = table.greatest(at.value) is None
+            is_other = bool(last) and at.has_another_time(last[0], identity)
+            if not (began_again and (is_shorter or is_other)):
+                return False
+        recent = table.rows({">": at.floor, "<=": at.value})
+        if (known := at.last_known(recent, identity)) is not None:
+            if identity.is_reused:
+                self._warn_if(recent[-1][0] > known, known)
+                at.go_back(known, recent, identity)
+            return identity.is_reused
+        if lowest and at.floor is not None and lowest[0][0] <= at.floor and not began_again:
+            raise StateError(
+                f"the last {RECENT_ROWS:,} rows that were read from {source_name(self.source)} are"
+                " gone or changed, and SQLite uses their ids again, so new rows cannot be told"
+                " from old. Declare the cursor with AUTOINCREMENT, and give the source another"
+                " name to read it from the start"
+            )
+        self._warn_if(bool(lowest) and lowest[0][0] <= at.value, 0)
+        self._at = Position(at.cursor)
+        return True
+
+    def _warn_if(self, has_other_rows: bool, known: int) -> None:
+        if has_other_rows and not self._has_warned and self.log is not None:
+            self._has_warned = True
+            self.log.warning(
+                f"rows with a {self.options.cursor} above {known} are not those that were read,"
+                " so they are read as new"
+            )
+
+    def _give(self, rows: list[Row], move: Callable[[list[Row], Identity], None]) -> None:
+        lines = [line_of(cells) for _, cells in rows]
         start, size, most = 0, 0, _MESSAGE_BYTES
         for end, line in enumerate(lines, 1):
             size += len(line)
             if size > most or end == len(lines):
-                self._give(values[start:end], lines[start:end])
+                move(rows[start:end], self._identity)
+                position = msgspec.structs.astuple(self._at)
+                self._ready.append(Received(b"\n".join(lines[start:end]), position))
                 # Each message has a position, which grows with the rows that share a value.
-                most = max(_MESSAGE_BYTES, min(len(self._at.seen), _MOST_MESSAGE_BYTES))
+                most = max(_MESSAGE_BYTES, min(2 * len(self._at.marks), _MOST_MESSAGE_BYTES))
                 start, size = end, 0
-        if is_last:
-            self._limit = None
-
-    def _give(self, values: list[Any], lines: list[bytes]) -> None:
-        seen = self._at.seen if values[-1] == self._at.value else b""
-        seen += b"".join(map(_digest, lines[values.index(values[-1]) :]))
-        self._at = _Position(self.options.cursor, values[-1], seen)
-        self._ready.append(Received(b"\n".join(lines), msgspec.structs.astuple(self._at)))
-
-    def _unseen(self, lines: list[bytes]) -> list[bytes]:
-        """Of the rows that have the cursor's present value."""
-        seen = self._at.seen
-        if type(self._at.value) is int and len(lines) == 1 == len(seen) // 8:
-            return []  # the number is the row's own, so the row is at most changed
-        left = Counter(seen[n : n + 8] for n in range(0, len(seen), 8))
-        found = []
-        for line in lines:
-            left[digest := _digest(line)] -= 1
-            if left[digest] < 0:
-                found.append(line)
-        return found
-
-
-def _line(row: dict[str, Any]) -> bytes:
-    try:
-        return _encode(row)
-    except UnicodeEncodeError:  # its bytes stay as they are, for the error table
-        return json.dumps(row, default=str, ensure_ascii=False).encode(errors="surrogateescape")
-
-
-def _digest(line: bytes) -> bytes:
-    return blake2b(line, digest_size=8).digest()

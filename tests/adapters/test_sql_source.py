@@ -1,14 +1,17 @@
+import random
 from contextlib import closing, contextmanager
+from hashlib import blake2b
 
+import msgpack
 import psycopg
 import pytest
 
 from correlator import ConfigError, StateError
 from correlator.adapters.live.transport import make_transport
 from correlator.adapters.settings import SourceSettings
-from correlator.adapters.sql import polling, source
+from correlator.adapters.sql import polling, position, source
 from correlator.persistence.outages import Unavailable
-from support.brokers import opened
+from support.brokers import opened, read_rows
 from support.live import line, live, notes, shop
 from support.running import correlator, kill_all, rows, started, wait_until, write
 from support.servers import count_rows, query
@@ -51,7 +54,7 @@ class Poller:
                     break
                 if received:
                     found += rows(received.data)
-                    self.positions = {"": received.position}
+                    self.positions = {"": msgpack.unpackb(msgpack.packb(received.position))}
         return found
 
     def names(self, most=None):
@@ -110,6 +113,160 @@ def test_a_row_that_commits_after_a_later_one_is_not_passed_over(cursor, postgre
         if cursor == "at":
             connection.execute(slow)
     assert [row["name"] for row in poller.poll()] == ["slow", "quick"]
+
+
+def test_a_transaction_that_has_only_taken_its_id_is_waited_for(postgres, monkeypatch):
+    monkeypatch.setattr(source, "_PATIENCE_SECONDS", 0)
+    query(url := postgres.new_url(), "CREATE TABLE t (id SERIAL, name TEXT); CREATE SEQUENCE other")
+    poller = Poller(url, table="t", cursor="id")
+    with open_transaction(url, "SELECT nextval('other')"):
+        with open_transaction(url, "SELECT nextval('t_id_seq')") as connection:
+            query(url, "INSERT INTO t (name) VALUES ('quick')")
+            with pytest.raises(Unavailable, match=f"process {connection.info.backend_pid}"):
+                poller.poll()
+            connection.execute("INSERT INTO t VALUES (1, 'slow')")
+        assert [row["name"] for row in poller.poll()] == ["slow", "quick"]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "CREATE TABLE t (name TEXT, id INT GENERATED ALWAYS AS IDENTITY (CACHE 20))",
+        "CREATE SEQUENCE t_id_seq CYCLE; CREATE TABLE t (id INT DEFAULT nextval('t_id_seq'))",
+    ],
+    ids=["cached", "cycling"],
+)
+def test_a_sequence_that_numbers_out_of_order_is_refused_with_its_remedy(postgres, table):
+    query(url := postgres.new_url(), table)
+    options = {"query": "SELECT 1 AS one, id AS n FROM t", "cursor": "n"}
+    remedy = "ALTER SEQUENCE t_id_seq CACHE 1 NO CYCLE"
+    with pytest.raises(ConfigError, match=remedy), opened(url, **options):
+        pass
+    assert Poller(url, **options).poll() == []  # to read it just once is safe
+    query(url, remedy)
+    with opened(url, **options) as transport:
+        assert transport.read(0) is None
+
+
+@pytest.fixture
+def short_memory(monkeypatch):
+    for module in position, source:
+        monkeypatch.setattr(module, "RECENT_ROWS", 4)
+    monkeypatch.setattr(polling, "_PAGE_ROWS", 6)
+    monkeypatch.setattr(source, "_GAPS_PER_STATEMENT", 2)
+
+
+def insert(url, *values):
+    query(url, f"INSERT INTO t VALUES {', '.join(map(str, values))}".replace("None", "NULL"))
+
+
+def test_ids_are_each_read_once_in_whatever_order_they_come(database, short_memory):
+    query(database, "CREATE TABLE t (id BIGINT PRIMARY KEY, name TEXT)")
+    poller, numbers = (
+        Poller(database, table="t", cursor="id"),
+        random.Random(1).sample(range(70), 60),
+    )
+    for start in range(0, 60, 10):
+        insert(database, *[(n, f"{n:02}") for n in numbers[start : start + 10]])
+        found = poller.names(most=1) + poller.names()
+        assert sorted(found) == sorted(f"{n:02}" for n in numbers[start : start + 10])
+
+
+@pytest.mark.parametrize("key", ["", "PRIMARY KEY"])
+def test_a_time_from_the_writers_clock_may_be_behind_the_last(database, key, short_memory):
+    query(database, f"CREATE TABLE t (at TIMESTAMP, name TEXT {key}, state TEXT)")
+    poller = Poller(database, table="t", cursor="at")
+    for step in range(1, 6):
+        at = [f"2024-01-01 00:00:{10 * step + n}" for n in range(4)]
+        insert(database, (at[0], f"a{step}", ""), (at[2], f"b{step}", ""), (at[3], f"c{step}", ""))
+        assert poller.names() == [f"a{step}", f"b{step}", f"c{step}"]
+        query(database, "UPDATE t SET state = 'done'" + " WHERE name < 'b'" * (not key))
+        insert(database, (at[1], f"between{step}", ""), (at[2], f"beside{step}", ""))
+        assert poller.names() == [f"beside{step}", f"between{step}"]
+    assert len(poller.positions[""][2]) <= 3 * 4 * 16
+
+
+@pytest.mark.parametrize("rows", [{"table": "t"}, {"query": "SELECT n AS id, name FROM t"}])
+def test_a_row_that_sqlite_gives_a_used_id_is_read(tmp_path, rows, short_memory):
+    url, key = f"sqlite:///{tmp_path}/erp.db", "id" if "table" in rows else "n"
+    query(url, f"CREATE TABLE t ({key} INTEGER PRIMARY KEY, name TEXT)")
+    poller, names = Poller(url, cursor="id", **rows), (f"{n:03}" for n in range(1000))
+    everything = 99
+    for deleted, added in (0, 20), (1, 1), (3, 1), (1, 0), (0, 9), (2, 5), (everything, 2), (2, 30):
+        query(url, f"DELETE FROM t WHERE {key} > (SELECT max({key}) FROM t) - {deleted}")
+        new = [next(names) for _ in range(added)]
+        for name in new:
+            insert(url, (None, name))
+        assert poller.names() == new
+    query(url, f"UPDATE t SET name = 'other' WHERE {key} > 10")
+    with pytest.raises(StateError, match="Declare the cursor with AUTOINCREMENT"):
+        poller.poll()
+
+
+@pytest.mark.parametrize(("key", "time"), [("", "time"), ("AUTOINCREMENT", "other")])
+def test_an_update_is_known_from_a_used_id_by_its_time_or_by_autoincrement(tmp_path, key, time):
+    url = f"sqlite:///{tmp_path}/erp.db"
+    query(url, f"CREATE TABLE t (id INTEGER PRIMARY KEY {key}, {time} REAL, name TEXT)")
+    insert(url, (None, 1.5, "a"), (None, 2.5, "b"))
+    poller = Poller(url, table="t", cursor="id")
+    assert poller.names() == ["a", "b"]
+    query(url, "UPDATE t SET name = 'paid'")
+    assert poller.names() == []
+    query(url, "DELETE FROM t WHERE id = 2")
+    insert(url, (None, 3.5, "paid"))
+    assert poller.names() == ["paid"]
+
+
+@pytest.mark.parametrize("count", [2, 12])
+def test_a_table_whose_numbering_is_reset_is_read_from_its_start(postgres, count, short_memory):
+    query(url := postgres.new_url(), "CREATE TABLE t (id SERIAL PRIMARY KEY, time FLOAT)")
+    poller, fill = Poller(url, table="t", cursor="id"), "INSERT INTO t (time) SELECT random() FROM"
+    query(url, f"{fill} generate_series(1, 10)")
+    assert len(poller.poll()) == 10
+    query(url, "DELETE FROM t WHERE id > 3")
+    assert poller.poll() == []
+    query(url, f"TRUNCATE t RESTART IDENTITY; {fill} generate_series(1, {count})")
+    assert [row["id"] for row in poller.poll()] == list(range(1, count + 1))
+
+
+@pytest.mark.parametrize("cursor", ["id", "day"])
+def test_a_change_of_columns_neither_stops_it_nor_doubles_a_row(database, cursor):
+    query(database, "CREATE TABLE t (id INTEGER PRIMARY KEY, day DATE, name TEXT, old TEXT)")
+    options = {"query": "SELECT * FROM t", "cursor": cursor, "poll": 0.001}
+    changes = ["ADD new TEXT DEFAULT 'x'", "RENAME old TO older", "DROP older"]
+    with opened(database, **options) as transport:
+        for n in range(12):  # psycopg would prepare a statement at its sixth use
+            if n > 8:
+                query(database, f"ALTER TABLE t {changes.pop(0)}")
+                assert read_rows(transport, 0)[0] + read_rows(transport, 0)[0] == []
+            query(database, f"INSERT INTO t (id, day, name) VALUES ({n}, '2024-01-02', 'a')")
+            assert [row["id"] for row in read_rows(transport, 1)[0]] == [n]
+
+
+def test_the_styles_of_the_database_do_not_change_what_is_read(postgres):
+    url = postgres.new_url()
+    styles = "DateStyle = 'German, DMY'", "IntervalStyle = iso_8601", "extra_float_digits = -9"
+    for style in (*styles, "TimeZone = 'Europe/Berlin'"):
+        query(url, f"ALTER DATABASE {url.rpartition('/')[2]} SET {style}")
+    query(url, "CREATE TABLE t (at TIMESTAMPTZ, took INTERVAL, size FLOAT)")
+    insert(url, ("2024-02-01 03:04Z", "90 s", 0.123456789))
+    poller = Poller(url, query="SELECT * FROM t WHERE at > '31.01.2024'", cursor="at")
+    assert poller.poll() == [
+        {"at": "2024-02-01T04:04:00+01:00", "took": "PT90S", "size": 0.123456789}
+    ]
+    assert poller.poll() == []
+
+
+@pytest.mark.parametrize(("cursor", "value"), [("id", 12), ("day", "2024-01-12")])
+def test_a_position_of_the_first_release_goes_on(database, cursor, value, short_memory):
+    query(database, "CREATE TABLE t (id INTEGER PRIMARY KEY, day DATE, name TEXT)")
+    insert(database, *[(n, f"2024-01-{n:02}", "old") for n in range(1, 13)])
+    insert(database, (13, "2024-01-12", "same day"), (14, "2024-01-13", "next day"))
+    poller = Poller(database, table="t", cursor=cursor)
+    digest = blake2b(b'{"id":12,"day":"2024-01-12","name":"old"}', digest_size=8).digest()
+    poller.positions = {"": [cursor, value, digest]}
+    assert poller.names() == ["next day", "same day"]
+    assert poller.names() == []
 
 
 def make_app(folder, url, more=""):
