@@ -16,6 +16,7 @@ import msgpack
 from ..runtime.errors import Fatal, StateError
 from ..runtime.storing.records import Row
 from .layout import EXPIRY_AT, FORMAT_VERSION, LOCAL, MARKS, NO_EXPIRY, check_format, table_of
+from .mapped_file import NO_ROOM, MappedFile
 
 FILE_NAME = "memstore.mdb"
 OUTERMOST = -1
@@ -52,11 +53,8 @@ class Database:
         self._writer = 0  # the thread that `_writing` belongs to
         self._writes: list[Write] = []
         with self._storage():
-            # The map is address space only, so it never has to be resized under other processes.
-            self._environment = lmdb.open(
-                str(path), max_bytes, subdir=False, sync=sync, max_readers=512, mode=0o600
-            )
-        self._begin = self._environment.begin
+            self._file = MappedFile(path, max_bytes, sync=sync)
+        self._environment, self._begin = self._file.environment, self._file.begin
         try:
             self._check_format()
             self.clear_dead_readers()
@@ -78,21 +76,28 @@ class Database:
 
     def read(self, stored: bytes) -> Any:
         """The record, or None."""
+        remaps = self._file.remaps
         try:
             if self._writing is not None and self._writer == get_ident():
                 return self._writing.get(stored)
             return self._begin().get(stored)
         except lmdb.Error as error:
+            if self._file.has_remapped(remaps):  # by another thread
+                return self.read(stored)
             raise self._failure(error) from None
 
     def rows(self, prefix: bytes = b"", start: bytes = b"") -> Iterator[Row]:
         """As they are at one moment; with no prefix, all but what is local."""
-        with self._storage():
+
+        def read(start: bytes) -> Iterator[Row]:
             cursor = (self._writing if self.in_transaction else self._begin()).cursor()
-            for stored, record in cursor if cursor.set_range(start or prefix) else ():
+            for stored, record in cursor if cursor.set_range(start) else ():
                 if not (stored.startswith(prefix) if prefix else stored < LOCAL):
                     break
                 yield stored, record
+
+        with self._storage():
+            yield from self._file.rows(read, start or prefix)
 
     def scan(self, prefix: bytes = b"") -> Iterator[Row]:
         """Like `rows`, but holds nothing while it is suspended, so the caller may write."""
@@ -186,6 +191,8 @@ class Database:
 
     def become(self, other: Database) -> None:
         """Take on the rows of `other` in one transaction, writing only those that differ."""
+        with self._storage():
+            self._file.reserve(other._file.used)
         with self.transaction():
             for stored, _ in self.scan():
                 if other.read(stored) is None:
@@ -266,6 +273,8 @@ class Database:
 
     def _failure(self, error: Exception) -> Fatal:
         if isinstance(error, lmdb.MapFullError):
+            if self._file.is_short:
+                return Fatal(f"the MemoryStore cannot take this transaction: {NO_ROOM}")
             size = self._environment.info()["map_size"]
             return Fatal(f"the MemoryStore is full at {size} bytes; raise max_bytes in [memstore]")
         return Fatal(f"the MemoryStore cannot use {self.path}: {error}")

@@ -7,24 +7,27 @@ LMDB has no checksums of its own, so a damaged key would only make a search miss
 finds nothing is therefore believed only if it ends between two sound rows on either side.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import starmap
 from pathlib import Path
 from typing import Literal
 from zlib import crc32
 
 import lmdb
+import msgpack
 
 from ..memstore.folders import flush
+from ..memstore.mapped_file import NO_ROOM, MappedFile
 from ..runtime.errors import StateError
 from ..runtime.storing.records import Row
 from .lmdb_pages import looks_sound
-from .snapshots import FORMAT_VERSION, Update
+from .snapshots import FORMAT_VERSION, Update, chunks
 
 FILE_NAME = "snapshot.mdb"
 
 _FORMAT_KEY = b"format"
-_MAP_SIZE = 1 << 40  # Address space only: the file is as long as what it holds.
+_MOST_BYTES = 1 << 40
 
 
 class LmdbSnapshots:
@@ -45,7 +48,8 @@ class LmdbSnapshots:
                 _create(self._path)
             if self._path.stat().st_size == 0:  # LMDB would take it for a new store
                 raise self._damaged("it is empty")
-            self._environment = _open(self._path, readonly=not writable, sync=sync)
+            self._file = MappedFile(self._path, _MOST_BYTES, readonly=not writable, sync=sync)
+            self._environment, self._begin = self._file.environment, self._file.begin
             try:
                 if check != "nothing":
                     self._check_pages(thoroughly=check == "rows")
@@ -58,40 +62,66 @@ class LmdbSnapshots:
                 raise
 
     def get(self, space: str, key: bytes) -> bytes | None:
-        key = _prefix(space) + key
+        whole, remaps = _prefix(space) + key, self._file.remaps
         try:
-            with self._environment.begin() as transaction:
+            with self._begin() as transaction:
                 cursor = transaction.cursor()
-                if (found := cursor.set_range(key)) and cursor.key() == key:
-                    return self._checked(key, cursor.value())
-                self._check_place(cursor, key, found)
+                if (found := cursor.set_range(whole)) and cursor.key() == whole:
+                    return self._checked(whole, cursor.value())
+                self._check_place(cursor, whole, found)
                 return None
         except lmdb.Error:
+            if self._file.has_remapped(remaps):  # by the thread that commits
+                return self.get(space, key)
             with self._naming_the_file("read"):
                 raise
 
     def rows(self, space: str, start: bytes = b"") -> Iterator[Row]:
         prefix = _prefix(space)
-        with self._naming_the_file("read"), self._environment.begin() as transaction:
-            cursor = transaction.cursor()
-            self._check_place(cursor, prefix + start, cursor.set_range(prefix + start))
-            for key, value in cursor if cursor.set_range(prefix + start) else ():
-                row = self._checked(key, value)  # even the one beyond, which may be ours
-                if not key.startswith(prefix):
-                    break
-                yield key[len(prefix) :], row
+
+        def read(start: bytes) -> Iterator[Row]:
+            with self._begin() as transaction:
+                cursor = transaction.cursor()
+                self._check_place(cursor, prefix + start, cursor.set_range(prefix + start))
+                for key, value in cursor if cursor.set_range(prefix + start) else ():
+                    row = self._checked(key, value)  # even the one beyond, which may be ours
+                    if not key.startswith(prefix):
+                        break
+                    yield key[len(prefix) :], row
+
+        with self._naming_the_file("read"):
+            yield from self._file.rows(read, start)
 
     def commit(self, updates: Mapping[str, Update]) -> None:
         self.apply(_stored_update(space, update) for space, update in updates.items())
 
     def stored(self) -> Iterator[Row]:
         """The rows of all spaces, with their keys and values as the file has them."""
-        with self._naming_the_file("read"), self._environment.begin() as transaction:
-            yield from (row for row in transaction.cursor() if row[0] != _FORMAT_KEY)
+
+        def read(start: bytes) -> Iterator[Row]:
+            with self._begin() as transaction:
+                cursor = transaction.cursor()
+                if cursor.set_range(start):
+                    yield from (row for row in cursor if row[0] != _FORMAT_KEY)
+
+        with self._naming_the_file("read"):
+            yield from self._file.rows(read, b"")
 
     def apply(self, changes: Iterable[Update], replace: bool = False) -> None:
         """Commit keys and values such as `stored` gives; with `replace`, in place of all others."""
-        with self._naming_the_file("write"), self._environment.begin(write=True) as transaction:
+        with self._naming_the_file("write"):
+            if not self._file.is_short:
+                return self._write(changes, replace)
+            with _repeatable(changes, self.folder if self.folder.is_dir() else None) as again:
+                while True:
+                    try:
+                        return self._write(again(), replace)
+                    except lmdb.MapFullError:
+                        if not self._file.grow():
+                            raise lmdb.MemoryError(NO_ROOM) from None
+
+    def _write(self, changes: Iterable[Update], replace: bool) -> None:
+        with self._begin(write=True) as transaction:
             if replace:
                 transaction.drop(self._environment.open_db(txn=transaction), delete=False)
                 transaction.put(_FORMAT_KEY, b"%d" % FORMAT_VERSION)
@@ -139,12 +169,13 @@ class LmdbSnapshots:
     def _check_pages(self, thoroughly: bool) -> None:
         """LMDB trusts them. What the quick look doubts, the library's verifier decides."""
         environment = self._environment
-        with environment.begin():  # so that a run which is writing reuses no page meanwhile
+        with self._begin():  # so that a run which is writing reuses no page meanwhile
             before, size = environment.info(), self._path.stat().st_size
             page_size = environment.stat()["psize"]
             is_short = size < (before["last_pgno"] + 1) * page_size
-            if not (thoroughly or is_short) and looks_sound(self._path, page_size):
-                return
+            with suppress(OSError):  # there may be no room for a second map
+                if not (thoroughly or is_short) and looks_sound(self._path, page_size):
+                    return
             from lmdb.verify import VerifyError, verify
 
             try:
@@ -155,7 +186,7 @@ class LmdbSnapshots:
             raise self._damaged("its end is missing" if is_short else problems[0])
 
     def _check_format(self) -> None:
-        with self._environment.begin() as transaction:
+        with self._begin() as transaction:
             version = transaction.get(_FORMAT_KEY)
         if version is None or not version.isdigit():
             raise self._damaged("it has no format version")
@@ -194,17 +225,32 @@ def _stored_update(space: str, update: Update) -> Update:
     return Update(map(prefix.__add__, update.delete), _checksummed(prefix, update.put))
 
 
-def _open(path: Path, **options: bool) -> lmdb.Environment:
-    return lmdb.open(
-        str(path), subdir=False, map_size=_MAP_SIZE, max_readers=512, mode=0o600, **options
-    )
+@contextmanager
+def _repeatable(
+    changes: Iterable[Update], folder: Path | None
+) -> Iterator[Callable[[], Iterator[Update]]]:
+    """They may be too many for memory, and a commit that outgrows the map must begin again."""
+    from tempfile import SpooledTemporaryFile
+
+    with SpooledTemporaryFile(8 << 20, dir=folder and str(folder)) as file:
+        for change in changes:
+            file.writelines(msgpack.packb((keys, ())) for keys in chunks(change.delete, 1000))
+            for rows in chunks(change.put, 16):
+                file.write(msgpack.packb(((), rows)))
+
+        def again() -> Iterator[Update]:
+            file.seek(0)
+            return starmap(Update, msgpack.Unpacker(file, use_list=False, max_buffer_size=0))
+
+        yield again
 
 
 def _create(path: Path) -> None:
     """Made under another name, so that a store with no format version can only be damage."""
     draft = path.with_suffix(".new")
     draft.unlink(missing_ok=True)
-    with _open(draft, lock=False) as environment, environment.begin(write=True) as transaction:
+    environment = MappedFile(draft, 1 << 20, lock=False).environment
+    with environment, environment.begin(write=True) as transaction:
         transaction.put(_FORMAT_KEY, b"%d" % FORMAT_VERSION)
     _put_in_place(draft, path)
 
