@@ -232,7 +232,7 @@ def _repeatable(
     """They may be too many for memory, and a commit that outgrows the map must begin again."""
     from tempfile import SpooledTemporaryFile
 
-    with SpooledTemporaryFile(8 << 20, dir=folder and str(folder)) as file:
+    with SpooledTemporaryFile(8 << 20, dir=str(folder) if folder else None) as file:
         for change in changes:
             file.writelines(msgpack.packb((keys, ())) for keys in chunks(change.delete, 1000))
             for rows in chunks(change.put, 16):
