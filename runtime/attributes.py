@@ -176,7 +176,7 @@ def _through(option: Any, path: str) -> Route:
             raise
     if issubclass(cls, Mapping):
         inner = arguments[1] if len(arguments) == 2 else Any
-        for _, after in splits(path):
+        for _, after in reversed(splits(path)):
             with suppress(LookupError):
                 return Route((), path, (*_follow(inner, after).classes, NoneType))
         return Route((), path, (*classes_of(inner), NoneType))

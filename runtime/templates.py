@@ -221,7 +221,7 @@ class TemplatePlan:
         names, steps = self._prepare(operator, sources)
         a, refers = names[0], any(map(has_reference, forms))
         if each_member:
-            steps.append(f"{a} = set(map({each_member.__name__}, {a}))")
+            steps.append(f"{a} = read_each({each_member.__name__}, {a})")
         if refers and operator == "equal":
             missing = missing_source(a, classes)
             steps.append(f"if {missing}: no_key({literal(field.path)}, {a}, {_TAKES_NOTHING!r})")
@@ -409,6 +409,11 @@ def _members(*values: Any) -> Any:
     return values[0] if len(values) == 1 and isinstance(values[0], _COLLECTIONS) else values
 
 
+def _read_each(reading: Reading, members: Any) -> Any:
+    """A set stays as it is, since a session would read it again for each event."""
+    return members if isinstance(members, set | frozenset) else set(map(reading, members))
+
+
 def _present(name: str, members: Any, takes_none: bool) -> list[Any]:
     """Those of the values from earlier matches that can be keys."""
     present = [each for each in members if each == each and (each is not None or takes_none)]
@@ -451,6 +456,7 @@ HELPERS: dict[str, Any] = {
     "members": _members,
     "no_key": no_key,
     "present": _present,
+    "read_each": _read_each,
     "refuse": _refuse,
     "value_at": value_at,
     **{reading.__name__: reading for reading in READINGS},

@@ -74,9 +74,18 @@ def as_member(value: Any) -> Hashable:
     return as_number(value) if is_number else as_text_or_whole(value)
 
 
-def is_among(value: Any, members: Collection[Hashable]) -> bool:
-    """The text "7.0" is the number 7, but not the text "7"."""
-    return as_text_or_whole(value) in members or as_number_or_text(value) in members
+def is_among(value: Any, members: Collection[Any]) -> bool:
+    """It tries each spelling, as a set may be large. The text "7.0" is 7, but is not "7"."""
+    text = as_text_or_whole(value)
+    if text in members:
+        return True
+    if text is None:
+        return "" in members
+    if text in ("true", "false"):
+        return (text == "true") in members
+    if (number := as_number(value)) is None:
+        return False
+    return number in members or (type(number) is float and Decimal(repr(number)) in members)
 
 
 def as_flag(value: Any) -> bool | None:

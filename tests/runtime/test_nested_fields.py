@@ -161,6 +161,8 @@ def test_a_missing_part_is_none():
         (between("2024", "2025"), ["2024-05-01"], ["2025-05-01"]),
         (starts_with("40"), [404, "401"], [500]),
         (one_of(7, "08"), [7, "7.0", "07", "08"], [8, "8", [7, 8]]),
+        (one_of(Decimal("0.1"), False), [0.1, "0.10", False, "false"], [0.2, True]),
+        (other_than("", "a"), ["b"], ["", " a"]),
         (other_than(None), [0, "a", {"a": 1}], ["", None]),
         (["a", "b"], [["a", "b"]], ["a"]),
     ],
