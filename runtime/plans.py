@@ -11,7 +11,8 @@ from .matcher import Table
 from .mistakes import template_mistakes
 from .patterns import Template
 from .source import define
-from .templates import HELPERS, Admits, Scope, TemplatePlan, Values
+from .templates import HELPERS, Admits, TemplatePlan
+from .values import Scope, Values
 
 KeyFields = Callable[[type[Event]], tuple[str, ...]]
 """The fields that hold a session's key in an event class. Raises ValueError if it has none."""

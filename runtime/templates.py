@@ -3,7 +3,6 @@
 import re
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from decimal import Decimal
 from types import MemberDescriptorType, NoneType
 from typing import Any, NamedTuple
@@ -11,11 +10,11 @@ from typing import Any, NamedTuple
 from .attributes import Field, field_at
 from .dotted import value_at
 from .events import Event
-from .expressions import ARITHMETIC, OPERATIONS, Form, has_reference, is_reference
+from .expressions import Form, has_reference
 from .fields import NUMBERS, Classes, but_none, comparable, describe, hashable, total_order
 from .keys import missing_source, no_key
 from .matcher import Shape
-from .source import as_tuple, define, grouped, is_plain_name, literal
+from .source import as_tuple, define, grouped, literal
 from .sweeps import Axis
 from .untyped import (
     READINGS,
@@ -30,6 +29,7 @@ from .untyped import (
     as_text_or_whole,
     is_among,
 )
+from .values import OfRecord, Scope, Values, are_numbers, fitted
 
 _RANGES = {
     "above": ("<", None),
@@ -48,91 +48,6 @@ _TAKES_NOTHING = "the template that must equal it takes no event"
 
 Admits = Callable[[Event], bool] | None
 """A test that each of a monitor's templates makes first, if there is one."""
-
-Scope = dict[int, tuple[int, ...]]
-"""The templates that are sure to have matched, each with the slots that may hold its event."""
-
-
-class _OfRecord:
-    """Among a value's classes, it says that a number may come as text."""
-
-
-class Values:
-    """Turns the expressions of a form into source, in the order in which they were flattened.
-
-    `mark` goes before each use of `constants`, `bound` and `owner`.
-    """
-
-    def __init__(self, parameters: dict[str, Any]) -> None:
-        self.problems: list[tuple[int | None, str]] = []  # with the number of the template
-        self.parameters_used: set[str] = set()
-        self.slots: list[tuple[type[Event], bool]] = []  # the class, and whether it is a list
-        self.widths: dict[int, int] = {}  # of the rows of streams, which take several slots
-        self._parameters = parameters
-        self._constants = 0
-
-    def constant(self) -> str:
-        self._constants += 1
-        return f"constants[{self._constants - 1}]"
-
-    def source(
-        self, form: Any, scope: Scope, number: int | None, mark: str = ""
-    ) -> tuple[str, Classes]:
-        """The source of a value, and the classes that it may have."""
-        if isinstance(form, type):
-            return mark + self.constant(), (form,)
-        if form[0] == "operation":
-            operands = [self.source(operand, scope, number, mark) for operand in form[2:]]
-            return _operation(OPERATIONS[form[1]], operands)
-        if form[0] == "param":
-            name = form[1]
-            if name not in self._parameters:
-                return self._refuse(number, "a param() of another class cannot be used here")
-            self.parameters_used.add(name)
-            default = self._parameters[name]
-            return f"{mark}owner.{name}", (object if default is None else type(default),)
-        _, template, name, *more = form
-        self._constants += len(more)
-        if template not in scope:
-            return self._refuse(
-                number,
-                f".{name} is taken from a template that may not have matched yet; use one that"
-                " comes before >>, outside ~ and not on just one side of | or ^",
-            )
-        column = int(name) if name.isdigit() else 0
-        if column >= (width := self.widths.get(template, 1)):
-            return self._refuse(number, f"[{name}] is beyond the stream's row of {width} value(s)")
-        events = [f"{mark}bound[{slot + column}]" for slot in scope[template]]
-        source = "".join(f"{event} if {event} is not None else " for event in events[:-1])
-        source = f"({source}{events[-1]})"
-        if any(self.slots[slot][1] for slot in scope[template]):
-            source = f"last({source})"
-        kind, path = self._referred(form, scope)
-        if kind is object or not path:
-            return unchecked_source(source, path), (object,)
-        try:
-            field = field_at(kind, path, computed=True)
-        except LookupError as error:
-            return self._refuse(number, str(error))
-        classes = (object, _OfRecord) if field.is_in_record else field.classes
-        return f"{source}.{field.attribute()}", classes
-
-    def field(self, form: Any, scope: Scope) -> Field | None:
-        """The field of a row's first value that the form is, if it is just that."""
-        if is_reference(form) and form[1] in scope and not form[2].isdigit():
-            kind, path = self._referred(form, scope)
-            with suppress(LookupError):
-                return None if kind is object else field_at(kind, path, computed=True)
-        return None
-
-    def _referred(self, form: Form, scope: Scope) -> tuple[Any, str]:
-        _, template, *names = form
-        column = int(names.pop(0)) if names[0].isdigit() else 0
-        return self.slots[scope[template][0] + column][0], ".".join(names)
-
-    def _refuse(self, number: int | None, problem: str) -> tuple[str, Classes]:
-        self.problems.append((number, problem))
-        return "None", (object,)
 
 
 class Check(NamedTuple):
@@ -217,7 +132,7 @@ class TemplatePlan:
         each_member = theirs if operator in _SETS else None
         if theirs and not each_member:
             found = [(f"{theirs.__name__}({source})", (object,)) for source, _ in found]
-        sources = [_fitted(classes, *each) for each in found]
+        sources = [fitted(classes, *each) for each in found]
         names, steps = self._prepare(operator, sources)
         a, refers = names[0], any(map(has_reference, forms))
         if each_member:
@@ -306,26 +221,6 @@ class TemplatePlan:
         return define("event, constants, owner", [*self._fits, "return True"], self.names)
 
 
-def unchecked_source(source: str, path: str) -> str:
-    """For a value whose class is unknown, where a plain name that it lacks is an error."""
-    if not path:
-        return source
-    return f"{source}.{path}" if is_plain_name(path) else f"value_at({source}, {literal(path)})"
-
-
-def _operation(operation: str, operands: list[tuple[str, Classes]]) -> tuple[str, Classes]:
-    if operation not in ARITHMETIC:
-        return operation.format(*(source for source, _ in operands)), (object,)
-    every = tuple(cls for _, classes in operands for cls in classes)
-    reading = (as_text if str in every else as_number_if_any).__name__
-    operands = [(f"{reading}({s})" if _OfRecord in each else s, each) for s, each in operands]
-    if Decimal in every:
-        sources = [_fitted((Decimal,), *each) for each in operands]
-        return operation.format(*sources), (object, Decimal)
-    result = (object, float) if _are_numbers(every) else (object,)
-    return operation.format(*(source for source, _ in operands)), result
-
-
 def _readings(
     field: Field, operator: str, operands: list[Classes]
 ) -> tuple[Reading | None, Reading | None]:
@@ -335,13 +230,13 @@ def _readings(
         return as_number_or_text, as_member
     if field.is_untyped:
         ours = theirs = _reading(operator, given, field.is_in_record)
-    elif _OfRecord in given and object not in field.classes:
+    elif OfRecord in given and object not in field.classes:
         ours, theirs = None, _reading(operator, field.classes, in_record=True)
     else:
         return None, None
     if theirs is as_number:
         return ours, as_number_if_any
-    return ours, None if theirs is as_text and _OfRecord not in given else theirs
+    return ours, None if theirs is as_text and OfRecord not in given else theirs
 
 
 def _reading(operator: str, other: Classes, in_record: bool) -> Reading | None:
@@ -354,13 +249,7 @@ def _reading(operator: str, other: Classes, in_record: bool) -> Reading | None:
         return as_hashable
     if other == (bool,):
         return as_flag
-    return as_number if _are_numbers(other) else as_text_or_whole
-
-
-def _are_numbers(classes: Classes) -> bool:
-    """As far as they are known."""
-    known = [cls for cls in classes if cls not in (object, _OfRecord, NoneType)]
-    return bool(known) and all(issubclass(cls, NUMBERS) for cls in known)
+    return as_number if are_numbers(other) else as_text_or_whole
 
 
 def _mismatch(field: Classes, operator: str, operands: list[Classes]) -> str | None:
@@ -374,20 +263,11 @@ def _mismatch(field: Classes, operator: str, operands: list[Classes]) -> str | N
             )
         if operator == "regex" or (operator in _SETS and comparable(classes, _COLLECTIONS)):
             continue
-        classes = (str, int, bool) if _OfRecord in classes else but_none(classes)
+        classes = (str, int, bool) if OfRecord in classes else but_none(classes)
         if not comparable(field, classes) or (operator in _RANGES and classes == (NoneType,)):
             hint = "; for several values write one_of(...)" if classes[0] in _COLLECTIONS else ""
             return f"is {describe(field)} and cannot be compared with {describe(classes)}{hint}"
     return None
-
-
-def _fitted(field: Classes, source: str, classes: Classes) -> str:
-    """To Python the float 19.99 is less than the Decimal, so a value takes its field's class."""
-    if Decimal in field and float not in field and not {Decimal, int}.issuperset(classes):
-        return f"as_decimal({source})"
-    if float in field and Decimal not in field and Decimal in classes:
-        return f"as_float({source})"
-    return source
 
 
 def _test_source(value: str, operator: str, names: list[str]) -> str:

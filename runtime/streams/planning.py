@@ -13,8 +13,9 @@ from ..fields import NUMBERS, Classes, but_none, comparable, describe, hashable,
 from ..keys import missing_source
 from ..plans import Step
 from ..source import as_tuple, define, grouped, literal
-from ..templates import HELPERS, Scope, Values, unchecked_source
+from ..templates import HELPERS
 from ..untyped import as_given, as_number_if_any
+from ..values import Scope, Values, unchecked_source
 from .aggregate import Aggregate
 from .arriving import arrival_source
 from .builder import Window

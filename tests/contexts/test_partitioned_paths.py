@@ -77,6 +77,15 @@ def test_results_and_errors_are_the_same_as_the_partitions_change(kind, tmp_path
         assert times == sorted([*range(0, 200, 25)] * 3)
 
 
+def test_the_text_key_of_a_record_is_not_tied_to_a_number(tmp_path):
+    monitors = MONITORS.format(kind="Login", tie="source__port=first.source.port")
+    monitors = monitors.replace("first = match(Login)", "first = match(Record)")
+    write(tmp_path, app_toml=APP.format(run=1, partitions=2).replace(".ip", ".port"), in_jsonl=[])
+    write(tmp_path, monitors_py=monitors)
+    with pytest.raises(DefinitionError, match=r"the listener again .* is not tied"):
+        Harness.from_app(tmp_path / "app.toml")
+
+
 @pytest.mark.parametrize("kind", ["Login", "Record"])
 def test_a_pattern_on_another_path_is_refused_with_the_right_one(kind, tmp_path):
     write(tmp_path, monitors_py=MONITORS.format(kind=kind, tie="source__port=first.source.port"))

@@ -9,6 +9,7 @@ import pytest
 from correlator import (
     Event,
     Monitor,
+    Record,
     Session,
     above,
     at_most,
@@ -77,6 +78,22 @@ def test_each_shape_of_tree_and_of_forest(shape, impatient, foreseen):
     emitted, errors = both_ways([Filters], batches)
     assert len(emitted) > 1000 and errors == []
     assert len(foreseen) >= 3
+
+
+def test_nested_values_that_are_text_or_missing(impatient, foreseen):
+    class Bands(Monitor):
+        def on_load(self):
+            for low in range(100):
+                self.listen(every(match(Record, a__n=between(low, low + 0.5))), self.note, low)
+
+        def note(self, low, record):
+            self.emit(Note(low))
+
+    values = [7, "8", 9.25, 9.75, None, "none"] * 60
+    batch = [Record("R", {"a": {"n": value}}) for value in values]
+    emitted, errors = both_ways([Bands], [batch] * 3)
+    assert ([note.what for note in emitted], errors) == ([7, 8, 9] * 180, [])
+    assert foreseen
 
 
 class Tick(Event):
