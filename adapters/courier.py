@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -99,6 +100,9 @@ class Courier:
 
     def _work(self) -> None:
         try:
+            if self.sink.fences:
+                with suppress(Unavailable):
+                    self._attempt(None)
             while packets := self._next_packets():
                 records = b"".join(each.data for each in packets).splitlines(keepends=True)
                 send = partial(self._attempt, Delivery(packets[0].run, packets[0].first, records))

@@ -41,10 +41,19 @@ class Sink(ABC):
 
     exactly_once: ClassVar[bool] = False
     """Whether an event that is sent again has no effect."""
+    fences: ClassVar[bool] = False
+    """Whether `connect` shuts out earlier runs, and so is tried before there is any output."""
     keeps_batches = False
     """Whether a delivery that a crash makes it get again must have just the same events."""
     respond: Callable[[int, dict[str, Any]], None]
     """For a sink with a `response` option: takes an event's number and its response's fields."""
+
+    identity: str | None = None
+    """With persistence, a random name that this sink has in every run from the same state."""
+    identified_after = 0
+    """Events up to this number are from a release that gave the sink no identity."""
+    settled = 0
+    """No event up to this number will be given again, even after a crash."""
 
     def __init__(self, settings: SinkSettings) -> None:
         """Raises ConfigError for settings that cannot work."""

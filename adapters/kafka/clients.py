@@ -23,8 +23,6 @@ Offsets = dict[Key, int]
 _GUARANTEES = {
     "enable.idempotence": True,
     "acks": "all",
-    "message.timeout.ms": 0,
-    "delivery.timeout.ms": 0,
     "delivery.report.only.error": True,
 }
 _OWN_OFFSETS = {
@@ -67,13 +65,14 @@ class Clients:
             "sasl.password": endpoint.password,
             "ssl.ca.location": options.ca_file,
             "ssl.certificate.location": options.certificate,
-            "ssl.key.location": options.private_key,
+            "ssl.key.location": options.private_key or options.certificate,
             "socket.timeout.ms": 2000 * ANSWER_SECONDS,
             "socket.nagle.disable": True,
+            "reconnect.backoff.max.ms": 1000,
             "log_level": 0,
         }
         self._config = {name: value for name, value in config.items() if value is not None} | own
-        self.is_tied_here = any(_is_loopback(host) for host, _ in endpoint.hosts) or any(
+        self.is_tied_here = any(is_loopback(host) for host, _ in endpoint.hosts) or any(
             name.endswith((".location", ".keytab")) for name in self._config
         )
         """Whether the settings name this machine, or files on it."""
@@ -87,23 +86,30 @@ class Clients:
         self._outage: Unavailable | None = None
         self._cause = "no broker can be reached"
 
-    def consumer(self, group: str, **defaults: Any) -> Any:
+    def admin(self) -> Any:
+        from confluent_kafka.admin import AdminClient
+
+        return self._make(AdminClient, self._config | {"allow.auto.create.topics": False})
+
+    def consumer(self, group: str | None = None, **fixed: Any) -> Any:
+        """The client insists on a group. If it is given none, it needs no right to the stand-in."""
         from confluent_kafka import Consumer
 
         # Left at its default, librdkafka pauses for a second whenever its queue is full.
-        tuning = {"fetch.queue.backoff.ms": 5, "fetch.wait.max.ms": 100, **defaults}
+        tuning = {"fetch.queue.backoff.ms": 5, "fetch.wait.max.ms": 100}
+        tuning["session.timeout.ms"] = 3000  # it joins no group; `close` waits this long for one
         # It unpacks a fetch whole, and one of 50 MB is far out of the caches when its turn comes.
         if "message.max.bytes" not in self._config:  # which a fetch must not be below
             tuning["fetch.max.bytes"] = 2 << 20
-        return self._make(Consumer, tuning | self._config | _OWN_OFFSETS | {"group.id": group})
+        fixed |= _OWN_OFFSETS | {"group.id": group or "correlator"}
+        return self._make(Consumer, tuning | self._config | fixed)
 
-    def producer(self, on_failure: Callable[[Any, Any], None]) -> Any:
+    def producer(self, transactional_id: str, on_failure: Callable[[Any, Any], None]) -> Any:
         from confluent_kafka import Producer
 
         tuning = {"partitioner": "murmur2_random"}  # as Java's client places keys
-        return self._make(
-            Producer, tuning | self._config | _GUARANTEES | {"on_delivery": on_failure}
-        )
+        own = {"transactional.id": transactional_id, "on_delivery": on_failure}
+        return self._make(Producer, tuning | self._config | _GUARANTEES | own)
 
     def check(self) -> None:
         """Raise what a client has reported during a poll."""
@@ -143,7 +149,9 @@ class Clients:
 
     def outage_of(self, error: Any) -> Unavailable:
         is_refusal = re.search("AUTHENTICATION|AUTHORIZATION", error.name())
-        is_refusal = is_refusal or re.search("certificate verify failed", error.str())
+        is_refusal = is_refusal or re.search(
+            "certificate verify failed|alert.* certificate", error.str()
+        )
         return (Refused if is_refusal else Unavailable)(self._hidden(error.str()))
 
     def _make(self, kind: Any, config: dict[str, Any]) -> Any:
@@ -155,6 +163,8 @@ class Clients:
             raise ConfigError(f"Kafka's client: {self._hidden(error.args[0].str())}") from None
 
     def _on_error(self, error: Any) -> None:
+        if is_about_group(error):
+            return
         outage = self.outage_of(error)
         if isinstance(outage, Refused) or error.fatal():
             self._outage = outage
@@ -167,6 +177,16 @@ class Clients:
         for secret in filter(None, self._secrets):
             text = text.replace(secret, "***")
         return text
+
+
+def is_about_group(error: Any) -> bool:
+    """A consumer looks for its group's coordinator unasked, and reads as well without it."""
+    return bool(error.name() == "GROUP_AUTHORIZATION_FAILED" or "FindCoordinator" in error.str())
+
+
+def has_controller(metadata: Any) -> bool:
+    """Without one, the client waits in vain to describe or create a topic."""
+    return metadata.controller_id in metadata.brokers
 
 
 def places(offsets: Offsets) -> list[Any]:
@@ -190,7 +210,7 @@ def checked(answers: list[Any]) -> list[Any]:
     return answers
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     return host in ("localhost", "::1") or host.startswith("127.")
 
 

@@ -1,19 +1,15 @@
-"""Takes the messages of the partitions that it is given, and knows whether more are waiting."""
+"""Takes the messages of the partitions that it is given."""
 
-import time
 from collections.abc import Collection
 from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
-from ...persistence.outages import Unavailable
 from ..live.broker_messages import Bundler
 from ..live.transport import Received
 from ..settings import SourceSettings
-from .clients import ANSWER_SECONDS, Clients, KafkaOptions, Key, Offsets, places
+from .clients import Clients, KafkaOptions, Key, Offsets, is_about_group, places
 
 MOST_MESSAGES = 4000
-_FULL_FETCH_BYTES = 256 << 10
-_NEXT_FETCH_SECONDS = 0.25
 
 Range = tuple[str, int, int, int]
 """A topic, a partition, the first offset and the one after the last."""
@@ -28,7 +24,7 @@ class FieldOptions(KafkaOptions, kw_only=True):
 
 class Fetched(NamedTuple):
     received: Received | None
-    """None says that the partition of the one range has caught up."""
+    """None says that the one range holds no message: only aborted ones, or markers."""
     ranges: list[Range]
 
 
@@ -68,58 +64,36 @@ class Unpacker:
 class Fetching(Protocol):
     """A Fetcher, or what has others do its work."""
 
-    @property
-    def is_behind(self) -> bool: ...
-    @property
-    def looked_at(self) -> float | None: ...
-    def assign(self, starts: Offsets, ends: Offsets) -> None: ...
+    def assign(self, starts: Offsets) -> None: ...
     def unassign(self, keys: Collection[Key]) -> None: ...
     def fetch(self, timeout: float) -> list[Fetched]: ...
 
 
 class Fetcher:
-    looked_at = None
-
     def __init__(self, clients: Clients, consumer: Any, unpacker: Unpacker) -> None:
         self._clients, self._consumer, self._unpacker = clients, consumer, unpacker
         self._next: Offsets = {}
-        self._behind: set[Key] = set()
-        self._backlog_ends: Offsets = {}
-        self._fetched, self._fetched_bytes = set[Key](), 0
-        self._heard_at = time.monotonic()
-        self._doubt_ends = 0.0
+        self._fetched: Offsets = {}
         self._found: list[Fetched] = []
 
-    @property
-    def is_behind(self) -> bool:
-        """Whether the broker seems to have more."""
-        return bool(self._behind) or time.monotonic() < self._doubt_ends
-
-    def assign(self, starts: Offsets, ends: Offsets) -> None:
-        """A partition is behind until it reaches its end, or without one until it answers."""
+    def assign(self, starts: Offsets) -> None:
         self._consumer.incremental_assign(places(starts))
         self._next |= starts
-        self._backlog_ends |= {key: end for key, end in ends.items() if starts[key] < end}
-        self._behind.update(key for key in starts if key in self._backlog_ends or key not in ends)
-        self._heard_at = time.monotonic()
 
     def unassign(self, keys: Collection[Key]) -> None:
         """The client drops what it has fetched of them."""
         self._consumer.incremental_unassign(places({key: self._next.pop(key) for key in keys}))
-        self._behind.difference_update(keys)
-        self._fetched.difference_update(keys)
-        for key in keys:
-            self._backlog_ends.pop(key, None)
+        self._fetched = {}
 
     def fetch(self, timeout: float) -> list[Fetched]:
         messages = self._consumer.consume(MOST_MESSAGES, 0)
-        if (self._fetched or self._fetched_bytes) and not messages:
-            self._find_backlog()
-        self._take(messages or self._await(timeout))
+        if self._fetched and not messages:
+            # The client passes the marker of a transaction silently, and tells of the end later.
+            for place in self._consumer.position(places(self._fetched)):
+                self._skip_to((place.topic, place.partition), place.offset)
+            self._fetched = {}
+        self._take(messages or self._await(0 if self._found else timeout))
         self._clients.check()
-        if self._behind and time.monotonic() - self._heard_at > 3 * ANSWER_SECONDS:
-            topic, partition = min(self._behind)
-            raise Unavailable(f"partition {partition} of {topic} does not answer")
         found, self._found = self._found, []
         return found
 
@@ -128,28 +102,10 @@ class Fetcher:
         first = self._consumer.poll(timeout) if timeout > 0 else None
         return [] if first is None else [first, *self._consumer.consume(MOST_MESSAGES, 0)]
 
-    def _find_backlog(self) -> None:
-        """The client has given all that it fetched. The broker has more only if that was much.
-
-        Under a steady flow a partition's end is never reported, and its last offset may be that
-        of an open transaction. So one that a full fetch left out is waited for only briefly.
-        """
-        self._behind -= self._fetched - self._backlog_ends.keys()
-        self._doubt_ends = 0.0
-        for place in places(self._next) if self._fetched_bytes >= _FULL_FETCH_BYTES else ():
-            if self._consumer.get_watermark_offsets(place, cached=True)[1] <= place.offset:
-                continue
-            if (key := (place.topic, place.partition)) in self._fetched:
-                self._behind.add(key)
-            else:
-                self._doubt_ends = time.monotonic() + _NEXT_FETCH_SECONDS
-        self._fetched, self._fetched_bytes = set(), 0
-
     def _take(self, messages: list[Any]) -> None:
         if not messages:
             return
-        self._heard_at, kind = time.monotonic(), type(messages[0])
-        start, errors = 0, list(map(kind.error, messages))
+        start, errors = 0, list(map(type(messages[0]).error, messages))
         for at in [at for at, error in enumerate(errors) if error] if any(errors) else ():
             self._take_records(messages[start:at])
             self._take_notice(messages[at])
@@ -169,23 +125,17 @@ class Fetcher:
         key = messages[0].topic(), messages[0].partition()
         for received, end in self._unpacker.unpack(messages):
             self._found.append(Fetched(received, [(*key, self._next[key], end)]))
-            self._next[key] = end
-            self._fetched_bytes += len(received.data)
-        self._fetched.add(key)
-        if key in self._backlog_ends and self._next[key] >= self._backlog_ends[key]:
-            self._caught_up(key)
+            self._next[key] = self._fetched[key] = end
 
     def _take_notice(self, notice: Any) -> None:
-        error, key = notice.error(), (notice.topic(), notice.partition())
-        if error.name() != "_PARTITION_EOF":
+        error = notice.error()
+        if error.name() == "_PARTITION_EOF":
+            self._skip_to((notice.topic(), notice.partition()), notice.offset())
+        elif not is_about_group(error):
             # On opening again, an offset that is out of range is told from other faults.
             raise self._clients.outage_of(error)
-        self._behind.discard(key)
-        self._fetched.discard(key)
-        if key in self._next:  # past the marker that ends a transaction
-            self._next[key] = max(self._next[key], notice.offset())
-        self._caught_up(key)
 
-    def _caught_up(self, key: Key) -> None:
-        if self._backlog_ends.pop(key, None) is not None:
-            self._found.append(Fetched(None, [(*key, self._next[key], self._next[key])]))
+    def _skip_to(self, key: Key, offset: int) -> None:
+        if offset > self._next.get(key, offset):
+            self._found.append(Fetched(None, [(*key, self._next[key], offset)]))
+            self._next[key] = offset

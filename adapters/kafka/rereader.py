@@ -7,7 +7,17 @@ from typing import Any
 
 from ...persistence.outages import Unavailable
 from ..live.transport import Received
-from .clients import ANSWER_SECONDS, EARLIEST, LATEST, Clients, Key, Offsets, bounds, places
+from .clients import (
+    ANSWER_SECONDS,
+    EARLIEST,
+    LATEST,
+    Clients,
+    Key,
+    Offsets,
+    bounds,
+    is_about_group,
+    places,
+)
 from .fetcher import MOST_MESSAGES, Range, Unpacker
 
 _MOST_AHEAD_BYTES = 2 << 20
@@ -66,7 +76,7 @@ class Rereader:
 
     def _connect(self, topic: str) -> None:
         self._clients.forget()
-        consumer = self._clients.consumer("correlator", **{"fetch.wait.max.ms": 10})
+        consumer = self._clients.consumer(None, **{"fetch.wait.max.ms": 10})
         self._consumer, self._assigned = consumer, set[Key]()
         self._next: Offsets = {}
         self._ends: Offsets = {}
@@ -83,7 +93,7 @@ class Rereader:
                 self._next[key] = message.offset() + 1
             elif error.name() == "_PARTITION_EOF":
                 self._next[key] = max(self._next[key], message.offset())
-            else:
+            elif not is_about_group(error):
                 raise self._clients.outage_of(error)
         self._clients.check()
         if full := {

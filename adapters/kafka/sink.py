@@ -1,12 +1,11 @@
-"""Writes each event to a Kafka topic once.
+"""Writes each event to a Kafka topic once, in transactions that also record how far it has got."""
 
-An idempotent producer doubles nothing while it lives. After a crash or an outage, the sink reads
-the end of the topic for the ids that got there. A bookmark says where to read from: the offsets of
-a consumer group named after the run, with the number of the last event that lies before them.
-"""
-
+import math
 import time
-from typing import Any
+from collections import deque
+from collections.abc import Iterator
+from functools import cache, cached_property, partial
+from itertools import batched
 
 from ...persistence.outages import Unavailable
 from ..formats.problems import RowError
@@ -14,171 +13,119 @@ from ..message_sink import MessageSink
 from ..placeholders import Text
 from ..settings import SinkSettings
 from ..sinks import Delivery, Sink
-from .clients import (
-    ANSWER_SECONDS,
-    EARLIEST,
-    LATEST,
-    Clients,
-    KafkaOptions,
-    Offsets,
-    bounds,
-    checked,
-    places,
-)
+from .clients import Clients, KafkaOptions
+from .transactions import Aborted, Message, Rejected, Topics, Transactions
+from .untracked import ID_HEADER, Untracked
 
-ID_HEADER = "correlator-id"
+_MOST_MESSAGES = 50_000
+"""In a transaction, which must end before the broker gives up on it."""
+_CAUTION_SECONDS = 60
 
-_BOOKMARK_SECONDS = 5
-_BAD_MESSAGES = ("MSG_SIZE_TOO_LARGE", "INVALID_RECORD", "RECORD_LIST_TOO_LARGE")
+Part = tuple[Message, ...]
 
 
 class KafkaSink(MessageSink):
     class Options(KafkaOptions, Sink.Options, kw_only=True):
         topic: str
+        progress_topic: str | None = None
         key: str | None = None
         headers: dict[str, str] = {}
 
-    exactly_once = True
+    exactly_once = fences = True
 
     def __init__(self, settings: SinkSettings) -> None:
         super().__init__(settings)
-        self._clients = Clients(settings, self.options, [self.options.topic])
+        topic = self.options.topic
+        usual = f"correlator-progress-{topic}"[:249]
+        self._topics = Topics(topic, self.options.progress_topic or usual)
+        self._clients = Clients(settings, self.options, list(self._topics))
         self._key = None if self.options.key is None else Text(self.options.key)
         self._headers = [(name, Text(value)) for name, value in self.options.headers.items()]
-        self._producer: Any = None
-        self._reader: Any = None
+        self._untracked = cache(partial(Untracked, self._clients, topic))
+        self._batch_bytes, self._rejected_at = 0, -math.inf
+
+    @cached_property
+    def _transactions(self) -> Transactions:
+        return Transactions(self._clients, self._topics, self.identity)
 
     def connect(self) -> None:
-        self._clients.forget()
-        self._run, self._rejected = "", list[tuple[Any, Any]]()
-        rejected = self._rejected
-        self._producer = self._clients.producer(lambda *pair: rejected.append(pair))
-        with self.naming_outages():
-            self._list_partitions()
+        with self.naming_outages(), self._clients.asking():
+            self._transactions.connect(self.closing.is_set)
 
     def send(self, delivery: Delivery) -> dict[int, str]:
+        failures: dict[int, str] = {}
         with self.naming_outages(), self._clients.asking():
-            if delivery.run != self._run:
-                self._take_over(delivery.run)
-            failures = self._produce(delivery)
-            if not failures and time.monotonic() > self._marked_at + _BOOKMARK_SECONDS:
-                self._mark_if_past(delivery.first + len(delivery.records) - 1)
+            parts = deque(batched(self._unsent(delivery, failures), _MOST_MESSAGES, strict=False))
+            while parts:
+                parts.extendleft(reversed(self._try(delivery, parts.popleft(), failures)))
         return failures
 
     def close(self) -> None:
-        producer, self._producer = self._producer, None
-        if producer is not None:
-            producer.purge()
-        self._close_reader()
+        self._transactions.close()
 
-    def _close_reader(self) -> None:
-        reader, self._reader = self._reader, None
-        if reader is not None:
-            reader.close()
-
-    def _list_partitions(self) -> list[tuple[str, int]]:
-        topic, producer = self.options.topic, self._producer
-        return [
-            (topic, n) for n in self._clients.partitions(producer, topic, lambda: producer.poll(0))
-        ]
-
-    def _take_over(self, run: str) -> None:
-        """Find which of that run's events the topic has."""
-        self._close_reader()
-        group = f"correlator-{run}"
-        reader = self._clients.consumer(group, **{"isolation.level": "read_uncommitted"})
-        self._reader, keys = reader, self._list_partitions()
-        answers = checked(reader.committed(places(dict.fromkeys(keys, 0)), ANSWER_SECONDS))
-        marks = [each for each in answers if each.offset >= 0]
-        self._covered = max((int(each.metadata or 0) for each in marks), default=0)
-        self._present: set[int] = set()
-        if marks:
-            starts = bounds(reader, keys, EARLIEST)
-            for each in marks:
-                key = each.topic, each.partition
-                starts[key] = max(starts[key], each.offset)
-            self._read_back(f"{run}-".encode(), starts, bounds(reader, keys, LATEST))
-            self._marked_at = time.monotonic()
-        else:
-            self._mark_if_past(0)
-        self._run = run
-
-    def _read_back(self, prefix: bytes, starts: Offsets, ends: Offsets) -> None:
-        left = {key[1]: end for key, end in ends.items() if starts[key] < end}
-        self._reader.assign(places({key: at for key, at in starts.items() if key[1] in left}))
-        heard_at = time.monotonic()
-        while left:
-            for message in self._reader.consume(2000, 0.05):
-                heard_at, error, partition = time.monotonic(), message.error(), message.partition()
-                if error and error.name() != "_PARTITION_EOF":
-                    raise self._clients.outage_of(error)
-                if error or message.offset() + 1 >= left.get(partition, 0):
-                    left.pop(partition, None)
-                found = b"" if error else dict(message.headers() or ()).get(ID_HEADER) or b""
-                if found.startswith(prefix) and found[len(prefix) :].isdigit():
-                    self._present.add(int(found[len(prefix) :]))
-            self._clients.check()
-            if time.monotonic() > heard_at + ANSWER_SECONDS:
-                raise Unavailable(f"partition {min(left)} does not answer")
-        self._reader.unassign()
-
-    def _mark_if_past(self, last: int) -> None:
-        """A bookmark must not pass over an event that is yet to be sent again."""
-        from confluent_kafka import TopicPartition
-
-        if last >= max(self._covered, *self._present, 0):
-            ends = bounds(self._reader, self._list_partitions(), LATEST)
-            marks = [TopicPartition(*key, end, str(last)) for key, end in ends.items()]
-            checked(self._reader.commit(offsets=marks, asynchronous=False))
-            self._covered, self._present, self._marked_at = last, set(), time.monotonic()
-
-    def _produce(self, delivery: Delivery) -> dict[int, str]:
-        from confluent_kafka import KafkaException
-
-        produce, topic, failures = self._producer.produce, self.options.topic, {}
-        payloads, has_places = self.messages(delivery, has_ids=False), self._key or self._headers
-        self._producer.poll(0)
-        self._clients.forget()  # a broker may have come and gone since the last delivery
-        prefix, present, key = f"{delivery.run}-%d".encode(), self._present, None
-        skipped = max(0, self._covered + 1 - delivery.first)
-        for number, payload in enumerate(payloads[skipped:], delivery.first + skipped):
-            if number in present:
-                continue
+    def _unsent(self, delivery: Delivery, failures: dict[int, str]) -> list[Message]:
+        run, first, values = delivery.run, delivery.first, self.messages(delivery, has_ids=False)
+        prefix, has_places = f"{run}-%d".encode(), self._key or self._headers
+        messages, key = list[Message](), None
+        for number in self._transactions.progress.unsent(run, range(first, first + len(values))):
             headers: list[tuple[str, bytes | str]] = [(ID_HEADER, prefix % number)]
-            try:
-                if has_places:
-                    row = self.row(delivery, number - delivery.first)
-                    key = self._key and self._key.fill(row)
-                    headers += [(name, text.fill(row)) for name, text in self._headers]
+            if has_places:
                 try:
-                    produce(topic, payload, key, headers=headers)
-                except BufferError:
-                    self._flush()
-                    produce(topic, payload, key, headers=headers)
-            except RowError as error:
-                failures[number] = str(error)
-            except KafkaException as error:
-                failures[number] = self._cause(error.args[0])
-        self._flush()
-        # A report does not have its message's headers, so the event is known by its bytes.
-        causes = {message.value(): self._cause(answer) for answer, message in self._rejected}
-        self._rejected.clear()
-        for number, payload in enumerate(payloads, delivery.first) if causes else ():
-            if payload in causes:
-                failures[number] = causes[payload]
-        return failures
+                    row = self.row(delivery, number - first)
+                    key = self._key.fill(row) if self._key else None
+                    headers += [(name, text.fill(row)) for name, text in self._headers]
+                except RowError as error:
+                    failures[number] = str(error)
+                    continue
+            messages.append((number, values[number - first], key, headers))
+        if first <= self.identified_after:
+            return [each for each in messages if not self._untracked(run).has(each[0], each[2])]
+        return messages
 
-    def _flush(self) -> None:
-        left, moved_at = len(self._producer), time.monotonic()
-        while now_left := self._producer.flush(0.1):
-            self._clients.check()
-            if now_left < left:
-                left, moved_at = now_left, time.monotonic()
-            elif time.monotonic() > moved_at + 3 * ANSWER_SECONDS:
-                raise Unavailable(f"no message was confirmed for {3 * ANSWER_SECONDS} s")
+    def _try(self, delivery: Delivery, part: Part, failures: dict[int, str]) -> list[Part]:
+        """One transaction. Gives what to try in its place, if the broker rejects a batch.
 
-    def _cause(self, error: Any) -> str:
-        """Raises unless the fault lies with the message."""
-        if error.name() not in _BAD_MESSAGES:
-            raise self._clients.outage_of(error)
-        return str(error.str())
+        The broker does not say which message is at fault, or whether there are just too many. So
+        batches are halved until a message is rejected alone.
+        """
+        transactions, at, batch = self._transactions, 0, part
+        is_cautious = time.monotonic() < self._rejected_at + _CAUTION_SECONDS
+        transactions.begin()
+        try:
+            for batch in _batches(part, self._batch_bytes) if is_cautious else [part]:
+                failures |= transactions.produce(batch)
+                if is_cautious:
+                    transactions.flush()
+                    at += len(batch)
+            progress = transactions.progress
+            if sent := {each[0] for each in part} - failures.keys():
+                progress = progress.with_more(delivery.run, delivery.first, sent, self.settled)
+            transactions.commit(progress)
+        except Rejected as cause:
+            if at == len(part):
+                raise Unavailable(f"topic {self._topics.progress}: {cause}") from None
+            if len(batch) == 1 and is_cautious:
+                failures[batch[0][0]] = str(cause)
+                return [each for each in (part[:at], part[at + 1 :]) if each]
+            self._batch_bytes = sum(map(_size, batch)) // 2
+            self._rejected_at = time.monotonic()
+            return [each for each in (part[:at], part[at:]) if each]
+        except Aborted:
+            return [part]
+        return []
+
+
+def _batches(part: Part, most_bytes: int) -> Iterator[Part]:
+    """A message that is larger is a batch by itself."""
+    start = size = 0
+    for at, message in enumerate(part):
+        size += _size(message)
+        if size > most_bytes and at > start:
+            yield part[start:at]
+            start, size = at, _size(message)
+    yield part[start:]
+
+
+def _size(message: Message) -> int:
+    _, value, key, headers = message
+    return len(value) + len(key or "") + sum(len(name) + len(text) for name, text in headers)

@@ -1,5 +1,6 @@
 """Reads every partition of Kafka topics, from the offsets that the snapshot and input log hold."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -9,30 +10,24 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from ...persistence.outages import Unavailable
 from ...runtime.errors import ConfigError, StateError
 from ..endpoints import Refused
 from ..live.transport import Received, Transport
 from ..settings import SourceSettings, source_name
-from .clients import (
-    ANSWER_SECONDS,
-    EARLIEST,
-    LATEST,
-    Clients,
-    Key,
-    Offsets,
-    bounds,
-    checked,
-    places,
-)
+from .backlog import STALL_SECONDS, Backlog
+from .clients import EARLIEST, Clients, Key, Offsets, bounds
 from .fetcher import Fetched, Fetcher, Fetching, FieldOptions, Unpacker
+from .group import Group
 from .rereader import Rereader
+from .surveyor import Survey, Surveyor
 
-_REFRESH_SECONDS = 30
+_BEHIND_SECONDS = 0.25
 _COMMIT_SECONDS = 1
 
 
 class KafkaSource(Transport):
-    """A position is a list of topic, partition and next offset.
+    """A position is a list of topic, partition, next offset and, if it is known, the topic's id.
 
     On the wall clock all partitions are one to the engine, which can then pass rows on undecoded.
     """
@@ -54,22 +49,31 @@ class KafkaSource(Transport):
         self._unpacker = Unpacker(source, options)
         self._keeps_apart = source.clock == "event"
         self._consumer: Any = None
+        self._surveyor: Surveyor | None = None
+        self.looked_at = -math.inf
         self._has_worked = False
 
     def open(self, positions: Mapping[str, Any]) -> None:
         self._ready: deque[Received] = deque()
         self._saved: Offsets = {}
+        self._ids: dict[str, str] = {}
         for position in positions.values():
-            for topic, partition, offset in position:
+            for topic, partition, offset, *known in position:
                 self._saved[topic, partition] = max(offset, self._saved.get((topic, partition), 0))
+                if any(known):
+                    self._ids[topic] = known[0]
         self._next: Offsets = {}
         self._backlog_ends: Offsets = {}
-        self._paused: set[Key] = set()
-        self._committed_at, own = time.monotonic(), self.connect()
+        self._backlog, self._drained_at = Backlog(self._next), -math.inf
+        self._last_empty: Survey | None = None
+        self._surveyed: Survey | None = None
+        own = self.connect()
         self._fetcher: Fetching = self.elsewhere(self.closing) if self.elsewhere else own
+        self._surveyor = Surveyor(Clients(self.source, self.options, self._topics))
         try:
             with self.clients.asking():
-                self._assign_new()
+                self._surveyor.start()
+                self._take_survey(self._surveyor.latest())
         except Refused as refusal:
             if self._has_worked:
                 raise
@@ -80,9 +84,11 @@ class KafkaSource(Transport):
 
     def connect(self) -> Fetcher:
         """It has no partitions yet, and lasts until `close`."""
-        self._logged: deque[Offsets] = deque()
         self.clients.forget()
-        self._consumer = self.clients.consumer(self.options.group or "correlator")
+        self._group = Group(self.options.group, self.log) if self.options.group else None
+        own = {"on_commit": self._group.on_commit} if self._group else {}
+        self._consumer = self.clients.consumer(self.options.group, **own)
+        self._kept_house_at = time.monotonic()
         return Fetcher(self.clients, self._consumer, self._unpacker)
 
     def rereader(self) -> Rereader:
@@ -90,57 +96,83 @@ class KafkaSource(Transport):
         return Rereader(clients, self._unpacker, self._within)
 
     def read(self, timeout: float) -> Received | None:
-        deadline = time.monotonic() + timeout
+        """It outlasts `timeout` for as long as a partition has more, or is out of reach."""
+        left, deadline = timeout, time.monotonic() + timeout
         with self.clients.asking():
             while not (self._ready or self.closing.is_set()):
-                for fetched in self._fetcher.fetch(timeout):
+                survey = self._drained_by()
+                # Under a steady flow no fetch is empty, so each survey gives a None.
+                if survey and not self._ready and (survey is not self._last_empty or left < 0):
+                    self._last_empty, self.looked_at = survey, self._backlog.read_until
+                    break
+                for fetched in self._fetcher.fetch(max(left, 0) if survey else 0.02):
                     self._take(fetched)
                 self._keep_house()
-                timeout = 0.02 if self._fetcher.is_behind else deadline - time.monotonic()
-                if timeout <= 0:
-                    break
-        self.is_behind, self.looked_at = self._fetcher.is_behind, self._fetcher.looked_at
+                left = deadline - time.monotonic()
+        self.is_behind = time.monotonic() > self._drained_at + _BEHIND_SECONDS
         return self._ready.popleft() if self._ready else None
 
     def pause(self, partitions: Set[str]) -> None:
-        paused = {key for key in self._next if _name(key) in partitions}
+        paused, before = {k for k in self._next if _name(k) in partitions}, self._backlog.paused
         with self.clients.asking():
-            if stopped := paused - self._paused:
+            if stopped := paused - before:
                 self._fetcher.unassign(stopped)
-            if resumed := self._paused - paused:
-                ends = {key: end for key, end in self._backlog_ends.items() if key in resumed}
-                self._fetcher.assign({key: self._next[key] for key in resumed}, ends)
-        self._paused = paused
+            if resumed := before - paused:
+                self._fetcher.assign({key: self._next[key] for key in resumed})
+        self._backlog.paused = paused
 
     def close(self) -> None:
         consumer, self._consumer, self.is_behind = self._consumer, None, False
+        if self._surveyor is not None:
+            self._surveyor.stop()
         if consumer is not None:
-            self._commit(consumer)
+            if self._group:
+                self._group.commit(consumer)
             consumer.close()
 
-    def _assign_new(self) -> None:
-        consumer, self._refreshed_at = self._consumer, time.monotonic()
+    def _drained_by(self) -> Survey | None:
+        """The last survey, if it is recent and all that it found has been read."""
+        assert self._surveyor is not None
+        if (survey := self._surveyor.latest()) is not self._surveyed:
+            self._take_survey(survey)
+        key = self._backlog.lagging(survey)
+        if self._backlog.is_stalled(key) and key:
+            raise Unavailable(f"partition {key[1]} of {key[0]} gave nothing for {STALL_SECONDS} s")
+        if key or self._surveyor.is_overdue:
+            return None
+        self._drained_at = time.monotonic()
+        return survey
+
+    def _take_survey(self, survey: Survey) -> None:
+        for topic, found in survey.ids.items():
+            if self._ids.setdefault(topic, found) != found:
+                raise StateError(
+                    f"{source_name(self.source)}: topic {topic} was deleted and made anew; to read"
+                    " it from its start, give the source another name"
+                )
+        if keys := sorted(survey.ends.keys() - self._next.keys()):
+            self._assign(keys, survey)
+        self._surveyed = survey
+
+    def _assign(self, keys: list[Key], survey: Survey) -> None:
+        consumer = self._consumer
         # Once it has partitions, a poll would take messages.
         poll = (lambda: None) if self._next else partial(consumer.poll, 0)
-        keys = [(t, n) for t in self._topics for n in self.clients.partitions(consumer, t, poll)]
-        if not (keys := [key for key in keys if key not in self._next]):
-            return
-        firsts, ends = bounds(consumer, keys, EARLIEST), bounds(consumer, keys, LATEST)
+        for topic in {topic for topic, _ in keys}:
+            self.clients.partitions(consumer, topic, poll)
+        starts = firsts = bounds(consumer, keys, EARLIEST)
         known = {topic for topic, _ in (*self._saved, *self._next)}
+        fresh = [key for key in keys if key[0] not in known]
+        if self.options.start == "latest":
+            starts = starts | {key: survey.readable[key] for key in fresh}
+        if self._group and fresh:
+            starts = starts | self._group.committed(consumer, fresh)
+        ends = survey.ends
         starts = {
-            key: ends[key]
-            if self.options.start == "latest" and key[0] not in known
-            else firsts[key]
+            key: self._within(key, self._saved.get(key, starts[key]), firsts[key], ends[key])
             for key in keys
         }
-        if self.options.group and (fresh := {k: 0 for k in keys if k[0] not in known}):
-            answers = checked(consumer.committed(places(fresh), ANSWER_SECONDS))
-            starts |= {(a.topic, a.partition): a.offset for a in answers if a.offset >= 0}
-        for key in keys:
-            starts[key] = self._within(
-                key, self._saved.get(key, starts[key]), firsts[key], ends[key]
-            )
-        self._fetcher.assign(starts, ends)
+        self._fetcher.assign(starts)
         self._next |= starts
         self._backlog_ends |= {key: ends[key] for key in keys if starts[key] < ends[key]}
         self._announce(keys)
@@ -158,15 +190,14 @@ class KafkaSource(Transport):
 
     def _announce(self, keys: list[Key]) -> None:
         """Logs where each starts. On event time, the clock then waits for those with a backlog."""
-        for key in keys if self._keeps_apart else keys[:1]:
-            ends = bool(self._backlog_ends) and key not in self._backlog_ends
-            self._give(Received(b"", ends=ends and self._keeps_apart), {key: self._next[key]})
+        for group in [[key] for key in keys] if self._keeps_apart else [keys]:
+            ends = bool(self._backlog_ends) and group[0] not in self._backlog_ends
+            nothing = Received(b"", ends=ends and self._keeps_apart)
+            self._give(nothing, {key: self._next[key] for key in group})
 
     def _take(self, fetched: Fetched) -> None:
         reached = {(topic, partition): end for topic, partition, _, end in fetched.ranges}
         caught_up = [k for k, end in reached.items() if end >= self._backlog_ends.get(k, end + 1)]
-        if fetched.received is None:
-            caught_up = [key for key in reached if key in self._backlog_ends]
         for key in caught_up:
             del self._backlog_ends[key]
         # One that has caught up must not hold back the rest, until they all have. They are waited
@@ -174,40 +205,32 @@ class KafkaSource(Transport):
         announces = caught_up and self._keeps_apart
         if announces and not self._backlog_ends:
             self._announce(list(self._next))
+        self._next |= reached
         if fetched.received is not None:
-            self._next |= reached
             self._give(fetched.received, reached)
+        elif self._group:
+            self._group.skipped(fetched.ranges)
         if announces and self._backlog_ends:
             self._announce(caught_up)
 
     def _give(self, received: Received, reached: Offsets) -> None:
-        offsets = reached if self._keeps_apart else self._next
+        offsets, ids = reached if self._keeps_apart else self._next, self._ids
         self._ready.append(
             received._replace(
-                position=[(*each, offset) for each, offset in offsets.items()],
+                position=[(*key, offset, ids.get(key[0])) for key, offset in offsets.items()],
                 partition=_name(*reached) if self._keeps_apart else "",
-                acknowledge=partial(self._logged.append, reached) if self.options.group else None,
+                acknowledge=partial(self._group.logged.append, reached) if self._group else None,
             )
         )
 
     def _keep_house(self) -> None:
-        now = time.monotonic()
-        if now - self._committed_at > _COMMIT_SECONDS:
-            self._committed_at = now
-            self._commit(self._consumer)
-            if self.elsewhere:  # its notices would pile up, and outages are for the readers to tell
+        if (now := time.monotonic()) > self._kept_house_at + _COMMIT_SECONDS:
+            self._kept_house_at = now
+            if self._group:
+                self._group.commit(self._consumer)
+            if self.elsewhere:  # its notices would pile up, and outages are for others to tell
                 self._consumer.poll(0)
                 self.clients.forget()
-        if now - self._refreshed_at > _REFRESH_SECONDS:
-            self._assign_new()
-
-    def _commit(self, consumer: Any) -> None:
-        """For tools that watch a group's lag, and for a run with no saved offsets."""
-        offsets: Offsets = {}
-        while self._logged:
-            offsets |= self._logged.popleft()
-        if offsets:
-            consumer.commit(offsets=places(offsets), asynchronous=True)
 
 
 def _name(key: Key) -> str:

@@ -43,13 +43,12 @@ class Round(msgspec.Struct, array_like=True):
     reopens: bool = True
     drop: set[tuple[str, int]] = set()
     starts: Offsets = {}
-    ends: Offsets = {}
     at: float = 0.0
 
 
 class Catch(msgspec.Struct, array_like=True):
     found: list[FarPiece | None] = []
-    caught_up: list[Range] = []
+    skipped: list[Range] = []
     """One for each None of `found`."""
     is_behind: bool = False
     warnings: list[str] = []
@@ -110,7 +109,7 @@ class _Reading:
             ranges = [each for one in group for each in one.ranges]
             if is_notice:
                 catch.found += [None] * len(ranges)
-                catch.caught_up += ranges
+                catch.skipped += ranges
                 continue
             if partition not in self._decoders:
                 warn = self._warnings.append
@@ -143,7 +142,7 @@ class _Reading:
         return fetched.received is None, fetched.ranges[0][:2] if self._on_event_time else None
 
     def _fetch(self, order: Round) -> tuple[list[Fetched], bool]:
-        """Also says whether more is waiting."""
+        """Also says whether it stopped for lack of room."""
         transport, fetched, size = self._transport, list[Fetched](), 0
         if order.reopens:
             transport.close()
@@ -152,8 +151,8 @@ class _Reading:
             if order.drop:
                 self._fetcher.unassign(order.drop)
             if order.starts:
-                self._fetcher.assign(order.starts, order.ends)
+                self._fetcher.assign(order.starts)
             while size < self._most_bytes and (more := self._fetcher.fetch(0)):
                 fetched += more
                 size += sum(len(each.received.data) + 1 for each in more if each.received)
-        return fetched, size >= self._most_bytes or self._fetcher.is_behind
+        return fetched, size >= self._most_bytes

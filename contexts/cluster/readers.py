@@ -3,7 +3,6 @@
 All readers are asked together, in rounds, so that one which is slow or lost holds the clock.
 """
 
-import math
 import threading
 import time
 from collections.abc import Callable, Collection
@@ -42,7 +41,6 @@ class Readers:
         ring: Callable[[], None],
         warn: Callable[[str], None],
     ) -> None:
-        self.is_behind, self.looked_at = False, -math.inf
         self.have_worked = False
         """Whether they have read something, or lasted a while with nothing to read."""
         self._made_at = time.time()
@@ -56,10 +54,10 @@ class Readers:
     def open(self, closing: threading.Event) -> Readers:
         """They connect anew in the next round, with no partition."""
         self._closing, self._rounds = closing, [Round() for _ in self._actors]
-        self._pause, self._was_drained = 0.0, False
+        self._pause = 0.0
         return self
 
-    def assign(self, starts: Offsets, ends: Offsets) -> None:
+    def assign(self, starts: Offsets) -> None:
         for key in sorted(starts):
             number = self._owners.setdefault(key, len(self._owners) % self._most)
             if number == len(self._actors):
@@ -67,21 +65,15 @@ class Readers:
                     self._actors.append(None if self._is_over else self._start(number))
                 self._rounds.append(Round())
             self._rounds[number].starts[key] = starts[key]
-            self._rounds[number].ends |= {key: ends[key]} if key in ends else {}
-        self.is_behind, self._was_drained = True, False
 
     def unassign(self, keys: Collection[Key]) -> None:
         for key in keys:
             coming = self._rounds[self._owners[key]]
-            coming.ends.pop(key, None)
             if coming.starts.pop(key, None) is None:
                 coming.drop.add(key)
 
     def fetch(self, timeout: float) -> list[Fetched]:
-        if self._was_drained:  # under a steady flow no round is empty
-            self._was_drained = False
-            return []
-        if self._closing.wait(self._pause if self.is_behind else min(timeout, self._pause)):
+        if self._closing.wait(min(timeout, self._pause)):
             return []
         began, fetched = time.time(), list[Fetched]()
         if (answers := self._ask(began)) is None:
@@ -89,11 +81,9 @@ class Readers:
         catches = [(_decode(data), references) for data, references in answers]
         for catch, references in catches:
             fetched += self._fetched(catch, references)
-        self.is_behind, self.looked_at = any(each.is_behind for each, _ in catches), began
         self.have_worked |= bool(fetched) or began > self._made_at + _TRIAL_SECONDS
-        self._was_drained = bool(fetched) and not self.is_behind
         if fetched:
-            self._pause = 0.0 if self.is_behind else _SHORTEST_PAUSE
+            self._pause = 0.0 if any(each.is_behind for each, _ in catches) else _SHORTEST_PAUSE
         else:
             self._pause = min(max(_SHORTEST_PAUSE, 2 * self._pause), _LONGEST_PAUSE)
         return fetched
@@ -135,10 +125,10 @@ class Readers:
         for warning in catch.warnings:
             self._warn(warning)
         stock = Stock(references[0], partial(self._bring, references[0])) if references else None
-        caught_up, fetched = iter(catch.caught_up), []
+        skipped, fetched = iter(catch.skipped), []
         for far in catch.found:
             if far is None:
-                fetched.append(Fetched(None, [next(caught_up)]))
+                fetched.append(Fetched(None, [next(skipped)]))
             else:
                 far.stock = stock
                 fetched.append(Fetched(Received(b"", far=far), far.ranges))

@@ -37,13 +37,18 @@ class Deliveries:
         for name, settings in sinks.items():
             sink = make_sink(settings)
             sink.respond = partial(self._respond, name)
+            if snapshots is not None:
+                number = ids.setdefault(f"[identity] {name}", int(new_run(), 16))
+                sink.identity = f"{number:016x}"
+                sink.identified_after = ids.setdefault(f"[identified] {name}", ids.get(name, 0))
             keeps_apart = sink.keeps_batches and snapshots is not None
             self.couriers[name] = Courier(sink, logs.warn, keeps_apart)
         self._runs = {name: new_run() for name in sinks}
         self._held: dict[str, Packet] = {}
         self._held_data: dict[str, bytearray] = {}
         self._committing: list[Packet] = []
-        self._delivered: list[bytes] = []
+        self._delivered: list[Packet] = []
+        self._forgetting: list[Packet] = []
 
     @property
     def has_changes(self) -> bool:
@@ -80,7 +85,10 @@ class Deliveries:
         failures = {}
         for name, courier in self.couriers.items():
             packets, refused = courier.collect()
-            self._delivered += map(_key, packets) if self._snapshots else ()
+            if self._snapshots is None:
+                self._settle(packets)
+            else:
+                self._delivered += packets
             if refused:
                 failures[name] = refused
         return failures
@@ -94,12 +102,13 @@ class Deliveries:
             msgspec.structs.replace(packet, data=bytes(self._held_data.pop(name)))
             for name, packet in self._held.items()
         ]
-        update = Update(self._delivered, list(map(row_of, self._committing)))
-        self._held, self._delivered = {}, []
+        update = Update(list(map(_key, self._delivered)), list(map(row_of, self._committing)))
+        self._held, self._delivered, self._forgetting = {}, [], self._delivered
         return {SPACE: update} if update.delete or update.put else {}
 
     def committed(self) -> None:
         packets, self._committing = self._committing, []
+        self._settle(self._forgetting)
         for packet in packets:
             self.couriers[packet.sink].add(packet)
 
@@ -110,6 +119,10 @@ class Deliveries:
     def close(self) -> None:
         for courier in self.couriers.values():
             courier.close()
+
+    def _settle(self, packets: list[Packet]) -> None:
+        for packet in packets:
+            self.couriers[packet.sink].sink.settled = packet.first - 1
 
     def _respond(self, name: str, number: int, fields: dict[str, Any]) -> None:
         self._responses.append(Response(name, number, msgspec.json.encode(fields)))

@@ -1,21 +1,16 @@
 import json
-import ssl
+import time
 
 import pytest
 from confluent_kafka import TopicPartition
+from confluent_kafka.admin import NewPartitions
 
-from correlator import Event
 from correlator.persistence.outages import Unavailable
 from correlator.runtime.errors import ConfigError, StateError
-from support.brokers import connected, delivery, opened, read_rows, service
+from support.brokers import connected, opened, read_rows
 from support.live import line, live, notes, shop
 from support.running import wait_until
 from support.servers import free_port
-
-
-class Alert(Event):
-    id: str
-    text: str = ""
 
 
 def test_keys_headers_and_timestamps_become_fields(kafka):
@@ -27,7 +22,7 @@ def test_keys_headers_and_timestamps_become_fields(kafka):
     with opened(kafka.url, topic=topic, **options) as source:
         found, positions = read_rows(source, 1)
     assert found == [{"n": 1, "k": 'k"1', "trace": "t", "time": 1_000_000_000.5}]
-    assert positions == {"": [(topic, 0, 2)]}
+    assert [each[:3] for [each] in positions.values()] == [(topic, 0, 2)]
 
 
 def test_where_reading_starts(kafka):
@@ -78,29 +73,6 @@ def test_each_partition_has_its_own_event_time(tmp_path, kafka):
     assert notes(tmp_path) == expected
 
 
-def test_what_the_topic_has_is_not_sent_again(kafka, monkeypatch):
-    topic, events = kafka.new_topic(3), [Alert(str(n), time=1) for n in range(30)]
-    options = {"topic": topic, "key": "{id}", "headers": {"kind": "{type}"}}
-    for start, end, pause in (0, 10, 60), (0, 15, 0), (0, 5, 0), (5, 20, 60), (5, 30, 0):
-        monkeypatch.setattr("correlator.adapters.kafka.sink._BOOKMARK_SECONDS", pause)
-        with connected(kafka.url, **options) as sink:
-            assert sink.send(delivery(sink, *events[start:end], first=start + 1, run=topic)) == {}
-        kafka.publish(topic, "from another producer")
-    sent = {each.key(): each for each in kafka.messages(topic) if each.key()}
-    assert len(kafka.messages(topic)) - 5 == len(sent) == 30
-    assert sent[b"3"].headers() == [("correlator-id", f"{topic}-4".encode()), ("kind", b"Alert")]
-    assert json.loads(sent[b"3"].value()) == {"type": "Alert", "time": 1, "id": "3", "text": ""}
-
-
-def test_a_message_that_is_too_large_is_refused_alone(kafka):
-    topic = kafka.new_topic()
-    with connected(kafka.url, topic=topic) as sink:
-        events = Alert("a", "x" * 2_000_000, time=1), Alert("b", time=1)
-        refused = sink.send(delivery(sink, *events, run=topic))
-    assert list(refused) == [1] and "too large" in refused[1]
-    assert len(kafka.messages(topic)) == 1
-
-
 def test_errors_name_their_cause_and_no_password():
     url = f"kafka://me:hunter2@127.0.0.1:{free_port()}"
     with (
@@ -116,23 +88,71 @@ def test_errors_name_their_cause_and_no_password():
         pass
 
 
-def test_a_certificate_that_is_not_trusted_ends_the_run(tls):
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.load_cert_chain(tls / "server.pem")
+def test_a_topic_that_was_made_anew_is_refused(kafka):
+    topic = kafka.new_topic()
+    kafka.publish(topic, *['{"n": 0}'] * 3)
+    with opened(kafka.url, topic=topic) as source:
+        _, positions = read_rows(source, 3)
+    kafka.delete_topic(topic)
+    kafka.publish(kafka.new_topic(name=topic), *['{"n": 1}'] * 5)
     with (
-        service(tls=context) as server,
-        pytest.raises(ConfigError, match="certificate verify failed"),
-        opened(server.url.replace("https", "kafkas"), topic="a"),
+        pytest.raises(StateError, match=f"topic {topic} was deleted and made anew"),
+        opened(kafka.url, positions, topic=topic),
     ):
         pass
 
 
-def test_a_steady_flow_is_found_empty_between_its_messages(kafka, monkeypatch):
-    """A real broker reports no end of a partition while messages keep coming."""
-    monkeypatch.setattr("correlator.adapters.kafka.fetcher.Fetcher._take_notice", lambda *_: None)
+def test_only_committed_messages_are_read_and_an_open_transaction_holds_the_clock(kafka):
     topic = kafka.new_topic()
-    kafka.publish(topic, '{"n": 0}')
+    producer = kafka.new_producer(**{"transactional.id": topic})
+    producer.init_transactions(60)
+
+    def begin(n):
+        producer.begin_transaction()
+        producer.produce(topic, json.dumps({"n": n}))
+        producer.flush(60)
+        return time.time()
+
+    with opened(kafka.url, topic=topic, group=topic) as source, kafka.consumer(topic) as watcher:
+        begin(1)
+        producer.abort_transaction(60)
+        written = begin(2)
+        kafka.publish(topic, '{"n": 3}')
+        wait_until(lambda: read_rows(source, 0)[0] or source._surveyed.at > written)
+        assert read_rows(source, 0)[0] == [] and source.looked_at < written
+        producer.commit_transaction(60)
+        assert read_rows(source, 2)[0] == [{"n": 2}, {"n": 3}]
+        wait_until(lambda: source.read(0.01) is None and source.looked_at > written)
+
+        def reported():
+            source.read(0.01)
+            return watcher.committed([TopicPartition(topic, 0)], 60)[0].offset
+
+        wait_until(lambda: reported() == 5)  # past both markers, so that no lag is shown
+
+
+def test_a_new_partition_is_read_from_its_start_before_the_clock_passes_it(kafka):
+    topic = kafka.new_topic()
+    with opened(kafka.url, topic=topic, start="latest") as source:
+        read_rows(source, 0)
+        kafka.admin.create_partitions([NewPartitions(topic, 2)])[topic].result()
+        wait_until(lambda: kafka.is_served(topic, 2))
+        producer = kafka.new_producer()
+        producer.produce(topic, '{"n": 1}', partition=1)
+        producer.flush(60)
+        written, found = time.time(), []
+        wait_until(lambda: found.extend(read_rows(source, 0)[0]) or source.looked_at > written)
+    assert found == [{"n": 1}]
+
+
+def test_the_clock_moves_under_a_flow_that_never_pauses(kafka):
+    topic, producer = kafka.new_topic(), kafka.new_producer(**{"linger.ms": 0})
     with opened(kafka.url, topic=topic) as source:
-        assert read_rows(source, 1)[0] == [{"n": 0}]
-        kafka.publish(topic, '{"n": 1}')
-        assert read_rows(source, 1)[0] == [{"n": 1}]
+        began = time.time()
+
+        def has_moved():
+            producer.produce(topic, '{"n": 0}')
+            source.read(60)
+            return source.looked_at > began
+
+        wait_until(has_moved)

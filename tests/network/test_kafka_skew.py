@@ -72,7 +72,7 @@ def test_a_paused_partition_is_not_idle_and_goes_on_where_it_was(kafka, monkeypa
         wait_until(lambda: step() or len(inlet._partitions) == 2)
         kafka.publish(topic, line("Order", "slow", 1), partition=0)
         kafka.publish(topic, *[line("Order", "f" * 50, 2 + n) for n in range(count)], partition=1)
-        wait_until(lambda: step() or (transport._paused and not receiver.waiting))
+        wait_until(lambda: step() or (transport._backlog.paused and not receiver.waiting))
         paused_at = receiver.empty_at
         wait_until(lambda: step() or receiver.empty_at > paused_at + 0.1)
         assert times[-1] == 1

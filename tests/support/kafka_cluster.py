@@ -225,6 +225,7 @@ class Kafka:
             "listener.name.ssl.ssl.client.auth": "required",
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": "User:ANONYMOUS",
+            "ssl.principal.mapping.rules": "RULE:^.*$/tester/",
         }
 
     def _pkcs8(self, pem):
