@@ -47,6 +47,7 @@ def main(arguments: argparse.Namespace) -> int:
         Outputs(app, ledger, launch.snapshots, launch.output_files)
     firsts = [host for host in hosts if host.services.partition == 0]
     warnings = unfed_inputs(app, hosts[0].services.graph.implicit)
+    warnings += dict.fromkeys(warning for host in hosts for warning in host.warnings)
     for host in firsts:
         print(*_describe(host), sep="\n")
         warnings += doubtful_patterns(group.spec for group in host.context.groups.values())

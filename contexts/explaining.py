@@ -66,7 +66,7 @@ class Inquiry(Harness):
                 chooser = Chooser(source, types, inputs[name], declared.get(name))
                 reader = open_reader(content, content.size, chooser)
                 if not reader.timed and source.time is None:
-                    refuse_untimed(place_of(source), statuses)
+                    refuse_untimed(place_of(source), self._conductor, statuses)
                 clock = -math.inf  # a table is sorted only within its lateness, as in a run
                 lateness = seconds(source.lateness) if is_table(source) else math.inf
                 for rows in reader.cut(0):

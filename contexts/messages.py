@@ -14,7 +14,15 @@ from .operating.amendments import Amendments
 WINDOW = 4
 """The most epochs in flight. Feedback from epoch n opens epoch n + WINDOW."""
 
-Hook = Literal["load", "on_begin_recovery", "on_conclude_recovery", "on_end", "unload"]
+Hook = Literal[
+    "load",
+    "on_begin_recovery",
+    "on_conclude_recovery",
+    "drain",
+    "close_batches",
+    "on_end",
+    "unload",
+]
 
 
 class Message(msgspec.Struct, array_like=True, tag=True):
@@ -111,6 +119,10 @@ class Done(Message):
     unfinished: bool = False
     """Whether `on_end` has more sessions to go to."""
     tapped: list[Output] = []
+    closed_batch: bool = False
+    """With the hook "close_batches": whether any was unfinished, in it or in the drain before."""
+    timed: str | None = None
+    """A monitor that depends on time, if there is one."""
 
 
 class Mark(Message):

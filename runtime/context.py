@@ -21,7 +21,7 @@ from .storing.journal import Journal
 from .storing.records import serials_after
 from .streams.alarms import Alarm
 from .surroundings import PartitionRules, Surroundings
-from .timers import Timers
+from .timers import Timer, Timers
 
 if TYPE_CHECKING:
     from .counts import Counts
@@ -48,11 +48,14 @@ class Pending(msgspec.Struct):
 
 class Context:
     __slots__ = (
+        "before_timer",
         "codec",
         "counts",
         "dispatchers",
+        "draining",
         "durable",
         "groups",
+        "has_closed_batch",
         "has_seen_late",
         "journal",
         "late",
@@ -93,6 +96,10 @@ class Context:
         self.limits = Limits()
         self.routed_count = 0  # for the input or timer that is running
         self.wants_snapshot = False
+        self.draining = False  # whether the clock is being moved on with no more input to come
+        self.has_closed_batch = False  # an unfinished one, since the host last asked
+        self.before_timer: Callable[[Timer], bool] | None = None
+        """Called with a timer that is due. True if it has dealt with that, or put it back."""
         self.durable = durable
         self.surroundings, self.plugins = surroundings, surroundings.plugins
         self.partition_rules: PartitionRules | None = None
@@ -180,6 +187,8 @@ class Context:
         if time < self.now:
             time = self.now
         while (timer := pop_due(time)) is not None:
+            if self.before_timer is not None and self.before_timer(timer):
+                continue
             self.now, self.position = timer.due, timer.position
             timer.expire()
             if self.routed:

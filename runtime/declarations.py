@@ -14,7 +14,7 @@ from .durations import seconds
 from .errors import DefinitionError, caller, place
 from .events import Event, type_name
 from .expressions import Form, Parameter
-from .fields import ATOMS, NUMBERS
+from .fields import ATOMS, NUMBERS, assigned
 from .keys import key_fields
 from .mistakes import attribute_mistakes, scope_mistakes, stale_values
 from .patterns import Pattern, Template, every, flattened
@@ -86,6 +86,7 @@ class Declarations:
         self.parameters: dict[str, Any] = {}
         self.defaults: dict[str, Callable[[], Any]] = {}  # those that each instance must own
         self.shapes: dict[str, str] = {}  # the kind of value that each default is
+        self.attributes: set[str] = set()  # those that it declares, or that its methods assign
         self.version = 1
         self.listeners: list[Declared] = []
         self.correlate_by: Any = getattr(cls, "correlate_by", None) if keyed else None
@@ -134,6 +135,7 @@ class Declarations:
                     self.parameters[name] = value
                 elif isinstance(value, FunctionType) and "_engine_triggers" in vars(value):
                     triggers[name] = vars(value)["_engine_triggers"]
+        self.attributes = state.union(self.parameters, assigned(self.cls))
         for name, default in self.parameters.items():
             parameter = Parameter(default)
             parameter.__set_name__(self.cls, name)

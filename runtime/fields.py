@@ -35,6 +35,15 @@ def signature_of(function: Callable[..., object], follow_wrapped: bool = True) -
     )
 
 
+def assigned(cls: type) -> set[str]:
+    """The attributes that its methods assign through `self`."""
+    return {
+        f"_{base.__name__.lstrip('_')}{name}" if name[:2] == "__" != name[-2:] else name
+        for base in cls.__mro__
+        for name in vars(base).get("__static_attributes__", ())
+    }
+
+
 def classes_of(annotation: Any) -> Classes:
     options = (typing.get_origin(option) or option for option in options_of(annotation))
     found = (dict if typing.is_typeddict(option) else option for option in options)

@@ -56,6 +56,9 @@ class Group:
         self.saved_timers = 0  # in all its sessions, as of the last snapshot
         self.ranks: dict[str, int] = {}  # of the declared listeners
         self.original: Monitor | None = None
+        self.is_timed = self.declarations.timeout is not None
+        """Whether it has a timeout, or has had a listener with a timer or a window of time."""
+        self.has_batches = False
         self._plans: dict[Form, Plan] = {}
         self._checked_actions: set[tuple[Any, int, Plan]] = set()
         self.is_plain = not (
@@ -81,12 +84,6 @@ class Group:
 
     def overrides(self, method: str) -> bool:
         return getattr(self.cls, method) is not getattr(Session, method)
-
-    def is_timed(self) -> bool:
-        """Whether it has a timeout, or a listener with a timer or a window of time."""
-        steps = (step for plan in self._plans.values() for step in plan.steps)
-        timers = any(step.operator in ("wait", "at", "within", "window") for step in steps)
-        return timers or self.declarations.timeout is not None
 
     def kinds(self) -> set[type]:
         """The event classes that a listener, declared or made since, has a template for."""
@@ -199,6 +196,9 @@ class Group:
                 self.context.types.add(step.template.kind)
                 step.table = self.context.matcher.table(step.template.shape)
             self._plans[form] = plan
+            for step in plan.steps:
+                self.is_timed |= step.operator in ("wait", "at", "within", "window")
+                self.has_batches |= "batch" in getattr(step, "kinds", ())
         return plan
 
     def start_declared(self, instance: Monitor, only: set[str] | None = None) -> None:

@@ -13,6 +13,7 @@ from .keys import missing_source, refuse_key
 from .monitors import Session, end
 from .plans import Plan
 from .source import indent
+from .streams.closing import close_batches
 
 if TYPE_CHECKING:
     from .context import Context
@@ -51,6 +52,10 @@ class Idle(msgspec.Struct, eq=False):
         session: Session = self.session
         context = session._engine_context
         self.queued = False
+        if context.draining and session._engine_group.has_batches:
+            close_batches(session)
+            if self.done:
+                return
         pending = [
             timer.due
             for listener in session._engine_listeners or ()

@@ -26,6 +26,9 @@ from .shared_parts import SharedParts
 if TYPE_CHECKING:
     from ..operating.orders import Operator
 
+_MOST_DRAINS = 16
+"""A batch that feeds itself is never finished."""
+
 
 class Summary(NamedTuple):
     outcome: str
@@ -181,9 +184,15 @@ class Attempt:
             elif not self._settle():
                 return False
             if ledger.stage == "input":
-                ledger.stage = "draining" if self.launch.drain and self._aim() else "drained"
+                ledger.stage, ledger.drains = "aiming" if self.launch.drain else "drained", 0
+            elif ledger.stage == "aiming":
+                ledger.stage = "draining" if self._aim() else "closing"
             elif ledger.stage == "draining":
-                ledger.stage = "draining" if conductor.drain_step() else "drained"
+                ledger.stage = "draining" if conductor.drain_step() else "closing"
+            elif ledger.stage == "closing":  # a batch's row may enter a window, or another batch
+                ledger.drains += 1
+                again = conductor.close_batches() and ledger.drains < _MOST_DRAINS
+                ledger.stage = "aiming" if again else "drained"
             elif ledger.stage in ("drained", "ending"):
                 ledger.stage = "ending" if conductor.end_step() else "ended"
             else:

@@ -80,6 +80,8 @@ class Conductor:
         """Whether the input is. Set before `start`."""
         self.on_wall_clock = False
         """Whether any of the input is, as of the last epoch."""
+        self.untimed: str | None = None
+        """A source that has no times and does not say so, which a timer must not meet."""
         self.managed = False
         """Whether an operator may look into the run. Set before `start`."""
         self.taps: dict[str, list[str] | None] = {}
@@ -199,11 +201,18 @@ class Conductor:
         ledger = self.ledger
         horizons = [status.horizon for status in self.ask(Inspect(horizon=True)).values()]
         until = min(ledger.deadline, *horizons)
-        self.open(until=until)
+        self.open(until=until, hook="drain")
         self.wait()
         if until < ledger.deadline:
             ledger.epoch -= 1
         return until < ledger.deadline
+
+    def close_batches(self) -> bool:
+        """Whether any was unfinished."""
+        self.open(hook="close_batches")
+        replies = self.flights[-1].replies
+        self.wait()
+        return any(done.closed_batch for done in replies.values())
 
     def end_step(self) -> bool:
         """Run a part of `on_end`. False after the last, which feedback waits for."""
@@ -317,6 +326,8 @@ class Conductor:
 
     def _done(self, flight: _Flight, address: Address, done: Done) -> None:
         sender, host = address.context, (self.graph.ranks[address.context], address.partition)
+        if self.untimed is not None and done.timed is not None:
+            raise no_clock(self.untimed, done.timed, sender)
         flight.replies[host] = done
         self.next_due[address] = done.next_due
         if done.unfinished:
@@ -349,3 +360,11 @@ class Conductor:
 
     def _feedback(self, flight: _Flight) -> Feedback:
         return self.ledger.feedback.setdefault(flight.number + WINDOW, Feedback())
+
+
+def no_clock(path: str, monitor: str, context: str) -> ConfigError:
+    return ConfigError(
+        f"{path} has no column or key named time or timestamp, but the monitor"
+        f" {monitor} in context {context} has timers or windows. Name the"
+        ' column in the source, time = "column", or set time = false to run with no clock'
+    )

@@ -3,10 +3,9 @@
 from typing import Protocol
 
 from ...persistence.snapshots import Update
-from ...runtime.errors import ConfigError
 from ...runtime.events import Event, EventTypes
 from ..app.catalog import Catalog
-from ..coordinating.conductor import Conductor
+from ..coordinating.conductor import Conductor, no_clock
 from ..coordinating.links import Address
 from ..messages import Inspect, Status
 
@@ -67,15 +66,12 @@ def loaded(conductor: Conductor) -> dict[Address, Status]:
     return conductor.ask(Inspect())
 
 
-def refuse_untimed(path: str, statuses: dict[Address, Status]) -> None:
-    """Raises if the app depends on time, which the input at `path` does not have."""
+def refuse_untimed(path: str, conductor: Conductor, statuses: dict[Address, Status]) -> None:
+    """The input at `path` has no times. Raises if the app depends on time, or once it does."""
+    conductor.untimed = path
     for address, status in statuses.items():
         if status.timed:
-            raise ConfigError(
-                f"{path} has no column or key named time or timestamp, but the monitor"
-                f" {status.timed} in context {address.context} has timers or windows. Name the"
-                ' column in the source, time = "column", or set time = false to run with no clock'
-            )
+            raise no_clock(path, status.timed, address.context)
 
 
 def input_types(

@@ -57,7 +57,7 @@ class FileFeed(Feed):
         types = input_types(catalog, conductor, statuses)
         files.prepare(*types, self._launch.sorting, share)
         for name in self._files.untimed:
-            refuse_untimed(catalog.app.sources[name].path, statuses)
+            refuse_untimed(catalog.app.sources[name].path, conductor, statuses)
         return statuses
 
     def _check_while_busy(self, conductor: Conductor) -> None:

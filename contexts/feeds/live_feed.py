@@ -63,7 +63,7 @@ class LiveFeed:
         types = input_types(catalog, conductor, statuses)
         if not self._input.is_prepared:
             for path in self._input.prepare(*types):
-                refuse_untimed(path, statuses)
+                refuse_untimed(path, conductor, statuses)
         if self._launch.cluster is not None and self._recorder is None:
             self._state.hold.bring_near()  # its readers may be about to end
             self._input.delegate(catalog, types[1], next(iter(statuses)))

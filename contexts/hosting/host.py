@@ -12,12 +12,14 @@ from ...persistence.staged_rows import StagedRows
 from ...runtime.context import Limits
 from ...runtime.counts import Counts
 from ...runtime.ending import Ending
-from ...runtime.events import Event, Failure
+from ...runtime.events import Event
 from ...runtime.groups import Group
 from ...runtime.storing.records import Changes, Row
 from ...runtime.storing.restoring import Restorer
 from ...runtime.storing.saving import Saver
 from ...runtime.storing.shelf import Shelf
+from ...runtime.streams.closing import close_batches
+from .. import logs
 from ..app.catalog import Catalog
 from ..app.config import PersistenceSettings
 from ..app.graph import Graph
@@ -37,6 +39,7 @@ from ..messages import (
     Start,
     Status,
 )
+from .answering import Answering
 from .arrivals import Intake
 from .departures import Departures
 from .hosted_plugins import Answers, HostedPlugins, States
@@ -124,9 +127,13 @@ class Host:
         self._unloaded = list(context.groups.values())
         self._restored: list[Group] = []
         self._restored_instances = 0
+        self.warnings: list[str] = []
         heads = [msgspec.msgpack.decode(head, type=HostHead) for head in start.heads]
         if start.live:
             services.slow_work.on_ready = partial(tell, Ready())
+        self._answering = Answering(
+            services, lambda event: not self.intake.spread and self._owns(event)
+        )
         self._plugins = HostedPlugins(services)
         self._plugins.start(catalog, start.handles, [head.plugins for head in heads])
         self.shelf = None
@@ -171,13 +178,16 @@ class Host:
         pending = context.pending()
         return Status(
             listened,
-            next((group.name for group in groups if group.is_timed()), None),
+            self._timed(),
             pending.timers,
             pending.sessions + self._uncommitted.uncounted(),
             None,
             self._restored_instances,
             [group.name for group in groups if not group.cls.persistent],
         )
+
+    def _timed(self) -> str | None:
+        return next((each.name for each in self.context.groups.values() if each.is_timed), None)
 
     def stop(self) -> None:
         self._plugins.stop()
@@ -195,17 +205,16 @@ class Host:
             context.start_clock(epoch.opening)
             for plugin in services.plugins.values():
                 plugin.start_clock(epoch.opening)
+        context.draining = epoch.hook == "drain"
+        self._answering.begin(epoch)
         self.run_hook(epoch.hook)
         self.intake.take(epoch, done)
         if epoch.closing is not None:
             context.advance(epoch.closing)
-        if epoch.hook in ("on_end", "unload"):
+        if epoch.hook in ("close_batches", "on_end", "unload"):
             self._close(epoch, done)
-        for event in services.slow_work.collect(epoch.number):
-            if type(event) is Failure:
-                context.outbox.failures.append(msgspec.structs.replace(event, time=context.now))
-            else:
-                services.announce(event, services.name)
+        self._answering.end(epoch)
+        done.timed = self._timed()
         done.answers_due = sorted({answer.due or 0 for answer in services.slow_work.answers})
         done.wants_snapshot = context.wants_snapshot or bool(self.shelf and self.shelf.is_crowded())
         context.wants_snapshot = False
@@ -247,7 +256,12 @@ class Host:
         context = self.context
         context.position = epoch.base  # after all input, in every partition alike
         groups = context.groups.values()
-        if epoch.hook == "on_end":
+        if epoch.hook == "close_batches":
+            for group in [group for group in groups if group.has_batches]:
+                for instance in group:
+                    close_batches(instance)
+            done.closed_batch, context.has_closed_batch = context.has_closed_batch, False
+        elif epoch.hook == "on_end":
             assert epoch.number is not None
             done.unfinished = self._ending.step(epoch.number)
             assert self.saver.end_mark is not None
@@ -279,6 +293,9 @@ class Host:
         restorer = Restorer(self.saver, self._stored, self.shelf, own, partitions)
         moved = heads[0].partitioning != self._partitioning_text()
         self._restored = restorer.restore(moved, thorough)
+        self.warnings = restorer.warnings
+        for warning in () if thorough else self.warnings:
+            logs.warn(warning)
         self._unloaded = [group for group in self._unloaded if group not in self._restored]
         self._restored_instances = sum(
             len(group.sessions) + group.shelved + len(group.instances) for group in self._restored

@@ -36,6 +36,7 @@ class SlowWork:
         self.answers: list[Answer] = []
         self.on_ready: Callable[[], None] | None = None
         """Set if the input is live. Called on another thread."""
+        self.on_submit: Callable[[], None] = lambda: None
         self._describe = describe
         self._has_told = False
 
@@ -49,6 +50,7 @@ class SlowWork:
         future = self._pool.submit(work, *args)
         self.answers.append(Answer(due, None, future, (work, args)))
         future.add_done_callback(self._tell)
+        self.on_submit()
 
     def collect(self, epoch: int | None) -> Iterator[Event]:
         """Waits for what is due, and gives it in the order in which it was submitted."""
@@ -62,6 +64,10 @@ class SlowWork:
                 self.answers.append(answer)
             elif (event := self.wait_for(answer)) is not None:
                 yield event
+
+    def collect_all(self) -> list[Event]:
+        answers, self.answers = self.answers, []
+        return [event for event in map(self.wait_for, answers) if event is not None]
 
     def wait_for(self, answer: Answer) -> Event | None:
         if answer.future is not None:

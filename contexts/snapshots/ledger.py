@@ -51,9 +51,13 @@ class Ledger(msgspec.Struct):
     heads: dict[str, list[bytes]] = {}
     plugins: list[str] = []
     """Those whose shared part has rows in the snapshot."""
-    stage: Literal["input", "draining", "drained", "ending", "ended", "finished"] = "input"
+    stage: Literal[
+        "input", "draining", "closing", "aiming", "drained", "ending", "ended", "finished"
+    ] = "input"
     deadline: float = 0.0
     """What the clock is moved to while draining. Zero once later input has come."""
+    drains: int = 0
+    """How often this drain has closed batches."""
     input: bytes | None = None
     sinks: dict[str, bytes] = {}
     ids: dict[str, int] = {}

@@ -36,6 +36,7 @@ from msgspec.structs import force_setattr
 
 from ..errors import DefinitionError, caller
 from ..expressions import FieldReference, Operation, Parameter
+from ..fields import assigned
 from ..sequencer import Listener
 from .names import Names
 
@@ -332,16 +333,24 @@ class Reader:
                     saved[field.name] = field.default
                 else:
                     raise TypeError(f"{name} has a new field {field.name!r} with no default")
+        if not saved.keys() <= (declared := cls.__dataclass_fields__).keys():
+            self._note_lost(type(made), fields, {*declared, *assigned(type(made))})
         for attribute, value in saved.items():
             if hasattr(made, "__dict__") or hasattr(cls, attribute):
                 object.__setattr__(made, attribute, value)
         return made
+
+    def _note_lost(self, cls: type, saved: list[str], known: Collection[str]) -> None:
+        for name in saved:
+            if name not in known:
+                self._names.lost_fields.add(f"{cls.__name__}.{name}")
 
     def _read_struct(self, cls: Any, fields: list[str], values: list[Any]) -> Any:
         number = len(self._seen)
         self._seen.append(None)
         saved = zip(fields, self.many(values), strict=True)
         known = {name: value for name, value in saved if name in cls.__struct_fields__}
+        self._note_lost(cls, fields, known)
         made = self._seen[number] = cls(**known)
         if hasattr(cls, "__post_init__"):  # it may have changed what was already final
             for name, value in known.items():

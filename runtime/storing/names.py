@@ -20,6 +20,8 @@ class Names:
         """Lets a test use classes defined in a function, which only this process can find."""
         self.homes: list[str] = []
         """The modules of the monitors."""
+        self.lost_fields: set[str] = set()
+        """As "Class.field", those that a value was read with and that its class no longer has."""
         self._things: dict[str, Any] = {"types:NoneType": NoneType}
         self._names: dict[Any, str] = {NoneType: "types:NoneType"}
 

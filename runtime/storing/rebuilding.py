@@ -38,10 +38,16 @@ class Rebuilder:
         self.before, self.now = head.code, code_of(group)
         # An attribute that is added or removed calls for no look at each instance.
         reshaped = any(self.now.shapes.get(n, s) != s for n, s in self.before.shapes.items())
-        self.edited = reshaped or replace(self.before, shapes=self.now.shapes) != self.now
+        self.edited = (
+            reshaped
+            or replace(self.before, shapes=self.now.shapes, attributes=self.now.attributes)
+            != self.now
+        )
         self.migrating = self.now.version > self.before.version
         self.dropped: Counter[str] = Counter()
         """By action, the listeners that lost partial matches, or were made at run time."""
+        self.saved_names: set[str] = set()
+        """Of the attributes that instances have been given so far."""
         self._names, self._unpack = self.context.codec.names, self.context.codec.unpack
         self._plans: dict[bytes, Plan | Exception] = {}
         for name, packed in head.forms.items():
@@ -125,6 +131,14 @@ class Rebuilder:
         found = self._plans[ListenerPart(*listener or ()).form]
         return None if isinstance(found, Exception) else found
 
+    def unclaimed(self, has_seen_all: bool) -> list[str]:
+        """The saved attributes that the class had, and no longer declares or assigns."""
+        before, cls = self.before, self.group.cls
+        names = self.saved_names if has_seen_all else {*(before.attributes or before.shapes)}
+        if before.attributes is not None:
+            names = names & {*before.attributes}
+        return sorted(n for n in names - self.group.declarations.attributes if not hasattr(cls, n))
+
     def drop(self, action: str, cause: Exception) -> None:
         """Raises `cause` unless the user has consented."""
         if not self.migrating:
@@ -180,6 +194,7 @@ class Rebuilder:
             raise ValueError(f"on_repartition failed:\n{user_traceback(error)}\n") from None
 
     def _set_state(self, instance: Monitor, state: dict[str, Any]) -> None:
+        self.saved_names.update(state)
         for name, value in state.items():
             if name in self.group.parameters:
                 vars(instance)[name] = value

@@ -38,6 +38,7 @@ class Code(msgspec.Struct):
     fingerprints: dict[str, bytes]  # of the declared listeners that each instance has a copy of
     params: dict[str, str]  # what the config said, `concealed`
     shapes: dict[str, str]  # the class of each attribute's default
+    attributes: list[str] | None = None  # those that the class declares or assigns
 
     def __post_init__(self) -> None:
         self.params = {name: concealed(text) for name, text in self.params.items()}
@@ -131,6 +132,7 @@ def code_of(group: Group) -> Code:
             {declared.name: fingerprint(declared) for declared, _ in group.started_with},
             {name: stable_text(value) for name, value in group.spec.params.items()},
             declarations.shapes,
+            sorted(declarations.attributes),
         )
     return group.code
 

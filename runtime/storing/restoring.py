@@ -21,6 +21,8 @@ from .shelf import Shelf, Stored, StoredRows, stored_instances
 _FEW = 10_000
 """Up to this many sessions of a class are restored at once, and more as they are needed."""
 
+_KEEP = "to keep them under a new name, raise the monitor's version and move them in on_migrate"
+
 _Rows = Callable[[bytes], Iterator[Stored]]
 """A monitor's instances whose row keys are of the given kind."""
 
@@ -42,6 +44,7 @@ class Restorer:
         self.head = self.heads[saver.partition % len(heads)]
         self._partitions = partitions
         self._journal = saver.start_journal()
+        self.warnings: list[str] = []
 
     def restore(self, moved: bool, thorough: bool) -> list[Group]:
         """Returns the groups that were restored. The others have yet to be loaded.
@@ -71,6 +74,12 @@ class Restorer:
                     "the app no longer has it as a persistent monitor",
                     f'if it has a new name, give the class renamed_from = "{name}"',
                 )
+        if lost := sorted(context.codec.names.lost_fields):
+            self.warnings.append(
+                f"the saved state of context {context.name} has values of {', '.join(lost)},"
+                f" which no field takes any more; {_KEEP}"
+            )
+            context.codec.names.lost_fields.clear()
         return restored
 
     def _heir(self, name: str) -> Group | None:
@@ -106,6 +115,11 @@ class Restorer:
                 self._restore_unkeyed(rebuilder, unkeyed, afresh)
         except MISFITS as error:
             raise rebuilder.refusal(error) from None
+        if names := rebuilder.unclaimed(has_seen_all=not lazy):
+            self.warnings.append(
+                f"the saved state of monitor {name} in context {self.context.name} has values of"
+                f" {', '.join(names)}, which no attribute takes any more; {_KEEP}"
+            )
         if lazy and shelf:
             shelf.adopt(rebuilder, head)
         elif not afresh:

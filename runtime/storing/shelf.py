@@ -218,7 +218,7 @@ class Shelf:
         rules = self._context.partition_rules
         for rebuilder in self._rebuilders.values():
             group, last = rebuilder.group, -math.inf
-            for saved in self._saved(group) if group.shelved and group.is_timed() else ():
+            for saved in self._saved(group) if group.shelved and group.is_timed else ():
                 dues = [saved.deadline, saved.idle and saved.idle[0]]
                 if (due := max((each for each in dues if each is not None), default=last)) > last:
                     key = rebuilder.key_of(saved)

@@ -4,8 +4,10 @@ import math
 from typing import Any
 
 from ..durations import later
+from ..monitors import Monitor
 from .alarms import Alarm
 from .builder import Window
+from .flow import Flow
 from .grids import grid
 from .panes import Pane
 from .stages import STAMP, Item, Row
@@ -100,8 +102,9 @@ class Batches(_Closing):
 
     def entered(self, pane: Pane, time: float) -> list[Row]:
         pane.since += 1
-        if pane.since < self.every:
-            return []
+        return [] if pane.since < self.every else self.finish(pane, time)
+
+    def finish(self, pane: Pane, time: float) -> list[Row]:
         pane.since = 0
         if self.stage.removal != "never":
             pane.start = pane.items[0][STAMP]
@@ -133,3 +136,17 @@ class Gaps(_Closing):
 
     def outlasts(self, time: float) -> float:
         return later(time, self.size) if self.is_loud() else time
+
+
+def close_batches(instance: Monitor) -> None:
+    """Close those of its batches that are unfinished, as no more input will come."""
+    context = instance._engine_context
+    roots = [listener.root for listener in instance._engine_listeners or () if listener.root]
+    flows = [node for root in roots for node in root.walk() if isinstance(node, Flow)]
+    for window in [each for flow in flows for each in flow.windows if type(each) is Batches]:
+        for pane in list(window.panes.values()):
+            if pane.since and not pane.done:
+                context.has_closed_batch = True
+                window.node.pass_on(window.stage, pane.key, window.finish(pane, context.now))
+                window.node.flush()
+                context.settle()

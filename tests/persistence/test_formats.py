@@ -31,6 +31,16 @@ def copied(version, app, tmp_path):
     return shutil.copytree(FORMATS / str(version) / app, tmp_path / app)
 
 
+def parted(output):
+    """The lines, the answers to slow work, and the ids.
+
+    Version 1 let timers go ahead of those answers, so their places among the lines are not binding.
+    """
+    ids, lines = re.findall(r',"_id":\d+', output), re.sub(r',"_id":\d+', "", output).splitlines()
+    answers = [line.partition(',"time"')[0] for line in lines if '"what":"rated"' in line]
+    return [line for line in lines if '"what":"rated"' not in line], sorted(answers), ids
+
+
 def stored(folder):
     """Every key and row of the snapshot, and the files of the input log."""
     with closing(LmdbSnapshots(folder / "state", writable=False)) as snapshots:
@@ -45,7 +55,8 @@ def test_a_stored_run_goes_on_to_the_expected_output(version, app, tmp_path):
     folder = copied(version, app, tmp_path)
     output, log = stored_runs.resumed(folder)
     assert "recovered from the last snapshot" in log
-    assert output.splitlines() == (folder / "expected.txt").read_text().splitlines()
+    found, expected = (parted(text) for text in (output, (folder / "expected.txt").read_text()))
+    assert found == expected
     assert not INNER_MODULE.findall(b"".join(stored(folder).values()))
 
 
@@ -67,7 +78,8 @@ def test_the_newest_folder_has_every_kind_of_thing_and_names_no_inner_module(tmp
     assert spaces == {"run", "context", "plug-in", "receipts", "log", *owed}
     data = b"".join(row for app in apps for row in app.values())
     assert not INNER_MODULE.findall(data)
-    names = [f"correlator:{key}" for key in PLACES if key != "sla.verdict"]  # only in a digest
+    unseen = ("sla.verdict", "event.internal", "event.notice")  # only in a digest; base classes
+    names = [f"correlator:{key}" for key in PLACES if key not in unseen]
     steps = [name for name in vars(correlator.Stream) if name[0] != "_" and name != "having"]
     words = [*names, *steps, *NODES.keys() - {"now"}, "not", "unmatched", "completed", "till.py"]
     assert [word for word in words if msgpack.packb(word) not in data] == []
