@@ -13,6 +13,7 @@ from ..persistence.outages import Unavailable, patiently
 from ..persistence.urls import shown
 from ..runtime.errors import CorrelatorError, user_traceback
 from ..runtime.events import Failure
+from .endpoints import Refused
 from .sinks import Delivery, Sink
 
 _DELIVERY_BYTES = 2 << 20
@@ -53,6 +54,7 @@ class Courier:
         self._refused: list[Refusal] = []
         self._error: BaseException | None = None
         self._is_connected = self._is_down = self._is_closed = False
+        self._has_connected = False
         self._thread = threading.Thread(target=self._work, daemon=True)
 
     @property
@@ -139,11 +141,13 @@ class Courier:
         try:
             if not self._is_connected:
                 self.sink.connect()
-                self._is_connected = True
+                self._is_connected = self._has_connected = True
             refused = [] if delivery is None else self._send(delivery)
         except Exception as error:
             self._is_connected, self._is_down = False, isinstance(error, Unavailable)
             self.sink.close()
+            if isinstance(error, Refused) and not self._has_connected:
+                raise CorrelatorError(str(error)) from None
             if isinstance(error, CorrelatorError):
                 raise
             raise CorrelatorError(f"{self.name} failed:\n{user_traceback(error)}") from None

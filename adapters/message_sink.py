@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from ..persistence.outages import Unavailable
 from ..persistence.urls import shown
 from ..runtime.events import Event
+from .endpoints import Refused
 from .files.output import encode_json, split_records, with_ids
 from .placeholders import Row, decode_row
 from .settings import SinkSettings, format_of
@@ -56,4 +57,5 @@ class MessageSink(Sink):
         try:
             yield
         except Unavailable as outage:
-            raise Unavailable(f"cannot send to {self.name}: {outage}") from None
+            kind = Refused if isinstance(outage, Refused) else Unavailable
+            raise kind(f"cannot send to {self.name}: {outage}") from None

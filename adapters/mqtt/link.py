@@ -13,13 +13,14 @@ from ...runtime.errors import ConfigError
 from ..endpoints import ClientOptions, Refused, duration_of, endpoint_of, tls_context
 from ..settings import SinkSettings, SourceSettings
 
-WINDOW = 2000
+_WINDOW = 2000
 """How many messages a broker may send before the first is acknowledged."""
-USUAL_OLD_WINDOW = 20
-"""MQTT 3.1.1 has no way to ask for a window, or to learn it."""
-
 _ANSWER_SECONDS = 10
 _LOGIN_REFUSALS = ("Bad user name or password", "Not authorized", "Unsupported protocol version")
+
+
+class Lost(Unavailable):
+    """A connection that had been made was closed."""
 
 
 class MqttOptions(ClientOptions, kw_only=True):
@@ -49,9 +50,7 @@ class Link:
         from paho.mqtt import client as mqtt
         from paho.mqtt.enums import CallbackAPIVersion
 
-        from .client import QuickClient
-
-        self.client = QuickClient(
+        self.client = mqtt.Client(
             CallbackAPIVersion.VERSION2,
             client_id,
             clean_session=None if self.is_v5 else not expiry,
@@ -111,7 +110,7 @@ class Link:
         """Whether there is something to read. It also wakes for `others`."""
         client, own = self.client, self._socket
         self._check(client.loop_misc())
-        if client.has_unread:
+        if getattr(own, "pending", int)():  # TLS has bytes that the socket would not show
             return True
         poll = select.poll()
         poll.register(own, select.POLLIN | select.POLLOUT * client.want_write())
@@ -125,6 +124,14 @@ class Link:
     def read(self) -> None:
         """Calls the callback of a packet, if one has come."""
         self._check(self.client.loop_read())
+
+    def acknowledge(self, ids: list[int]) -> None:
+        """For QoS 1. Paho writes each by itself, so TCP is left to gather them."""
+        self._check()
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 0)
+        for each in ids:
+            self._check(self.client.ack(each, 1))
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def close(self) -> None:
         client, self.client = self.client, None
@@ -140,9 +147,9 @@ class Link:
                 pass
         own.close()
 
-    def _check(self, status: int) -> None:
+    def _check(self, status: int = 0) -> None:
         if status or self.client.socket() is None:
-            raise Unavailable(f"the connection was lost{self._farewell}")
+            raise Lost(f"the connection was lost{self._farewell}")
 
     def _on_connect(self, _client: Any, _data: Any, flags: Any, answer: Any, limits: Any) -> None:
         self._answers.append(answer)
@@ -158,5 +165,5 @@ def _wishes(expiry: int) -> Any:
     from paho.mqtt.properties import Properties
 
     properties: Any = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-    properties.SessionExpiryInterval, properties.ReceiveMaximum = expiry, WINDOW
+    properties.SessionExpiryInterval, properties.ReceiveMaximum = expiry, _WINDOW
     return properties

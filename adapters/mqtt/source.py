@@ -17,11 +17,11 @@ from ..endpoints import Refused, duration_of
 from ..live.broker_messages import Bundler
 from ..live.transport import Received, Transport
 from ..settings import SourceSettings, source_name
-from .link import USUAL_OLD_WINDOW, WINDOW, Link, MqttOptions
+from .backlog import Backlog
+from .link import Link, MqttOptions
 from .topics import Topics
 
 _MOST_MESSAGES = 500
-_SLOW_SECONDS = 0.1
 
 
 class MqttSource(Transport):
@@ -38,15 +38,12 @@ class MqttSource(Transport):
         self._topics = Topics([options.topic] if isinstance(options.topic, str) else options.topic)
         self._bundler = Bundler(source, options.payload_field)
         self._expiry = min(round(duration_of("session_expiry", options.session_expiry)), 2**32 - 1)
-        self._window = WINDOW if self._link.is_v5 else USUAL_OLD_WINDOW
         self._has_worked = False
 
     def open(self, positions: Mapping[str, Any]) -> None:
         self._ready: deque[Received] = deque()
         self._messages: list[Any] = []
         self._logged: deque[Callable[[], None]] = deque()
-        self._unacknowledged: deque[tuple[float, int]] = deque()
-        self._in_flight, self._empty_from, self._round_trip = 0, 0.0, 0.0
         self._woken, self._waker = socket.socketpair()
         self._waker.setblocking(False)
         self._old_filters: list[str]
@@ -60,6 +57,7 @@ class MqttSource(Transport):
             if self._has_worked:
                 raise
             raise ConfigError(f"cannot read {source_name(self.source)}: {refusal}") from None
+        self._backlog = Backlog(self._link)
         if client_id == saved_id and not self._link.has_session:
             self.log.warning("the broker no longer has the session, and any messages that it held")
         # The session's name is logged before it subscribes, so that no crash can orphan messages.
@@ -70,13 +68,10 @@ class MqttSource(Transport):
         while not (self._ready or self.closing.is_set()):
             self._act_on_logged()
             if has_input := link.wait(0 if messages else timeout, self._woken):
-                count = -1
-                while count < len(messages) < _MOST_MESSAGES:
-                    count = len(messages)
-                    link.read()
+                self._take_input()
             if messages:
                 self._bundle()
-            elif self._may_be_held_back():
+            elif not (self._is_subscribed and self._backlog.is_empty()):
                 timeout = max(timeout, 0.005)
             elif not (timeout := max(0, deadline - time.monotonic())) and not has_input:
                 return None
@@ -84,7 +79,8 @@ class MqttSource(Transport):
 
     def close(self) -> None:
         if is_connected := self._link.client is not None and self._is_subscribed:
-            self._act_on_logged()
+            with suppress(Unavailable):
+                self._act_on_logged()
         is_forgotten = not (self.is_logged or self.options.client_id)
         self._link.close()
         if is_forgotten and is_connected and self.closing.is_set():
@@ -94,8 +90,18 @@ class MqttSource(Transport):
         self._woken.close()
         self._waker.close()
 
+    def _take_input(self) -> None:
+        messages, count, was_asking = self._messages, -1, self._backlog.is_asking
+        while count < len(messages) < _MOST_MESSAGES:
+            count = len(messages)
+            self._link.read()
+        if not (messages or was_asking):  # it may be a part of a long message
+            self._backlog.doubt()
+
     def _on_message(self, _client: Any, _data: Any, message: Any) -> None:
         self._messages.append(message)
+        if message.qos:
+            self._backlog.received()
 
     def _bundle(self) -> None:
         messages = self._messages
@@ -111,22 +117,12 @@ class MqttSource(Transport):
             ids = [each.mid for each in messages[start:end] if each.qos]
             start, acknowledge = end, None
             if ids:
-                self._in_flight += len(ids)
-                self._unacknowledged.append((time.monotonic(), len(ids)))
                 acknowledge = self._later(partial(self._acknowledge, ids))
             self._ready.append(received._replace(position=self._position, acknowledge=acknowledge))
         messages.clear()
 
     def _is_old(self, message: Any) -> bool:
         return not self._link.is_v5 and self._link.has_session and not message.dup
-
-    def _may_be_held_back(self) -> bool:
-        """A broker that waits for acknowledgements is silent, though it may have more."""
-        now, oldest = time.monotonic(), self._unacknowledged
-        is_slow = bool(oldest) and now - oldest[0][0] > _SLOW_SECONDS
-        if is_slow or self._in_flight >= self._window or not self._is_subscribed:
-            self._empty_from = now + 2 * self._round_trip + 0.01
-        return now < self._empty_from
 
     def _later(self, action: Callable[[], None]) -> Callable[[], None]:
         """For another thread to have `action` done on this one, if this connection still lasts."""
@@ -146,9 +142,8 @@ class MqttSource(Transport):
             self._logged.popleft()()
 
     def _acknowledge(self, ids: list[int]) -> None:
-        self._may_be_held_back()
-        self._link.client.acknowledge(ids)
-        self._in_flight -= self._unacknowledged.popleft()[1]
+        self._link.acknowledge(ids)
+        self._backlog.acknowledged(len(ids))
 
     def _subscribe(self) -> None:
         from paho.mqtt.subscribeoptions import SubscribeOptions as Wish
@@ -158,10 +153,8 @@ class MqttSource(Transport):
         link.client.on_subscribe = lambda _client, _data, _id, codes, _: answers.extend(codes)
         if dropped := sorted({*self._old_filters} - {*filters}):
             link.client.unsubscribe(dropped)
-        began = time.monotonic()
         link.client.subscribe([(each, wish) for each in filters])
         link.until(lambda: answers)
-        self._round_trip = min(time.monotonic() - began, _SLOW_SECONDS)
         for topic, answer in zip(filters, answers, strict=True):
             if answer.is_failure:
                 problem = f"the broker refused the subscription to {topic}: {answer}"

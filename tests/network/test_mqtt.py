@@ -2,7 +2,7 @@ import json
 import os
 import resource
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from threading import Timer
 
 import msgpack
@@ -12,9 +12,12 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from correlator import Event
+from correlator.adapters.courier import Courier, Packet
 from correlator.adapters.mqtt.topics import Topics
+from correlator.adapters.settings import SinkSettings
+from correlator.adapters.sinks import make_sink
 from correlator.persistence.outages import Unavailable
-from correlator.runtime.errors import ConfigError
+from correlator.runtime.errors import ConfigError, CorrelatorError
 from support.brokers import (
     PASSWORD,
     Mosquitto,
@@ -66,15 +69,20 @@ def test_what_is_not_acknowledged_comes_again(mosquitto, version):
     ]
 
 
-def test_a_full_window_is_not_taken_for_silence(mosquitto):
-    with opened(mosquitto.url, topic="a", version="3.1.1", payload_field="n") as source:
-        read_rows(source, 0)
-        mosquitto.publish(*[("a", str(n)) for n in range(30)])
-        held = []
-        while sum(each.data.count(b"{") for each in held) < 20:
-            held += filter(None, [source.read(0.01)])
-        Timer(0.1, lambda: [each.acknowledge() for each in held]).start()
-        assert source.read(0).data.startswith(b'{"n":20}')
+@pytest.mark.parametrize(("version", "window"), [("3.1.1", 1), ("3.1.1", 7), ("5", 20)])
+def test_there_is_no_silence_until_a_kept_session_is_drained(version, window):
+    options = {"topic": "a", "version": version, "payload_field": "n", "client_id": "engine"}
+    with Mosquitto(f"max_inflight_messages {window}") as broker:
+        with opened(broker.url, **options) as source:
+            read_rows(source, 0)
+        broker.publish(*[("a", str(n)) for n in range(60)])
+        with opened(broker.url, **options) as source:
+            found = []
+            for received in iter(lambda: source.read(0), None):
+                found += [row["n"] for row in rows(received.data)]
+                if received.acknowledge:
+                    Timer(0.002, received.acknowledge).start()
+    assert found == list(range(60))
 
 
 def test_messages_with_properties_of_any_size_and_of_qos_0(mosquitto):
@@ -209,3 +217,51 @@ def test_a_program_with_many_open_files_can_publish(mosquitto):
             stack.enter_context(open(os.devnull))
         with connected(mosquitto.url, topic="a") as sink:
             assert sink.send(delivery(sink, Alert("a", time=1))) == {}
+
+
+@pytest.mark.parametrize(
+    ("limit", "version"), [("message_size_limit", "5"), ("max_packet_size", "3.1.1")]
+)
+def test_a_message_that_breaks_the_connection_is_refused_alone(limit, version):
+    events = [Alert(str(n), "x" * (2000 if n in (0, 7, 8, 29) else n), time=1) for n in range(30)]
+    with (
+        Mosquitto(f"{limit} 1000") as broker,
+        broker.subscribed("a") as got,
+        connected(broker.url, topic="a", version=version) as sink,
+    ):
+        refused = sink.send(delivery(sink, *events))
+        sink.send(delivery(sink, Alert("30", time=1), first=31))
+        wait_until(lambda: got and b'"r-31"' in got[-1][1])
+    assert sorted(refused) == [1, 8, 9, 30] and "the connection broke" in refused[8]
+    sent = [int(json.loads(payload)["sensor"]) for _, payload in got]
+    assert sent == [n for n in range(31) if n + 1 not in refused]
+
+
+def test_a_topic_for_which_the_broker_hangs_up_is_refused_alone(mosquitto, monkeypatch):
+    monkeypatch.setattr("correlator.adapters.mqtt.sink._level", str)
+    events = [Alert("a", "x" * 99, time=1), *(Alert(each, time=1) for each in "b\x01c")]
+    with connected(mosquitto.url, topic="{sensor}") as sink:
+        assert list(sink.send(delivery(sink, *events))) == [3]
+
+
+@pytest.mark.parametrize(
+    ("limit", "problem"), [("max_qos 0", "only QoS 0"), ("retain_available false", "retains no")]
+)
+def test_a_broker_that_could_take_no_message_is_refused(limit, problem):
+    with (
+        Mosquitto(limit) as broker,
+        pytest.raises(ConfigError, match=problem),
+        connected(broker.url, topic="a", retain=True),
+    ):
+        pass
+
+
+def test_a_refused_login_is_not_waited_out_after_a_restart():
+    with Mosquitto("allow_anonymous false") as broker:
+        sink = make_sink(SinkSettings(url=broker.url, options={"topic": "a"}))
+        with closing(Courier(sink, print)) as courier:
+            courier.start(must_connect=False)
+            courier.add(Packet("out", "r", 1, sink.encoder()([Alert("a", time=1)])))
+            courier.wait(0, lambda: False)
+            with pytest.raises(CorrelatorError, match="Not authorized"):
+                courier.collect()
