@@ -61,6 +61,8 @@ class Sink(ABC):
         self.options: Any = msgspec.convert(settings.options, self.Options, strict=False)
         self.closing = threading.Event()
         """Set as the run ends."""
+        self.earlier_runs: set[str] = set()
+        """Those whose events come from the outbox, and may have been sent already."""
 
     def encoder(self) -> Callable[[list[Event]], bytes]:
         """Gives one line for each event, in the process of the context that emitted it."""

@@ -1,7 +1,10 @@
 """Makes one HTTP call to its end: tries it again, and tells an outage from a refusal."""
 
+import re
 import time
 from base64 import b64encode
+from contextlib import suppress
+from datetime import UTC
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -15,7 +18,19 @@ from ..settings import SinkSettings
 
 _MOST_ANSWER_BYTES = 1 << 20
 _BUSY = (429, 502, 503)
+_UNSUPPORTED = (501, 505)
 _LONGEST_RETRY_AFTER = 300
+_LEAST_CONFLICT_SECONDS = 30
+_TLS_MISMATCH = re.compile("CERTIFICATE|UNKNOWN_CA|VERSION|HANDSHAKE_FAILURE|RECORD_LAYER_FAILURE")
+_PROXY_REFUSAL = re.compile(r"Tunnel connection failed: (40[1357])")
+
+
+class ServerError(Unavailable):
+    """Status 500, which a server gives both in an outage and for an event that it cannot handle."""
+
+
+class BadEvents(RowError):
+    """One of a request's events may be at fault, and none was taken."""
 
 
 class HttpOptions(ClientOptions, kw_only=True):
@@ -31,6 +46,10 @@ class Call(NamedTuple):
     headers: dict[str, str]
     body: bytes | None
 
+    @property
+    def key(self) -> str:
+        return self.headers["idempotency-key"]
+
 
 class Answer(NamedTuple):
     status: int
@@ -40,6 +59,10 @@ class Answer(NamedTuple):
     @property
     def is_whole(self) -> bool:
         return len(self.body) <= _MOST_ANSWER_BYTES
+
+    @property
+    def may_pass(self) -> bool:
+        return self.status == 408 or (self.status >= 500 and self.status not in _UNSUPPORTED)
 
 
 class Client:
@@ -73,30 +96,35 @@ class Client:
         self._down_since: float | None = None
         self._not_before = 0.0
         self._outage = ""
+        self._has_answered = False
+        self._unanswered: str | None = None
+        """The key of the last call that the server may have taken without saying so."""
+        self._conflict = "", 0.0
 
     def open(self) -> None:
-        import urllib3
+        from .proxies import pool_for
 
-        host, port = self.endpoint.hosts[0]
-        self._pool: urllib3.HTTPConnectionPool = (
-            urllib3.HTTPSConnectionPool(host, port, ssl_context=tls_context(self._options))
-            if self.endpoint.is_secure
-            else urllib3.HTTPConnectionPool(host, port)
-        )
+        tls = tls_context(self._options) if self.endpoint.is_secure else None
+        self._pool, self._origin = pool_for(*self.endpoint.hosts[0], tls)
 
     def close(self) -> None:
         if hasattr(self, "_pool"):
             self._pool.close()
 
-    def call(self, call: Call) -> Answer:
-        """Any answer that another try would not change. Raises RowError once it gives up."""
+    def call(self, call: Call, is_repeat: bool) -> Answer:
+        """Any answer that another try would not change. Raises RowError once it gives up.
+
+        With `is_repeat`, a run that has ended may have made the same call.
+        """
         try:
             answer = self._try_often(call)
+            if answer.status == 409 and (is_repeat or self._unanswered == call.key):
+                self._outlast_conflict(answer, "repeats" if is_repeat else call.key)
         except Unavailable as outage:
             self._down_since = self._down_since or time.monotonic()
             if time.monotonic() - self._down_since >= self._patience:
                 raise RowError(f"{outage}; gave up after {self._patience:g} s") from None
-            raise Unavailable(f"cannot send to {self._name}: {outage}") from None
+            raise type(outage)(f"cannot send to {self._name}: {outage}") from None
         self._down_since = None
         return answer
 
@@ -107,21 +135,35 @@ class Client:
             text = text.replace(secret, "***")
         return f"it answered {answer.status}{': ' if text else ''}{shorten(text, 300)}"
 
+    def _outlast_conflict(self, answer: Answer, subject: str) -> None:
+        """To a key that it has had before, 409 says that the server is still at work on it."""
+        if self._conflict[0] != subject:
+            patience = max(_LEAST_CONFLICT_SECONDS, 10 * self._timeout)
+            self._conflict = subject, time.monotonic() + patience
+        if time.monotonic() < self._conflict[1]:
+            raise Unavailable(f"{self.describe(answer)}; it is still at work on an earlier try")
+        raise RowError(f"{self.describe(answer)}; it may have taken an earlier try")
+
     def _try_often(self, call: Call) -> Answer:
         if time.monotonic() < self._not_before:
             raise Unavailable(self._outage)
         for tries, pause in enumerate(pauses(), 1):
-            if isinstance(outcome := self._try(call), Answer):
+            outcome = self._try(call)
+            if isinstance(outcome, Answer) and not outcome.may_pass:
                 return outcome
+            self._unanswered = call.key
+            cause = outcome if isinstance(outcome, str) else self.describe(outcome)
+            is_500 = isinstance(outcome, Answer) and outcome.status == 500
             if self._retries is None:
-                raise Unavailable(outcome)
+                raise (ServerError if is_500 else Unavailable)(cause)
             if tries > self._retries:
                 break
             time.sleep(pause)
-        raise RowError(f"{outcome}; tried {'once' if tries == 1 else f'{tries} times'}")
+        often = "once" if tries == 1 else f"{tries} times"
+        raise (BadEvents if is_500 else RowError)(f"{cause}; tried {often}")
 
     def _try(self, call: Call) -> Answer | str:
-        """Text says what went wrong, if the fault may lie with the call or with the server."""
+        """Text says why there was no answer."""
         import ssl
 
         from urllib3 import exceptions
@@ -130,7 +172,7 @@ class Client:
         try:
             response = self._pool.urlopen(
                 call.method,
-                call.target,
+                self._origin + call.target,
                 call.body,
                 self._headers | call.headers,
                 retries=False,
@@ -140,23 +182,50 @@ class Client:
                 preload_content=False,
             )
             answer = Answer(response.status, _read(response, deadline))
+        except exceptions.ProxyError as error:
+            if refusal := _PROXY_REFUSAL.search(str(error.original_error)):
+                problem = f"the proxy answered {refusal[1]}"
+                raise CorrelatorError(f"cannot send to {self._name}: {problem}") from None
+            self._unanswered = call.key
+            raise Unavailable("the connection through the proxy failed") from None
         except exceptions.ConnectTimeoutError as error:  # of any failure to connect
             raise Unavailable(getattr(error.__cause__, "strerror", None) or "timed out") from None
         except exceptions.SSLError as error:
             if isinstance(cause := error.args[0], ssl.SSLCertVerificationError):
                 problem = f"its certificate is not trusted: {cause.verify_message}"
                 raise CorrelatorError(f"cannot send to {self._name}: {problem}") from None
+            if not self._has_answered and _TLS_MISMATCH.search(str(cause)):
+                raise CorrelatorError(f"cannot send to {self._name}: TLS failed: {cause}") from None
+            self._unanswered = call.key
             raise Unavailable(f"TLS failed: {cause}") from None
         except exceptions.TimeoutError, TimeoutError:
             return f"it did not answer within {self._timeout:g} s"
         except exceptions.HTTPError:  # whose text may hold the url
             return "the connection was lost before the answer"
+        self._has_answered = True
+        if answer.status == 502:  # a gateway may have lost only the answer
+            self._unanswered = call.key
         if answer.status in _BUSY:
-            wait, self._outage = response.headers.get("retry-after", ""), self.describe(answer)
-            if wait.isdecimal():
-                self._not_before = time.monotonic() + min(float(wait), _LONGEST_RETRY_AFTER)
+            wait = min(_seconds_to_wait(response.headers), _LONGEST_RETRY_AFTER)
+            self._not_before, self._outage = time.monotonic() + wait, self.describe(answer)
             raise Unavailable(self._outage)
-        return self.describe(answer) if answer.status >= 500 or answer.status == 408 else answer
+        return answer
+
+
+def _seconds_to_wait(headers: Any) -> float:
+    """A date is by the server's clock."""
+    if (wait := headers.get("retry-after", "").strip()).isdecimal():
+        return float(wait)
+    return (_time_of(wait) or 0) - (_time_of(headers.get("date", "")) or time.time())
+
+
+def _time_of(date: str) -> float | None:
+    from email.utils import parsedate_to_datetime
+
+    with suppress(ValueError, OverflowError):
+        moment = parsedate_to_datetime(date)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None
 
 
 def _read(response: Any, deadline: float) -> bytes:

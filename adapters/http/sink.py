@@ -1,6 +1,8 @@
 """Posts events to a URL in batches, or turns each into a call to a service."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,13 +14,15 @@ from ..message_sink import MessageSink
 from ..placeholders import Row, decode_row, filler
 from ..settings import SinkSettings, format_of
 from ..sinks import Delivery, Sink
-from .client import Answer, Client, HttpOptions
+from .batches import Batches
+from .client import Answer, BadEvents, Client, HttpOptions
 from .templates import CallTemplate
 
 _BATCH_EVENTS = 1000
 _BATCH_BYTES = 512 << 10
 _SERVICE_RETRIES = 5
 _BAD_EVENTS = (400, 409, 413, 422)
+_BAD_LOGIN = (401, 407)
 _MEDIA_TYPES = {
     "jsonl": "application/json",
     "csv": "text/csv; charset=utf-8",
@@ -64,45 +68,44 @@ class HttpSink(MessageSink):
 
     def send(self, delivery: Delivery) -> dict[int, str]:
         if delivery is not self._delivery:  # else it goes on where an outage stopped it
-            self._delivery, self._at, self._failures = delivery, 0, dict[int, str]()
+            self._delivery = delivery
             self._messages = self.messages(delivery, has_ids=not self._is_service)
-        while (start := self._at) < len(self._messages):
-            if self.closing.is_set():
-                raise Unavailable("the run has ended")
-            end = self._end_of_batch(start)
-            try:
-                self._call(delivery, start, end)
-            except RowError as error:
-                self._failures |= {delivery.first + at: str(error) for at in range(start, end)}
-            self._at = end
-        return self._failures
+            self._batches = Batches(self._cut(), partial(self._call, delivery))
+        self._batches.send()
+        return {delivery.first + at: cause for at, cause in self._batches.refused.items()}
 
     def close(self) -> None:
         self._client.close()
 
-    def _end_of_batch(self, start: int) -> int:
-        size, last = 0, min(start + self._batch, len(self._messages))
-        for end in range(start, last):
-            size += len(self._messages[end]) + 1
-            if size > _BATCH_BYTES and end > start:
-                return end
-        return last
+    def _cut(self) -> Iterator[range]:
+        start = size = 0
+        for at, message in enumerate(self._messages):
+            size += len(message) + 1
+            if at > start and (size > _BATCH_BYTES or at - start == self._batch):
+                yield range(start, at)
+                start, size = at, len(message) + 1
+        if self._messages:
+            yield range(start, len(self._messages))
 
-    def _call(self, delivery: Delivery, start: int, end: int) -> None:
-        row = self.row(delivery, start)
+    def _call(self, delivery: Delivery, batch: range) -> None:
+        if self.closing.is_set():
+            raise Unavailable("the run has ended")
+        row = self.row(delivery, batch.start)
         own_fields = self._own_fields(row)
-        key = row["_id"] if end == start + 1 else f"{row['_id']}-{delivery.first + end - 1}"
-        events = b"\n".join(self._messages[start:end]) + b"\n" * self.keeps_batches
+        key = f"{row['_id']}-{delivery.first + batch[-1]}" if batch[1:] else row["_id"]
+        events = b"\n".join(self._messages[batch.start : batch.stop]) + b"\n" * self.keeps_batches
         call = self._template.fill(row, key, events, self._media_type)
-        answer = self._client.call(call)
+        answer = self._client.call(call, delivery.run in self.earlier_runs)
         if not 200 <= answer.status < 300:
             cause = self._client.describe(answer)
-            if answer.status == 401 or not (self._is_service or answer.status in _BAD_EVENTS):
+            if answer.status in _BAD_LOGIN or not (
+                self._is_service or answer.status in _BAD_EVENTS
+            ):
                 # No event is at fault, so all would end in the error table.
                 raise CorrelatorError(f"cannot send to {self.name}: {cause}")
-            raise RowError(cause)
+            raise BadEvents(cause)
         if self.options.response:
-            self.respond(delivery.first + start, _fields_of(answer) | own_fields)
+            self.respond(delivery.first + batch.start, _fields_of(answer) | own_fields)
 
 
 def _fields_of(answer: Answer) -> Row:

@@ -68,6 +68,7 @@ class Deliveries:
             packet = msgspec.msgpack.decode(row, type=Packet)
             if packet.sink not in self.couriers:
                 raise sink_is_gone(packet.sink)
+            self.couriers[packet.sink].sink.earlier_runs.add(packet.run)
             self.couriers[packet.sink].add(packet)
 
     def write(self, name: str, data: bytes) -> None:

@@ -1,8 +1,12 @@
 import json
+import select
+import socket
 import ssl
 import threading
 import time
+from contextlib import contextmanager, suppress
 from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote
 
 import msgpack
@@ -149,15 +153,143 @@ def test_an_outage_is_waited_out_unless_there_is_a_limit():
     assert refused == dict.fromkeys([1, 2], "Connection refused; gave up after 0.2 s")
 
 
-def test_retry_after_is_obeyed():
+@pytest.mark.parametrize(
+    ("wait", "requests"),
+    [("60", 1), ("Fri, 01 Jan 2100 00:00:00 GMT", 1), ("Sun Nov  6 08:49:37 1994", 2), ("soon", 2)],
+)
+def test_retry_after_is_obeyed(wait, requests):
     with (
-        service(answering((429, b"", ("retry-after", 60)))) as server,
+        service(answering((429, b"", ("retry-after", wait)))) as server,
         connected(server.url) as sink,
     ):
         for _ in range(2):
             with pytest.raises(Unavailable, match="429"):
                 send(sink, "a")
-    assert len(server.requests) == 1
+    assert len(server.requests) == requests
+
+
+def send_without_pauses(sink, count):
+    whole = delivery(sink, *[Order(str(n), time=1) for n in range(1, count + 1)])
+    for _ in range(100):
+        with suppress(Unavailable):
+            return sink.send(whole)
+    return "still waiting"
+
+
+@contextmanager
+def picky(status, *bad, down_for=0):
+    """A server that refuses any request with one of these ids, and lists the ids that it takes."""
+
+    def answer(request):
+        ids = [int(row["id"]) for row in rows(request.body)]
+        if set(ids) & set(bad) or len(server.requests) <= down_for:
+            return status, b"no"
+        server.taken += ids
+        return 200, b""
+
+    with service(answer) as server:
+        server.taken = []
+        yield server
+
+
+@pytest.mark.parametrize("bad", [[1], [51], [1, 2, 30]])
+@pytest.mark.parametrize(("status", "retries"), [(400, None), (413, None), (500, None), (500, 0)])
+def test_a_refused_event_goes_to_the_error_table_without_its_batch(status, retries, bad):
+    with picky(status, *bad) as server, connected(server.url, retries=retries) as sink:
+        refused = send_without_pauses(sink, 51)
+    assert sorted(refused) == bad and f"it answered {status}: no" in refused[bad[0]]
+    assert sorted(server.taken) == [n for n in range(1, 52) if n not in bad]
+    calls = {(each.headers["idempotency-key"], each.body) for each in server.requests}
+    assert len(dict(calls)) == len(calls)  # no key is used for two bodies
+
+
+@pytest.mark.parametrize("down_for", [7, 40, 41])
+def test_a_server_that_fails_for_every_event_is_waited_for(down_for):
+    with picky(500, down_for=down_for) as server, connected(server.url) as sink:
+        assert send_without_pauses(sink, 9) == {}
+    assert sorted(server.taken) == list(range(1, 10))
+
+
+def test_an_event_by_itself_is_not_tried_for_ever(monkeypatch):
+    with picky(500, 1) as server, connected(server.url) as sink:
+        assert send_without_pauses(sink, 1) == "still waiting"
+        monkeypatch.setattr("correlator.adapters.http.batches._LONGEST_SECONDS", 0)
+        assert list(send_without_pauses(sink, 1)) == [1]
+
+
+@pytest.mark.parametrize("path", ["/batches", "/{id}"])
+def test_a_409_to_a_try_that_went_unanswered_is_waited_out(path):
+    def hang_up_and_then(request):
+        if len(server.requests) == 1:
+            raise ConnectionError
+        return 409 if len(server.requests) < 10 else 200, b""
+
+    with service(hang_up_and_then) as server, connected(server.url + path) as sink:
+        assert send_without_pauses(sink, 1) == {}
+    assert [each.headers["idempotency-key"] for each in server.requests] == ["r-1"] * 10
+
+
+def test_a_409_after_a_crash_is_waited_out_for_a_time_and_its_batch_stays_whole(monkeypatch):
+    with picky(409, 1, 2) as server:
+        with connected(server.url) as sink:
+            sink.earlier_runs.add("r")
+            assert send_without_pauses(sink, 2) == "still waiting"
+            later = time.monotonic() + 101
+            monkeypatch.setattr(time, "monotonic", lambda: later)
+            refused = send_without_pauses(sink, 2)
+        monkeypatch.undo()
+    assert refused == dict.fromkeys([1, 2], "it answered 409: no; it may have taken an earlier try")
+    assert {each.headers["idempotency-key"] for each in server.requests} == {"r-1-2"}
+
+
+def test_what_no_further_try_could_change_ends_the_run():
+    with service(answering((501, b""))) as server:
+        for url, problem in (
+            (server.url, "501"),
+            (server.url.replace("http", "https"), "TLS failed"),
+        ):
+            with connected(url) as sink, pytest.raises(CorrelatorError, match=problem) as raised:
+                send(sink, "a")
+            assert not isinstance(raised.value, Unavailable)
+
+
+def test_the_environment_names_a_proxy(monkeypatch):
+    with service() as server, service() as proxy:
+        monkeypatch.setenv("HTTP_PROXY", proxy.url.replace("//", "//me:p%40ss@"))
+        for direct in "localhost", "localhost,127.0.0.1":
+            monkeypatch.setenv("NO_PROXY", direct)
+            with connected(f"{server.url}/a?b") as sink:
+                assert send(sink, "a") == {}
+    [through], [straight] = proxy.requests, server.requests
+    assert (through.path, through.headers["host"]) == (f"{server.url}/a?b", server.url[7:])
+    assert through.headers["proxy-authorization"] == "Basic bWU6cEBzcw=="
+    assert straight.path == "/a?b" and "proxy-authorization" not in straight.headers
+
+
+def test_tls_goes_through_a_tunnel_that_the_proxy_may_refuse(tls, monkeypatch):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(tls / "server.pem")
+
+    class Tunnel(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            self.send_response_only(200 if "proxy-authorization" in self.headers else 407)
+            self.end_headers()
+            with socket.create_connection(("127.0.0.1", server.server_port)) as far:
+                other = {far: self.connection, self.connection: far}
+                while data := (ready := select.select(other, [], [])[0][0]).recv(1 << 16):
+                    other[ready].sendall(data)
+
+    with service(tls=context) as server, ThreadingHTTPServer(("127.0.0.1", 0), Tunnel) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", f"me:secret@127.0.0.1:{proxy.server_port}")
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        with connected(server.url, ca_file=str(tls / "ca.pem")) as sink:
+            assert send(sink, "a") == {}
+        monkeypatch.setenv("HTTPS_PROXY", f"127.0.0.1:{proxy.server_port}")
+        with connected(server.url) as sink, pytest.raises(CorrelatorError, match="answered 407"):
+            send(sink, "a")
+        proxy.shutdown()
+    [request] = server.requests
+    assert request.path == "/" and "proxy-authorization" not in request.headers
 
 
 def test_tls_checks_both_sides(tls):
