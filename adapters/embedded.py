@@ -2,9 +2,9 @@
 
 import math
 import threading
-import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter
@@ -13,15 +13,18 @@ from typing import Any
 import msgspec
 
 from ..runtime.errors import ConfigError, CorrelatorError
-from ..runtime.events import UNTIMED, Event
+from ..runtime.events import UNTIMED, Event, Failure
 from .live.decoder import Lines, LiveDecoder, Piece
 from .live.transport import Received, Transport
+from .ordering.clocks import wall_clock
+from .ordering.wild_stamps import Plausible
 from .schema.blocks import is_plain, join_records, pack_events
 from .settings import SourceSettings
 
 SCHEME = "embedded"
 
 _WAITING_BYTES = 4 << 20
+_SENDER_PAUSE = 0.005
 _OWN_EPOCH = 200
 """This many events that need no sorting go on as one block. Fewer are better joined to others."""
 _pack = msgspec.msgpack.Encoder().encode
@@ -38,6 +41,10 @@ class Inbox:
         self.size = 0
         self.untaken = 0
         """How many deliveries the run has yet to take, and to log if it has a log."""
+        self.senders = 0
+        """How many lists or DataFrames are being sent. Each is a backlog until it is whole."""
+        self.is_read_out = True
+        """Whether the run has found it empty since the last delivery."""
         self.is_shut = False
         """It takes no more."""
         self.is_closed = False
@@ -46,21 +53,35 @@ class Inbox:
     def has_room(self) -> bool:
         return self.size < _WAITING_BYTES
 
-    def put(self, events: list[Event], taken: threading.Event) -> None:
-        """`taken` is set once the run has them, and has logged them. One with no time is now."""
-        times = list(map(_time, events))
+    def put(self, events: list[Event], taken: threading.Event, table: Plausible | None) -> None:
+        """`taken` is set once the run has them, and has logged them. One with no time is now.
+
+        `table` is given if they are part of a DataFrame.
+        """
+        times, now = list(map(_time, events)), wall_clock.now()
         if not math.isfinite(sum(times)):
-            events = list(map(partial(_timed, time.time()), events))
+            events = list(map(partial(_timed, now), events))
             times = list(map(_time, events))
-        data = _as_array(events)
+        data, fields = _as_array(events), {"times": times, "now": now, "table": table}
         with self.changed:
             if self.is_shut:
                 raise not_running()
             acknowledge = partial(self._acknowledge, taken)
-            self.waiting.append(Received(data, acknowledge=acknowledge, fields={"times": times}))
-            self.untaken += 1
+            self.waiting.append(Received(data, acknowledge=acknowledge, fields=fields))
+            self.untaken, self.is_read_out = self.untaken + 1, False
             self.size += len(data)
             self.changed.notify_all()
+
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        with self.changed:
+            self.senders += 1
+        try:
+            yield
+        finally:
+            with self.changed:
+                self.senders -= 1
+                self.changed.notify_all()
 
     def close(self) -> None:
         with self.changed:
@@ -71,7 +92,7 @@ class Inbox:
         """Take no more, and wait until the run has all of it, or has ended."""
         with self.changed:
             self.is_shut = True
-            self.changed.wait_for(lambda: self.is_closed or not self.untaken)
+            self.changed.wait_for(lambda: self.is_closed or (self.is_read_out and not self.untaken))
 
     def _acknowledge(self, taken: threading.Event) -> None:
         taken.set()
@@ -108,16 +129,28 @@ inboxes: dict[str, Inbox] = {}
 
 class _Packed(LiveDecoder):
     def message(self, data: bytes, now: float, plain_from: float, fields: Any = None) -> Piece:
-        times = fields["times"]
-        is_next = self.on_wall_clock or sorted(times) == times
-        if len(times) >= _OWN_EPOCH and times[0] >= plain_from and is_next:
-            span = float(times[0]), float(times[-1])
-            return Piece(plain=Lines(data, 0, len(times), len(times), span))
-        return Piece(list(map(float, times)), list(map(bytes, _split(data))))
+        times, table = list(map(float, fields["times"])), fields["table"]
+        piece = Piece(untimed_at=fields["now"], is_table=table is not None)
+        wild = self._wild(times, fields["now"]) if table is None else table.problems(times)
+        # Those with no time are all in order, but must be known for what they are.
+        is_untimed = fields["now"] in times and not self._ignores_times
+        is_large = len(times) >= _OWN_EPOCH and plain_from < math.inf and not (wild or is_untimed)
+        if is_large and self._is_next(times, math.inf if table else now, plain_from):
+            piece.plain = Lines(data, 0, len(times), len(times), (times[0], times[-1]))
+            return piece
+        piece.times, piece.records = times, list(map(bytes, _split(data)))
+        if wild:
+            rows = list(zip(times, piece.records, strict=True))
+            texts = ((wild[t], repr(msgspec.msgpack.decode(row))) for t, row in rows if t in wild)
+            piece.failures = [Failure(cause, text=text) for cause, text in texts]
+            piece.times = [stamp for stamp, _ in rows if stamp not in wild]
+            piece.records = [record for stamp, record in rows if stamp not in wild]
+        return piece
 
 
 class EmbeddedSource(Transport):
     outages = ()
+    knows_backlog = True
     decoder = _Packed
 
     def __init__(self, source: SourceSettings, options: Any) -> None:
@@ -129,8 +162,12 @@ class EmbeddedSource(Transport):
     def read(self, timeout: float) -> Received | None:
         inbox = self._inbox
         with inbox.changed:
-            if not inbox.changed.wait_for(lambda: inbox.waiting or inbox.is_closed, timeout):
-                return None
+            while not inbox.changed.wait_for(lambda: inbox.waiting or inbox.is_closed, timeout):
+                if not inbox.senders or self.closing.is_set():
+                    inbox.is_read_out = True
+                    inbox.changed.notify_all()
+                    return None
+                timeout = _SENDER_PAUSE
             if not inbox.waiting:
                 raise EOFError
             received = inbox.waiting.popleft()

@@ -61,10 +61,10 @@ class SourceSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     follow: bool | None = None
     clock: Literal["event", "wall"] | None = None
     lateness: float | str = 0.0
-    idle_after: float | str = 1.0
+    idle_after: float | str | None = None
     max_ahead: float | str = "10m"
     max_gap: float | str = "7305d"
-    grace: float | str = 5.0
+    grace: float | str | None = None
     options: dict[str, Any] = {}
     """The other keys of a source that has a url, which its transport declares."""
 
@@ -198,6 +198,11 @@ def has_plain_rows(settings: SourceSettings) -> bool:
     )
 
 
+def ignores_times(settings: SourceSettings) -> bool:
+    """Whether it is on the wall clock whatever its rows hold."""
+    return settings.clock == "wall" or settings.time is False
+
+
 def is_table(settings: SourceSettings) -> bool:
     return scheme_of(settings.url or "") in SQL_SCHEMES
 
@@ -245,7 +250,7 @@ def _problem(settings: SourceSettings) -> str | None:
 def _live_problem(settings: SourceSettings) -> str | None:
     for key in ("lateness", "idle_after", "max_ahead", "max_gap", "grace"):
         try:
-            seconds(getattr(settings, key))
+            seconds(getattr(settings, key) or 0)
         except ValueError as error:
             return f"{key}: {error}"
     if settings.follow and not _has_plain_lines(settings):

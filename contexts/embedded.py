@@ -1,20 +1,25 @@
 """A correlator that runs inside a program, on a thread of its own."""
 
 import asyncio
+import math
 import os
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Sequence
-from itertools import count
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence, Sized
+from contextlib import nullcontext
+from itertools import chain, count
+from operator import attrgetter
 from typing import Any, Literal, Self
 
 from ..adapters.embedded import SCHEME, Inbox, inboxes, not_running
 from ..adapters.embedded_sink import Outlet, outlets
+from ..adapters.ordering.wild_stamps import Plausible, Spread
 from ..adapters.schema.frames import batches_of
 from ..adapters.settings import SinkSettings, SourceSettings
+from ..persistence.snapshots import chunks
 from ..runtime.durations import Duration, seconds
 from ..runtime.errors import ConfigError, CorrelatorError, suggest
-from ..runtime.events import Event
+from ..runtime.events import UNTIMED, Event
 from ..runtime.monitors import Monitor
 from ..runtime.storing.names import Names
 from . import logs
@@ -31,6 +36,7 @@ from .harness import monitor_entries
 from .hosting.host import Host
 from .messages import Reply, Start
 
+_BATCH = 2000
 _numbers = count(1)
 
 
@@ -42,7 +48,7 @@ class Correlator:
         *monitors: type[Monitor] | str | os.PathLike[str],
         params: dict[str, Any] | None = None,
         state: str | os.PathLike[str] | None = None,
-        clock: Literal["wall", "event"] = "wall",
+        clock: Literal["wall", "event"] | None = None,
         lateness: Duration = 0,
     ) -> None:
         names = Names()
@@ -58,7 +64,6 @@ class Correlator:
                 channel=channel,
                 clock=clock,
                 lateness=seconds(lateness),
-                grace=0,
             )
         app.sinks[SCHEME] = SinkSettings(url=self._url)
         self._launch = _Launch(app, names)
@@ -88,13 +93,18 @@ class Correlator:
         may_wait = threading.get_ident() != self._delivering
         is_durable = may_wait and self._launch.app.persistence is not None
         logged.set()
-        for batch in batches_of(events, event):
-            with inbox.changed:
-                inbox.changed.wait_for(lambda: inbox.has_room() or self._is_over or not may_wait)
-            self._raise_error()
-            if self._is_over or self._thread.ident is None:
-                raise not_running()
-            inbox.put(batch, logged := threading.Event())
+        is_whole = isinstance(events, Sized) and not isinstance(events, Mapping)
+        with inbox.sending() if is_whole else nullcontext():
+            batches, table = _in_time_order(events, event)
+            for batch in batches:
+                with inbox.changed:
+                    inbox.changed.wait_for(
+                        lambda: inbox.has_room() or self._is_over or not may_wait
+                    )
+                self._raise_error()
+                if self._is_over or self._thread.ident is None:
+                    raise not_running()
+                inbox.put(batch, logged := threading.Event(), table)
         while is_durable and not logged.wait(0.05):
             if self._is_over:
                 self._raise_error()
@@ -209,6 +219,23 @@ class Correlator:
         error, self._error = self._error, None
         if error is not None:
             raise error
+
+
+def _in_time_order(
+    given: Any, kind: type[Event] | None
+) -> tuple[Iterable[list[Event]], Plausible | None]:
+    """A DataFrame with times is sorted and judged like a file. The rest goes as it comes."""
+    batches = batches_of(given, kind)
+    if not hasattr(given, "columns"):
+        return batches, None
+    events = list(chain.from_iterable(batches))
+    times, table = [each.time for each in events], None
+    if UNTIMED not in times:
+        events.sort(key=attrgetter("time"))
+        spread = Spread([SourceSettings()], None)
+        spread.add(times)
+        table = spread.plausible() or Plausible(-math.inf, math.inf)
+    return chunks(events, _BATCH), table
 
 
 def _app_of(monitors: Sequence[Any], params: dict[str, Any], names: Names) -> App:

@@ -91,6 +91,10 @@ class Epoch(Message):
     taps: dict[str, list[str] | None] = {}
     """By name, the channels whose emitted events someone is receiving. None means all."""
     on_wall_clock: bool = False
+    wall: float | None = None
+    """On live input, the wall clock, by which outages are timed."""
+    restarts: bool = False
+    """Whether the clock starts anew at `opening`, as the times so far were only stand-ins."""
 
 
 class Output(msgspec.Struct, array_like=True):
@@ -123,6 +127,8 @@ class Done(Message):
     """With the hook "close_batches": whether any was unfinished, in it or in the drain before."""
     timed: str | None = None
     """A monitor that depends on time, if there is one."""
+    outage_due: float = float("inf")
+    """No timer of an outage is due before the wall clock reads this."""
 
 
 class Mark(Message):

@@ -63,6 +63,7 @@ class Context:
         "matcher",
         "name",
         "now",
+        "outage_timers",
         "outbox",
         "partition",
         "partition_rules",
@@ -77,6 +78,7 @@ class Context:
         "timers",
         "tracer",
         "types",
+        "wall",
         "wants_snapshot",
     )
 
@@ -115,6 +117,8 @@ class Context:
         self.codec = Codec()
         self.types = EventTypes()
         self.timers = Timers()
+        self.outage_timers = Timers()
+        self.wall: float | None = None  # told to it on live input
         self.outbox = Outbox(surroundings.check_address)
         self.sequencer = Sequencer(self)
         self.dispatchers = Dispatchers(self)
@@ -143,9 +147,9 @@ class Context:
 
     def start_clock(self, time: float) -> None:
         """Timers made until now count from `time`."""
-        self.started, self.now = True, time
+        shift, self.started, self.now = time - self.now, True, time
         for timer in self.timers:
-            timer.begin_at(time)
+            timer.begin_at(shift)
         self.timers.rebuild()
 
     def process(self, events: Sequence[Event], positions: Iterable[int] | None = None) -> None:
@@ -194,6 +198,18 @@ class Context:
             if self.routed:
                 self.settle()
         self.now = time
+
+    def advance_wall(self, wall: float) -> None:
+        """Run the timers of outages. The clock may be held by the very outage, and stays put."""
+        clock = self.now
+        while (timer := self.outage_timers.pop_due(wall)) is not None:
+            self.wall, self.now, self.position = timer.due, max(clock, timer.due), timer.position
+            timer.expire()
+            self.now = clock
+            for sent in self.outbox.sent.values():  # or they would move their receivers' clocks
+                sent[:] = [(min(each[0], clock), *each[1:]) for each in sent]
+            self.settle()
+        self.wall = wall
 
     def enqueue(self, item: Any) -> None:
         """Route an event or a call for the user. The limit ends a loop that never would."""
@@ -279,6 +295,7 @@ class Context:
         shown = [
             t for t in self.timers if isinstance(t, Wait) or (t.one_shot and type(t) is not Idle)
         ]
+        shown += self.outage_timers
         groups = self.groups.values()
         away = sum(
             group.saved_timers

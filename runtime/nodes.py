@@ -251,11 +251,39 @@ class Wait(Branch):
 
 class At(Wait):
     def begin_at(self, start: float) -> None:
-        self.due = next_time(*self.step.cron, start)
+        self.due = next_time(*self.step.cron, self.listener.context.now)
         self.touch()
 
 
 class Within(Wait):
+    pass
+
+
+class OutageWait(Wait):
+    """In a pattern of SourceDown and SourceUp alone. On live input it follows the wall clock."""
+
+    on_wall: bool = False
+
+    def timer(self) -> Timer | None:
+        return None if self.on_wall else Wait.timer(self)
+
+    def arm(self, due: float) -> None:
+        context = self.listener.context
+        if context.wall is None:
+            return Wait.arm(self, due)
+        self.resume((context.wall + due - context.now, context.position, True))
+
+    def state(self) -> Any:
+        return (self.due, self.position, True) if self.on_wall else Wait.state(self)
+
+    def resume(self, state: Any) -> None:
+        self.due, self.position, self.queued = state[0], state[1], True
+        self.on_wall = len(state) > 2
+        context = self.listener.context
+        (context.outage_timers if self.on_wall else context.timers).add(self)
+
+
+class OutageWithin(OutageWait, Within):
     pass
 
 
@@ -374,3 +402,4 @@ NODES: dict[str, type[Node]] = {
     "xor": Xor,
     "and": And,
 }
+OUTAGE_NODES = NODES | {"wait": OutageWait, "within": OutageWithin}

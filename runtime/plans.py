@@ -11,6 +11,7 @@ from .matcher import Table
 from .mistakes import template_mistakes
 from .patterns import Template
 from .source import define
+from .source_events import SourceDown, SourceUp
 from .templates import HELPERS, Admits, TemplatePlan
 from .values import Scope, Values
 
@@ -96,6 +97,9 @@ class Plan:
         _mark_recurring(self.root, False)
         _mark_leading(self.root, False)
         self.slots = self._values.slots
+        kinds = {step.template.kind for step in self.templates()}
+        self.times_outage = bool(kinds) and kinds <= {SourceDown, SourceUp}
+        """Whether it listens only for word of sources, so that no input can cancel its timers."""
         self.unbound = [None] * len(self.slots)
         self.parameters = self._values.parameters_used
         # Each action gets its own copy of a list, which other partial matches may share.

@@ -20,7 +20,7 @@ class Timer(Protocol):
     def one_shot(self) -> bool: ...
 
     def begin_at(self, start: float) -> None:
-        """Count from `start`, having been made while the clock still read zero."""
+        """The clock has been put forward by `start`, with no time passing."""
 
     def expire(self) -> None: ...
 

@@ -14,7 +14,7 @@ from ...persistence.outages import Unavailable
 from ...runtime.errors import ConfigError, StateError
 from ..endpoints import Refused
 from ..live.transport import Received, Transport
-from ..settings import SourceSettings, source_name
+from ..settings import SourceSettings, ignores_times, source_name
 from .backlog import STALL_SECONDS, Backlog
 from .clients import EARLIEST, Clients, Key, Offsets, bounds
 from .fetcher import Fetched, Fetcher, Fetching, FieldOptions, Unpacker
@@ -32,7 +32,7 @@ class KafkaSource(Transport):
     On the wall clock all partitions are one to the engine, which can then pass rows on undecoded.
     """
 
-    can_pause = True
+    can_pause = knows_backlog = True
     elsewhere: Callable[[threading.Event], Fetching] | None = None
     """If set before `open`, it is given `closing`, and gives what fetches the messages."""
 
@@ -47,7 +47,7 @@ class KafkaSource(Transport):
         self._topics = [options.topic] if isinstance(options.topic, str) else options.topic
         self.clients = Clients(source, options, self._topics)
         self._unpacker = Unpacker(source, options)
-        self._keeps_apart = source.clock == "event"
+        self._keeps_apart = not ignores_times(source)
         self._consumer: Any = None
         self._surveyor: Surveyor | None = None
         self.looked_at = -math.inf

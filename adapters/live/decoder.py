@@ -2,8 +2,8 @@
 
 import codecs
 import math
+import time
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,9 +16,17 @@ from ..files.order import in_order, is_json_object, line_times
 from ..files.spool import FAILED
 from ..formats.problems import NOT_UTF8, Unreadable, cause_of, row_failure
 from ..formats.readers import open_reader
+from ..ordering.wild_stamps import Spread, shown_time
 from ..schema.kinds import Chooser
 from ..schema.rows import SAMPLE_ROWS, Reader, Rows, encode_rows
-from ..settings import STANDARD_STREAM, SourceSettings, format_of, is_table, source_name
+from ..settings import (
+    STANDARD_STREAM,
+    SourceSettings,
+    format_of,
+    ignores_times,
+    is_table,
+    source_name,
+)
 
 _LATER = 1 << 40
 """The offset at which a reader finds each piece but the first: beyond any header."""
@@ -59,6 +67,10 @@ class Piece(msgspec.Struct):
     records: list[bytes] = []
     plain: Lines | None = None
     failures: list[Failure] = []
+    untimed_at: float | None = None
+    """The time that rows with none were given, if that is not the `now` of the call."""
+    is_table: bool = False
+    """Whether it is part of a whole that was judged like a file, and so may lie in the future."""
 
 
 class _Window(Content):
@@ -107,8 +119,11 @@ class LiveDecoder:
         warn: Callable[[str], None],
     ) -> None:
         self.progress = progress
+        self.latest = -math.inf
+        """The source's latest time so far, beside which a stamp may be wild."""
+        self._ignores_times = ignores_times(settings)
         self._settings, self._chooser, self._warn = settings, chooser, warn
-        self._max_ahead = seconds(settings.max_ahead)
+        self._max_ahead, self._max_gap = seconds(settings.max_ahead), seconds(settings.max_gap)
         self._window = _Window(settings)
         self._is_json = self._window.is_json_lines
         self._reader: Reader | None = None
@@ -116,15 +131,6 @@ class LiveDecoder:
             self._window.show(progress.head, 0, 1)
             self._reader = open_reader(self._window, len(progress.head), chooser)
             self._window.lines_put_back = progress.rest.count(b"\n")
-
-    @property
-    def on_wall_clock(self) -> bool:
-        settings = self._settings
-        if settings.clock is not None:
-            return settings.clock == "wall"
-        is_history = is_table(settings) and settings.follow is False
-        is_present = settings.url is not None and not is_history
-        return is_present or settings.time is False or not self.progress.has_times
 
     @property
     def is_stuck(self) -> bool:
@@ -199,10 +205,11 @@ class LiveDecoder:
             cause = f"the message is longer than the limit of {LINE_LIMIT >> 20} MiB"
             raise Unreadable(self._window.name, cause)
 
-    def _start_piece(self, now: float) -> float:
-        """Returns the latest time that a row may have."""
-        self._window.untimed_at, self._window.on_wall_clock = now, self.on_wall_clock
-        return math.inf if self.on_wall_clock else now + self._max_ahead
+    def _start_piece(self, now: float) -> None:
+        settings = self._settings
+        may_mix = settings.clock is None and (settings.url or not self.progress.has_times)
+        self._window.untimed_at = now
+        self._window.on_wall_clock = self._ignores_times or bool(may_mix)
 
     def _end_of_rows(self, data: bytes) -> int:
         if not self._is_json:
@@ -223,32 +230,45 @@ class LiveDecoder:
         window.show(data, start, progress.line)
         if reader is None and (reader := self._open(data, ends)) is None:
             return 0
-        latest = self._start_piece(now)
+        self._start_piece(now)
         lines = data.count(b"\n") + (not data.endswith(b"\n"))
-        if plain_from < math.inf and window.is_json_lines and (times := line_times(data, lines)):
-            fits = plain_from <= times[0] and times[-1] <= latest
-            if in_order(sorted(times) if window.on_wall_clock else times) and fits:
-                piece.plain = Lines(data, progress.line, lines, len(times))
+        times = line_times(data, lines) if plain_from < math.inf and window.is_json_lines else None
+        if times and self._is_next(times, now, plain_from):
+            piece.plain = Lines(data, progress.line, lines, len(times))
         if piece.plain is None:
             reader.end = window.size
             for rows in reader.cut(start):
                 if isinstance(rows, Failure):
                     piece.failures.append(rows)
                 else:
-                    self._add(reader, rows, latest, piece)
-        if piece.plain or piece.times[-1:] not in ([], [now]):
-            self._warn_if_times_are_unused()
+                    self._add(reader, rows, now, piece)
         kept = raw.splitlines(keepends=True)[-n:] if (n := window.lines_put_back) else []
         progress.line += lines - len(kept)
         piece.failures += [each for each in unreadable if (each.line or 0) < progress.line]
         return len(raw) - sum(map(len, kept))
 
-    def _warn_if_times_are_unused(self) -> None:
-        if self._settings.clock is None and not (self._settings.url or self.progress.has_times):
-            self._warn(
-                f"{self._window.name} is on the wall clock, as its first rows had no time, but"
-                ' later ones do; set the source\'s clock = "event" or clock = "wall"'
-            )
+    def _is_next(self, times: list[float], now: float, plain_from: float) -> bool:
+        """Whether rows with these times can go on as they stand."""
+        if self._ignores_times:
+            return in_order(sorted(times))
+        is_near = plain_from <= times[0] and times[-1] <= min(now, times[0] + self._max_gap)
+        return is_near and in_order(times)
+
+    def _wild(self, times: list[float], now: float) -> dict[float, str]:
+        """What is wrong with each of these times that cannot be right."""
+        if self._ignores_times or not times:
+            return {}
+        limit, causes = max(now, time.time()) + self._max_ahead, {}
+        if (last := max(times)) > limit:
+            far = f"further in the future than the source's max_ahead, {self._settings.max_ahead}"
+            causes = {t: f"the time {shown_time(t)} is {far}" for t in times if t > limit}
+        if max(last, self.latest) - min(times) > self._max_gap:
+            spread = Spread([self._settings], None)
+            spread.add([t for t in (*times, self.latest) if t != now and t <= limit])
+            if plausible := spread.plausible():
+                early = [t for t in times if FAILED < t < plausible.first]
+                causes |= plausible.problems([*early, plausible.first])
+        return causes
 
     def _open(self, data: bytes, ends: bool) -> Reader | None:
         """None if more must come first. One that has seen no row is not kept."""
@@ -279,23 +299,20 @@ class LiveDecoder:
                 ' name it in the source, time = "column"',
             )
 
-    def _add(self, reader: Reader, rows: Rows, latest: float, piece: Piece) -> None:
+    def _add(self, reader: Reader, rows: Rows, now: float, piece: Piece) -> None:
         times, records = encode_rows(reader, rows.raw, rows.lines)
-        if times and min(times) > FAILED and max(times) <= latest:
+        wild = self._wild(times, now)
+        if not wild and FAILED not in times:
             piece.times += times
             piece.records += records
             return
-        for time, record, raw, line in zip(times, records, rows.raw, rows.lines, strict=True):
-            if time == FAILED:
+        for stamp, record, raw, line in zip(times, records, rows.raw, rows.lines, strict=True):
+            if stamp == FAILED:
                 piece.failures.append(msgspec.msgpack.decode(record, type=Failure))
-            elif time > latest:
-                cause = (
-                    f"the time {datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S} UTC is further"
-                    f" in the future than the source's max_ahead, {self._settings.max_ahead}"
-                )
+            elif cause := wild.get(stamp):
                 piece.failures.append(row_failure(self._window.name, line, cause, reader.text(raw)))
             else:
-                piece.times.append(time)
+                piece.times.append(stamp)
                 piece.records.append(record)
 
     def _as_utf8(self, data: bytes) -> tuple[bytes, list[Failure]]:

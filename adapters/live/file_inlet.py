@@ -60,7 +60,7 @@ class FileInlet:
     def has_work(self) -> bool:
         return not self._is_done and self._latest <= self._limit()
 
-    def reach(self) -> Reach:
+    def reach(self, ceiling: float = math.inf) -> Reach:
         latest = min(self._latest, self._pace())
         return Reach(math.inf if self._is_done else latest, latest)
 

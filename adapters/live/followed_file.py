@@ -42,7 +42,7 @@ def bookmark(descriptor: int, offset: int) -> Bookmark:
 class FollowedFile(Transport):
     """Without `follow` it ends with the file, so that a followed run can be finished off."""
 
-    is_stream = True
+    is_stream = knows_backlog = True
 
     _descriptor: int | None = None
     _seen_at: float | None = None

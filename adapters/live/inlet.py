@@ -4,8 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from itertools import accumulate, repeat
-from operator import lt
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,9 +12,11 @@ import msgspec
 from ...runtime.durations import seconds
 from ...runtime.events import Event, EventTypes
 from ..files.segments import Batch, time_span
+from ..ordering.clocks import steady, wall_clock
+from ..ordering.watermarks import Backlog, Watermark
 from ..schema.blocks import Block, BlockDecoder, pack_events
 from ..schema.kinds import Chooser
-from ..settings import format_of, source_name
+from ..settings import format_of, ignores_times, source_name
 from .decoder import Lines, LiveDecoder, Piece, Progress
 from .decoders import is_json_lines, may_be_plain, new_decoder
 from .far_rows import FarBlock, FarPiece, Stretch
@@ -26,17 +27,27 @@ from .turns import AT_ONCE, Place, Run, Turn
 _SAME_MOMENT = 0.005
 """Deliveries that come this close together are decoded as one."""
 _JOINED_BYTES = 64 << 10
+_IDLE_AFTER = 1.0
+_PROMPT = 5.0, 0.1
+"""A partition that is within this much of the present is idle after only that long."""
+_CURRENT = 60.0
+_LISTENING = 0.25
 _PARKED_BYTES = 2 << 20
 """A partition is paused once this much of it is parked, and goes on at half as much."""
 
 
 class Reach(NamedTuple):
-    """How far the clock may go."""
+    """How far one source lets the clock go."""
 
     bound: float
     """Input that is earlier than this is not expected any more. Infinite if none is."""
     drift: float
-    """What the time is taken to be while no source has a bound."""
+    """How far its own time has come. The clock passes that only for another source's."""
+    sorted_to: float = math.inf
+    """Later rows should wait for as long as there is room, as earlier ones may be coming."""
+    bound_in_past: float = math.inf
+    """A further bound, for as long as no source is current."""
+    is_current: bool = False
 
 
 class Moment(NamedTuple):
@@ -45,7 +56,10 @@ class Moment(NamedTuple):
     clock: float | None
     ceiling: float
     """The clock can move to this with no timer firing."""
-    takes_plain: bool
+    plain_from: float
+    """Rows that are in order from here on may stay as they came. Infinite if none may."""
+    is_clear: bool
+    """Whether no row is waiting for its turn."""
     size: int
     is_crowded: bool = False
     """Whether so many rows wait for earlier ones that only the slowest input should be taken."""
@@ -54,6 +68,8 @@ class Moment(NamedTuple):
 class _Partition:
     def __init__(self, place: Place, decoder: LiveDecoder, now: float) -> None:
         self.place, self.decoder, self.heard_at = place, decoder, now
+        self.watermark = Watermark(place.latest, place.lead, place.allowance, place.delay)
+        self.learned_at = now
         self.logged_head: bytes | None = None
         self.parked: deque[Arrival] = deque()
         """What came while it was ahead of another. That is neither decoded nor logged yet."""
@@ -78,11 +94,17 @@ class Inlet:
         """For what `take` has given, to be called once that is durable."""
         source = self._source = receiver.transport.source
         self._warn = warn
-        self._lateness, self._idle_after = seconds(source.lateness), seconds(source.idle_after)
+        self._lateness = seconds(source.lateness)
+        self._idle_after = None if source.idle_after is None else seconds(source.idle_after)
         self._is_json = format_of(source).name == "jsonl"
         self._partitions: dict[str, _Partition] = {}
         self._parking: dict[str, _Partition] = {}
         self._stamp = self._current_at = -math.inf
+        self._backlog = Backlog(-math.inf)
+        self._started_at = -math.inf
+        # An app of timers alone would wait for ever for its first event.
+        self._is_unused = bool(source.url) and source.clock is None and not types.listened
+        self.on_wall_clock = ignores_times(source)
         self.retype(types, listened, declared)
 
     def retype(
@@ -96,30 +118,40 @@ class Inlet:
         for each in self._partitions.values():
             each.decoder = self._partition_at(Place(progress=each.decoder.progress), 0.0).decoder
 
-    def start(self, places: dict[str, Place], recovering: bool, now: float) -> None:
-        self._started_at = now
-        self._default = self._partition_at(Place(), now)
+    def start(self, places: dict[str, Place], recovering: bool, was_down: bool) -> None:
+        now = self._started_at = steady()
+        self._backlog = Backlog(now)
         for name, place in places.items():
             copy = msgspec.structs.replace(place, progress=msgspec.structs.replace(place.progress))
             self._partitions[name] = self._partition_at(copy, now)
-        self.receiver.start({name: place.position for name, place in places.items()}, recovering)
+        self._choose_clock()
+        positions = {name: place.position for name, place in places.items()}
+        self.receiver.start(positions, recovering, was_down)
 
-    def restart(self, receiver: Receiver, now: float) -> None:
+    def restart(self, receiver: Receiver) -> None:
         """Go on from what has been taken, with a new receiver in place of one that has stopped."""
         receiver.succeed(self.receiver)
-        self.receiver, self._started_at = receiver, now
+        self.receiver, self._started_at = receiver, (now := steady())
         self._parking.clear()
         for name, old in self._partitions.items():
             self._partitions[name] = _Partition(old.place, old.decoder, now)
+            self._partitions[name].watermark = old.watermark
         receiver.start({name: own.place.position for name, own in self._partitions.items()}, False)
 
     def new_decoder(self, progress: Progress | None = None) -> LiveDecoder:
         transport = self.receiver.transport
         return new_decoder(transport, self._chooser, progress or Progress(), self._warn)
 
-    @property
-    def on_wall_clock(self) -> bool:
-        return next(iter(self._partitions.values()), self._default).decoder.on_wall_clock
+    def stop(self) -> None:
+        """Read no more. What has been read, and cannot be again, is left to be taken."""
+        receiver = self.receiver
+        receiver.stop()
+        if not receiver.transport.can_resend:
+            return
+        if receiver.waiting or self._parking:
+            receiver.waiting.clear()
+            receiver.empty_at = -math.inf
+        self._backlog.pass_time(receiver.empty_at, math.inf)
 
     def is_done(self) -> bool:
         return self.receiver.has_ended and not (self.receiver.waiting or self._parking)
@@ -127,27 +159,96 @@ class Inlet:
     def has_work(self) -> bool:
         return bool(self.receiver.waiting or self._parking) or self._stuck() is not None
 
-    def reach(self) -> Reach:
-        receiver, partitions = self.receiver, self._partitions.values()
-        quiet = receiver.quiet_until()
+    def reach(self, ceiling: float = math.inf) -> Reach:
+        """The clock can move to `ceiling` with no timer firing."""
+        receiver = self.receiver
+        quiet, is_down, is_resending = (
+            receiver.quiet_until(),
+            receiver.is_down,
+            receiver.is_resending,
+        )
         is_done, is_waiting = self.is_done(), bool(receiver.waiting)
         if self.on_wall_clock:
-            reached = self._stamp if is_waiting else max(self._stamp, quiet)
-            return Reach(math.inf if is_done else reached, reached)
-        current = self._current_at if is_waiting else max(self._current_at, quiet)
-        if not partitions:
-            is_idle = is_done or current - self._started_at >= self._idle_after
-            return Reach(math.inf if is_idle else -math.inf, -math.inf)
-        bounds = [
-            each.place.latest - self._lateness
-            for each in partitions
-            if each.parked
-            or (not is_done and (each.pauses or current - each.heard_at < self._idle_after))
-        ]
-        if is_waiting and not bounds:
-            bounds = [max(each.place.latest for each in partitions) - self._lateness]
-        drift = max(max(each.place.latest, current + each.place.lead) for each in partitions)
-        return Reach(min(bounds, default=math.inf), drift - (0 if is_done else self._lateness))
+            is_heard = not (is_waiting or is_resending)
+            reached = max(self._stamp, quiet + wall_clock.offset if is_heard else -math.inf)
+            if is_done:
+                return Reach(math.inf, reached)
+            # What it has yet to give can be stamped as well at any time before the next timer.
+            reached = max(reached, min(ceiling, wall_clock.now()))
+            return Reach(reached, reached, is_current=True)
+        if is_done:
+            return Reach(math.inf, self._latest())
+        quiet = self._current_at if is_waiting else max(self._current_at, quiet)
+        if not (is_waiting or self._parking or any(e.pauses for e in self._partitions.values())):
+            self._backlog.pass_time(quiet, steady())
+        reach = self._reach_by(quiet, is_waiting or is_down)
+        is_last = receiver.is_pipe and receiver.transport.closing.is_set()
+        limits = reach.sorted_to, math.inf if is_last else self._backlog.bound
+        return reach._replace(sorted_to=min(*limits, ceiling if is_resending else math.inf))
+
+    def hindrance(self) -> str:
+        """Why it would hold the clock back."""
+        if self.receiver.is_down:
+            return "it cannot be reached"
+        if self.receiver.waiting or self.receiver.quiet_until() < steady() - _IDLE_AFTER:
+            return "it has input that is yet to be read"
+        if self.receiver.is_resending:
+            return "its producers may be about to send again"
+        if self._latest() == -math.inf:
+            return "it has given nothing yet"
+        return "its next rows may be from before that"
+
+    def _latest(self) -> float:
+        return max((each.watermark.latest for each in self._partitions.values()), default=-math.inf)
+
+    def _is_idle(self, heard_at: float, watermark: Watermark, quiet: float) -> bool:
+        usual = _PROMPT[1] if watermark.is_within(_PROMPT[0]) else _IDLE_AFTER
+        return not quiet - heard_at < (usual if self._idle_after is None else self._idle_after)
+
+    def _reach_by(self, quiet: float, has_input: bool) -> Reach:
+        """On event time, given that nothing from before `quiet` is still to come."""
+        lateness, is_automatic = self._lateness, self._idle_after is None
+        present = quiet + wall_clock.offset
+        bounds, silences, drift, is_current = [], [], -math.inf, False
+        for each in self._partitions.values():
+            mark = each.watermark
+            own, is_idle = mark.latest - lateness, self._is_idle(each.heard_at, mark, quiet)
+            drift = max(drift, mark.after_silence(quiet, lateness) if is_idle else own)
+            is_current |= mark.is_within(_CURRENT)
+            if each.parked or each.pauses:
+                bounds.append(own)
+            elif not is_idle and is_automatic and mark.is_within(_PROMPT[0]):
+                bounds.append(max(own, present - mark.delay - lateness))
+            elif not is_idle and (mark.latest > -math.inf or not self._is_known_empty(quiet)):
+                bounds.append(own)
+            elif is_automatic and -math.inf < mark.latest <= wall_clock.now():
+                silences.append(max(own, present - mark.delay))
+        if not self._partitions and not self._is_known_empty(quiet):
+            bounds += [] if self._is_idle(self._started_at, Watermark(), quiet) else [-math.inf]
+        if bounds:
+            return Reach(min(bounds), drift, min(silences, default=math.inf), math.inf, is_current)
+        if has_input:
+            return Reach(drift, drift, is_current=is_current)
+        if is_automatic and not silences and quiet < steady() - _LISTENING:
+            silences.append(present)
+        # Silence speaks only for the present, and a pipe's next rows may be from the past.
+        is_slow = self.receiver.is_pipe and is_automatic
+        is_slow = (
+            is_slow and steady() < max(self._current_at, self._started_at) + self.receiver.grace
+        )
+        bound = max(drift, min(silences, default=math.inf))
+        return Reach(bound, drift, math.inf, drift if is_slow else math.inf, is_current)
+
+    def _is_known_empty(self, quiet: float) -> bool:
+        """Whether it need not be waited for, though it has given nothing yet."""
+        is_sure = self.receiver.transport.knows_backlog and self._idle_after is None
+        return is_sure and quiet >= self._started_at and not self.receiver.waiting
+
+    def _choose_clock(self) -> None:
+        """One row with a time puts it on event time for good."""
+        is_untimed = any(not each.decoder.progress.has_times for each in self._partitions.values())
+        is_untimed = (is_untimed or self._is_unused) and self._latest() == -math.inf
+        self.on_wall_clock = ignores_times(self._source) or is_untimed
 
     def take(self, turn: Turn, moment: Moment) -> None:
         """Add what is waiting to `turn`, up to about `moment.size` bytes."""
@@ -168,7 +269,8 @@ class Inlet:
             progress = partition.decoder.progress
             same_head, partition.logged_head = partition.logged_head is progress.head, progress.head
             logged = msgspec.structs.replace(progress, head=b"" if same_head else progress.head)
-            place = msgspec.structs.replace(partition.place, progress=logged)
+            watermark = msgspec.structs.astuple(partition.watermark)
+            place = Place(partition.place.position, logged, *watermark)
             turn.places.append((self.name, name, place, same_head))
 
     def _next(
@@ -179,8 +281,8 @@ class Inlet:
         parks = moment.is_crowded and receiver.transport.can_pause and not self.on_wall_clock
         bound = self.reach().bound if parks else math.inf
         if self._parking:
-            name, slowest = min(self._parking.items(), key=lambda each: each[1].place.latest)
-            if slowest.place.latest - self._lateness <= bound:
+            name, slowest = min(self._parking.items(), key=lambda each: each[1].watermark.latest)
+            if slowest.watermark.latest - self._lateness <= bound:
                 return self._unpark(name), slowest.parked, partial(self._unpark, name)
         while receiver.waiting and not (turn.runs and _is_far_block(receiver.waiting[0])):
             arrival = receiver.take()
@@ -188,9 +290,9 @@ class Inlet:
                 self._partitions[item.partition].pauses -= 1
                 self._partitions[item.partition].heard_at = arrival.at
             elif not isinstance(item, Received):
-                self._announce(item, arrival, turn, moment)
+                self._announce(item, arrival, turn)
             elif (own := self._partitions.get(item.partition)) and (
-                own.parked or own.place.latest - self._lateness > bound
+                own.parked or own.watermark.latest - self._lateness > bound
             ):
                 self._park(own, item, arrival)
             else:
@@ -221,7 +323,9 @@ class Inlet:
 
     def _stuck(self) -> str | None:
         for name, each in () if self._is_json else self._partitions.items():
-            if each.decoder.is_stuck and self.receiver.empty_at - each.heard_at >= self._idle_after:
+            if each.decoder.is_stuck and self._is_idle(
+                each.heard_at, Watermark(), self.receiver.empty_at
+            ):
                 return name
         return None
 
@@ -246,20 +350,18 @@ class Inlet:
             self._partitions[name] = self._partition_at(Place(), first.at)
         partition = self._partitions[name]
         decoder, place = partition.decoder, partition.place
-        plain_from = math.inf
-        if self._is_plain and moment.takes_plain and len(self._partitions) == 1 and not turn.runs:
-            floor = -math.inf if moment.clock is None else moment.clock
-            plain_from = -math.inf if decoder.on_wall_clock else max(floor, place.latest)
+        now, decoder.latest = first.at + wall_clock.offset, self._latest()
+        plain_from = self._plain_from(turn, moment)
         if self.receiver.transport.is_stream:
             turn.failures += decoder.begin() if deliveries[0].begins else ()
             data = b"".join([each.data for each in deliveries])
-            piece = decoder.stream(data, last.ends, first.at, plain_from)
+            piece = decoder.stream(data, last.ends, now, plain_from)
         elif last.far:
             piece = self._stand_in(last.far, decoder.progress, turn)
         elif last.data:
             parts = [each.data for each in deliveries]
             data = b"\n".join(map(bytes.rstrip, parts)) if len(parts) > 1 else last.data
-            piece = decoder.message(data, first.at, plain_from, last.fields)
+            piece = decoder.message(data, now, plain_from, last.fields)
         else:
             piece = Piece()
         place.position, partition.heard_at = last.position, max(partition.heard_at, first.at)
@@ -273,19 +375,8 @@ class Inlet:
         acknowledgements = [each.acknowledge for each in deliveries if each.acknowledge]
         self.acknowledgements += acknowledgements
         turn.failures += piece.failures
-        read = first._replace(at=last.far.at) if last.far else first
-        stamp = self._stamp_of(read, moment) if decoder.on_wall_clock else None
-        if last.far and turn.plain:
-            turn.plain.opening = turn.plain.closing = turn.stamp = stamp
-        elif piece.plain is not None:
-            self._pass_on(piece.plain, stamp, place, turn)
-        elif stamp is not None and piece.records:
-            turn.runs.append(Run(self._source.channel, [stamp] * len(piece.records), piece.records))
-        elif piece.records:
-            self._order(piece, place, turn, moment.clock)
-        if piece.plain or piece.records:
-            lead = place.latest - first.at
-            place.lead = max(place.lead, lead) if first.is_backlog else lead
+        if piece.plain or piece.records or turn.plain:
+            self._place(piece, partition, first, last.far.at if last.far else now, turn, moment)
         has_rows = bool(piece.plain or piece.records or turn.failures)
         return has_rows or bool(acknowledgements) or not decoder.progress.rest
 
@@ -310,43 +401,103 @@ class Inlet:
         turn.plain = Batch([block], far.rows, None, None, [])
         return piece
 
-    def _stamp_of(self, arrival: Arrival, moment: Moment) -> float:
+    def _plain_from(self, turn: Turn, moment: Moment) -> float:
+        """From which time on rows may be left as they came."""
+        if not self._is_plain or len(self._partitions) > 1 or turn.runs:
+            return math.inf
+        if ignores_times(self._source):
+            return -math.inf if moment.is_clear and moment.plain_from < math.inf else math.inf
+        return max(moment.plain_from, self._latest())
+
+    def _place(
+        self,
+        piece: Piece,
+        partition: _Partition,
+        arrival: Arrival,
+        now: float,
+        turn: Turn,
+        moment: Moment,
+    ) -> None:
+        """Give the rows of `piece`, which were read at `now`, their clock readings."""
+        untimed_at = now if piece.untimed_at is None else piece.untimed_at
+        is_untimed = piece.plain is None and piece.times.count(untimed_at) == len(piece.times)
+        if is_untimed and self._latest() == -math.inf and self._source.clock is None:
+            partition.decoder.progress.has_times, self.on_wall_clock = False, True
+        elif not is_untimed:
+            self.on_wall_clock = ignores_times(self._source)
+        if piece.plain is not None:
+            turn.plain = self._as_it_came(piece.plain)
+        if self.on_wall_clock:
+            stamp = self._stamp_of(now, arrival.is_backlog, moment)
+            if turn.plain is not None:
+                turn.plain.opening = turn.plain.closing = turn.stamp = stamp
+            else:
+                keys = [stamp] * len(piece.records)
+                turn.runs.append(Run(self._source.channel, keys, piece.records))
+        elif turn.plain is None:
+            keys = self._keys(piece, partition.watermark, untimed_at, arrival)
+            if moment.clock is not None and min(keys) < moment.clock:
+                pairs = zip(keys, piece.times, strict=True)
+                turn.late += sum(k < moment.clock and t != untimed_at for k, t in pairs)
+            turn.runs.append(Run(self._source.channel, keys, piece.records))
+            self._note(keys, partition, arrival, moment)
+        elif turn.plain.opening is not None and turn.plain.closing is not None:
+            self._note([turn.plain.opening, turn.plain.closing], partition, arrival, moment)
+
+    def _keys(
+        self, piece: Piece, watermark: Watermark, untimed_at: float, arrival: Arrival
+    ) -> list[float]:
+        """A row with no time follows the one before it. One from a fast clock goes as it came."""
+        keys, now = piece.times, arrival.at + wall_clock.offset
+        if untimed_at in keys:
+            timed = [each for each in keys if each != untimed_at]
+            before = max(self._latest(), min(timed, default=arrival.at + watermark.lead))
+            before = untimed_at if before == -math.inf else min(before, untimed_at)
+            keys = [before := before if each == untimed_at else each for each in keys]
+        if not piece.is_table and max(keys) > now:
+            keys = [min(each, now) for each in keys]
+        return keys
+
+    def _note(
+        self, keys: list[float], partition: _Partition, arrival: Arrival, moment: Moment
+    ) -> None:
+        """Move the partition's time past rows with these keys."""
+        mark, first, last = partition.watermark, min(keys), max(keys)
+        self._backlog.pass_time(-math.inf if self._parking else arrival.missed_at, arrival.at)
+        keeps_pace = mark.keeps_pace(first, last, arrival.at, self._lateness)
+        if arrival.is_backlog or not keeps_pace:
+            self._backlog.add(self._latest() - self._lateness, arrival.at, keeps_pace)
+        if last >= mark.latest:  # an older row is out of order, which silence is not to blame for
+            oldest = first if first >= mark.latest else min(k for k in keys if k >= mark.latest)
+            mark.learn(oldest, arrival.missed_at, arrival.at - partition.learned_at)
+            partition.learned_at = arrival.at
+        # Time goes on from the clock, even if all that the source gives is behind it.
+        floor = -math.inf if moment.clock is None else moment.clock
+        mark.advance(max(last, floor), arrival.at, arrival.is_backlog)
+
+    def _stamp_of(self, at: float, is_backlog: bool, moment: Moment) -> float:
         """A backlog came at some time unknown, so it must not be the cause of a timeout."""
-        at = min(arrival.at, moment.ceiling) if arrival.is_backlog else arrival.at
+        at = min(at, moment.ceiling) if is_backlog else at
         self._stamp = max(self._stamp, at, -math.inf if moment.clock is None else moment.clock)
         return self._stamp
 
-    def _pass_on(self, plain: Lines, stamp: float | None, place: Place, turn: Turn) -> None:
+    def _as_it_came(self, plain: Lines) -> Batch:
         name = source_name(self._source)
         block = Block(self._source.channel, plain.data, plain.lines, 0, None, name, plain.first)
         if plain.span:
             block.file, block.first_line = "", None
-        span = plain.span if stamp is None else (stamp, stamp)
-        opening, closing = span or time_span(self._blocks, plain.data)
-        turn.plain, turn.stamp = Batch([block], plain.rows, opening, closing, []), stamp
-        if stamp is None and closing is not None:
-            place.latest = closing
+        is_needless = plain.span or self.on_wall_clock
+        span = (plain.span or (None, None)) if is_needless else time_span(self._blocks, plain.data)
+        return Batch([block], plain.rows, *span, [])
 
-    def _order(self, piece: Piece, place: Place, turn: Turn, clock: float | None) -> None:
-        """A late row is delivered where the source's time stood, however the input was cut."""
-        times, lateness = piece.times, self._lateness
-        keys, latest = times, times[-1]
-        floor = max(place.latest - lateness, -math.inf if clock is None else clock)
-        if times[0] < floor or sorted(times) != times:
-            floors = accumulate([time - lateness for time in times], max, initial=floor)
-            keys, latest = list(map(max, times, floors)), max(times)
-            turn.late += sum(map(lt, times, keys))
-        place.latest = max(place.latest, latest)
-        turn.runs.append(Run(self._source.channel, keys, piece.records))
-
-    def _announce(self, event: Event, arrival: Arrival, turn: Turn, moment: Moment) -> None:
+    def _announce(self, event: Event, arrival: Arrival, turn: Turn) -> None:
+        """It goes at once, as the clock may be held until the outage is over."""
         cause = getattr(event, "cause", None)
         name = source_name(self._source)
         self._warn(f"cannot read {name}: {cause}; trying again" if cause else f"{name} is back")
-        key = self._stamp_of(arrival, moment) if self.on_wall_clock else AT_ONCE
-        time = key if key > AT_ONCE else moment.clock or 0.0
+        turn.down[self.name], time = cause is not None, arrival.at + wall_clock.offset
         records = pack_events(type(event), [msgspec.structs.replace(event, time=time)])
-        turn.runs.append(Run(self._source.channel, [key], records))
+        turn.runs.append(Run(self._source.channel, [AT_ONCE], records))
 
 
 def _is_a_few_lines(data: bytes) -> bool:

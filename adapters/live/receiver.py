@@ -13,6 +13,7 @@ from ...persistence.urls import shown
 from ...runtime.durations import seconds
 from ...runtime.errors import CorrelatorError
 from ...runtime.source_events import SourceDown, SourceUp
+from ..ordering.clocks import steady
 from ..settings import source_name
 from .transport import Received, Transport
 
@@ -21,6 +22,8 @@ _STALL = 0.25
 _AHEAD_BYTES = 1 << 20
 _BYTES_PER_DELIVERY = 64
 _CLOSING_TIME = 2.0
+_RESENDING = 5.0
+"""How long producers that lost their connection are given to send again."""
 
 
 class Resumed(NamedTuple):
@@ -35,6 +38,8 @@ class Arrival(NamedTuple):
     at: float
     is_backlog: bool
     """Whether it may have waited to be read since long before `at`."""
+    missed_at: float = -math.inf
+    """When the source was last found empty before it."""
 
 
 def weight(delivery: Received) -> int:
@@ -43,18 +48,24 @@ def weight(delivery: Received) -> int:
 
 
 class Receiver:
-    """Read `empty_at` and `has_ended` before `waiting`: they are set after it is added to."""
+    """Read `empty_at` and `has_ended` before `waiting`: they are set after it is added to.
+
+    Its times are steady times.
+    """
 
     def __init__(self, name: str, transport: Transport, ring: Callable[[], None]) -> None:
         self.transport = transport
         self.waiting: deque[Arrival] = deque()
         self.empty_at = -math.inf
-        """When it was last found empty, not counting a time of grace."""
+        """When it was last found empty."""
+        self.is_pipe = transport.source.url is None and not transport.can_resend
         self.has_ended = False
         self.error: BaseException | None = None
         self._name, self._ring = name, ring
-        self._grace = seconds(transport.source.grace)
-        self._grace_ends = 0.0
+        grace = transport.source.grace
+        self.grace = math.inf if grace is None else seconds(grace)
+        """The longest that the clock waits for it."""
+        self._resent_by = -math.inf
         self._listening_until = 0.0  # a read that is waiting would return if anything came
         self._down_since: float | None = None
         self._is_open = False
@@ -65,8 +76,9 @@ class Receiver:
         self._paused: set[str] = set()
         self._thread: threading.Thread | None = None
 
-    def start(self, positions: dict[str, Any], recovering: bool) -> None:
-        self._positions, self._needs_grace = positions, recovering
+    def start(self, positions: dict[str, Any], recovering: bool, was_down: bool = False) -> None:
+        self._positions, self._may_resend = positions, recovering
+        self._down_since = steady() if was_down else self._down_since
         self._thread = threading.Thread(target=self._run, name=self._name, daemon=True)
         self._thread.start()
 
@@ -92,12 +104,26 @@ class Receiver:
         """Each wish to go on is answered with a Resumed."""
         self._wishes.append((partition, is_paused))
 
+    @property
+    def is_down(self) -> bool:
+        """Whether it cannot be reached, and input may be waiting in it."""
+        since = self._down_since
+        if since is None or self._is_open:
+            return since is not None
+        # A file that has never been there has no rows yet.
+        has_input = bool(self.transport.source.url or self._positions)
+        return steady() < since + (self.grace if has_input else min(self.grace, _RESENDING))
+
+    @property
+    def is_resending(self) -> bool:
+        """Whether its producers have yet to show that they have nothing more after a break."""
+        return self.empty_at < self._resent_by and not (self.has_ended or self._down_since)
+
     def quiet_until(self) -> float:
-        """No input that came before this is still to be read. A long outage counts as quiet."""
-        now, since = time.time(), self._down_since
-        if since is not None and now >= since + self._grace and not self._is_open:
-            return now
-        return now if now < self._listening_until else self.empty_at
+        """No input that came before this is still to be read. An outage that is over its grace
+        counts as quiet."""
+        now, is_given_up = steady(), self._down_since is not None and not self.is_down
+        return now if is_given_up or now < self._listening_until else self.empty_at
 
     def stop(self) -> None:
         """Read no more. What is in `waiting` stays."""
@@ -128,21 +154,23 @@ class Receiver:
                 self._read_on()
             except transport.outages as error:
                 self._is_open = False
-                self._needs_grace |= bool(transport.source.url)  # a server takes time to resend
-                self._is_behind |= time.time() > self._listening_until + _STALL
+                self._may_resend = True
+                self._is_behind |= steady() > self._listening_until + _STALL
                 if self._down_since is None:
-                    self._add(SourceDown(self._name, self._describe(error)), time.time())
-                    self._down_since, waits = time.time(), pauses()
+                    self._add(SourceDown(self._name, self._describe(error)), steady())
+                    self._down_since, waits = steady(), pauses()
             finally:
                 transport.close()
             transport.closing.wait(next(waits))
             self._grant_wishes()  # or the clock would wait for a paused partition beyond the grace
 
     def _read_on(self) -> None:
-        transport, before, timeout = self.transport, time.time(), 0.0
+        transport, before, timeout = self.transport, steady(), 0.0
         self._is_behind = True
-        if self._needs_grace:
-            self._grace_ends, self._needs_grace = before + self._grace, False
+        if self._may_resend and not transport.knows_backlog:
+            # The writer of a pipe may be a query that takes any time to give its first row.
+            is_bounded = self.is_pipe or self.grace < math.inf
+            self._resent_by = before + (self.grace if is_bounded else _RESENDING)
         if self._paused:
             transport.pause(self._paused)
         while not transport.closing.is_set():
@@ -152,16 +180,18 @@ class Receiver:
             listens = not self._is_behind and transport.looked_at is None
             self._listening_until = before + _LOOK_EVERY if listens else 0.0
             delivery = transport.read(timeout)
-            self._listening_until, now = 0.0, time.time()
+            self._listening_until, now = 0.0, steady()
             if self._down_since is not None:  # not before a read, which shows that it works
                 self._down_since = None
                 self._add(SourceUp(self._name), now)
             if delivery is None:
-                if now >= self._grace_ends:
-                    self.empty_at = now if transport.looked_at is None else transport.looked_at
-                    self._is_behind = now - self.empty_at > _STALL
-                    self._ring()
+                age = 0.0 if transport.looked_at is None else time.time() - transport.looked_at
+                self.empty_at = now - max(0.0, age)
+                self._is_behind = age > _STALL or self.is_resending
+                self._ring()
             else:
+                if self.is_pipe:  # its writer is heard, and what follows is a backlog like any
+                    self._resent_by = min(self._resent_by, now + _STALL)
                 self._is_behind |= transport.is_behind or now - before > _STALL
                 self._positions[delivery.partition] = delivery.position
                 self._added += weight(delivery)
@@ -178,10 +208,11 @@ class Receiver:
             else:
                 self._paused.discard(partition)
                 self._is_behind = True
-                self._add(Resumed(partition), time.time())
+                self._add(Resumed(partition), steady())
 
     def _add(self, item: Item, now: float) -> None:
-        self.waiting.append(Arrival(item, now, self._is_behind))
+        missed_at = -math.inf if self.is_resending else self.empty_at
+        self.waiting.append(Arrival(item, now, self._is_behind, missed_at))
         self._ring()
 
     def _wait_for_room(self) -> None:

@@ -86,7 +86,8 @@ class RecordDecoder(LiveDecoder):
             for (record, _), line in zip(rows.raw, rows.lines, strict=True):
                 piece.failures.append(row_failure(window.name, line, cause, shown(form, record)))
         if self._reader is not None:
-            self._add(self._reader, rows, self._start_piece(now), piece)
+            self._start_piece(now)
+            self._add(self._reader, rows, now, piece)
         return rest
 
     def _learn_from(self, sample: Rows) -> None:

@@ -66,6 +66,8 @@ class Transport:
     """Whether what was read, but not logged, comes again after a restart."""
     can_pause: ClassVar[bool] = False
     """Whether it has `pause`, without which a partition that is far ahead waits in memory."""
+    knows_backlog: ClassVar[bool] = False
+    """Whether no producer has more to send again, after a break, than `read` finds at once."""
 
     is_behind = False
     """Whether the last `read` left a backlog, for a transport that can tell."""

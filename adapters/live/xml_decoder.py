@@ -96,12 +96,12 @@ class XmlDecoder(LiveDecoder):
     def _feed(
         self, cutter: Cutter, reader: XmlReader, data: bytes, ends: bool, now: float, piece: Piece
     ) -> None:
-        latest = self._start_piece(now)
+        self._start_piece(now)
         for found in gathered(cutter.feed(data, final=ends)):
             if isinstance(found, Failure):
                 piece.failures.append(found)
             else:
-                self._add(reader, found, latest, piece)
+                self._add(reader, found, now, piece)
 
     def _first_reader(self, data: bytes, is_all: bool) -> XmlReader | None:
         """None if more must come first."""

@@ -23,6 +23,11 @@ class Plausible(msgspec.Struct, array_like=True, frozen=True):
     first: float
     last: float
 
+    def problems(self, stamps: Sequence[float]) -> dict[float, str]:
+        if self.first <= min(stamps) and max(stamps) <= self.last:
+            return {}
+        return {each: cause for each in stamps if (cause := self.problem(each))}
+
     def problem(self, stamp: float) -> str | None:
         if self.first <= stamp <= self.last:
             return None

@@ -35,6 +35,8 @@ class SqlSource(Transport):
         query: str | None = None
         poll: float | str = 1.0
 
+    knows_backlog = True
+
     def __init__(self, source: SourceSettings, options: Options) -> None:
         super().__init__(source, options)
         if (options.table is None) == (options.query is None):

@@ -53,6 +53,7 @@ function tiles(run, rate) {
 
 function notes(run) {
   return [
+    ...(run.clock_held_because ? [`The clock is held by ${run.clock_held_by}: ${run.clock_held_because}.`] : []),
     ...(run.held_events ? [`${whole(run.held_events)} events are held back for earlier ones.`] : []),
     ...Object.entries(run.ignored).map(([type, n]) => `Nothing listened for ${whole(n)} of the type ${type}.`),
     ...run.changes.map((change) => `Changed at run time: ${change}.`),

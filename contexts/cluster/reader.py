@@ -16,7 +16,7 @@ from ...adapters.live.far_rows import FarPiece
 from ...adapters.live.transport import make_transport
 from ...adapters.schema.blocks import join_records
 from ...adapters.schema.kinds import Chooser
-from ...adapters.settings import format_of
+from ...adapters.settings import format_of, ignores_times
 from ...persistence.outages import Unavailable
 from ...runtime.errors import CorrelatorError
 from ...runtime.events import EventTypes
@@ -91,7 +91,7 @@ class _Reading:
         self._chooser = Chooser(source, types, inputs[brief.source], declared)
         transport = make_transport(source)
         assert isinstance(transport, KafkaSource)
-        self._transport, self._on_event_time = transport, source.clock == "event"
+        self._transport, self._on_event_time = transport, not ignores_times(source)
         self._is_json = format_of(source).name == "jsonl"
         self._makes_blocks = not self._on_event_time and len(app.sources) == 1
         self._is_plain = self._makes_blocks and may_be_plain(transport, inputs[brief.source])

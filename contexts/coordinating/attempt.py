@@ -1,5 +1,6 @@
 """One try at a run: from the last snapshot, if there is one, until the end or a process dies."""
 
+import math
 import sys
 from contextlib import ExitStack, redirect_stdout
 from typing import TYPE_CHECKING, NamedTuple
@@ -116,6 +117,9 @@ class Attempt:
         )
         if self._snapshots is not None:
             check_contexts(conductor, self._snapshots)
+        conductor.max_gap = max(
+            (seconds(s.max_gap) for s in app.sources.values()), default=math.inf
+        )
         conductor.managed = launch.desk is not None
         conductor.live = self.feed.live or conductor.managed
         conductor.start(self.shared.handles)

@@ -1,5 +1,6 @@
 """Moves epochs through the graph of contexts, with a bounded number in flight."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +10,7 @@ import msgspec
 
 from ...adapters.files.segments import Batch
 from ...adapters.files.splitting import shares
+from ...adapters.ordering.wild_stamps import END_OF_1970
 from ...runtime.errors import ConfigError, CorrelatorError
 from ...runtime.events import Failure
 from ..app.config import MAX_PROCESSES, App
@@ -73,6 +75,9 @@ class Conductor:
         self.waiting: dict[Address, deque[tuple[Request, Callable[[Any], None]]]] = {}
         """For each host, the requests that it has yet to answer."""
         self.next_due: dict[Address, float] = {}
+        self.outage_due: dict[Address, float] = {}
+        self.max_gap = math.inf
+        """Input that leaves 1970 by more than this starts the clock anew."""
         self.suspects = suspects or Suspects()
         self.split_context: str | None = None
         """The context that the `owners` of a batch refer to."""
@@ -146,6 +151,7 @@ class Conductor:
         until: float | None = None,
         hook: Hook | None = None,
         in_order: bool = True,
+        wall: float | None = None,
     ) -> None:
         """Open the next epoch. It moves the clock to the end of `batch`, or to `until`."""
         self.make_room()
@@ -158,12 +164,16 @@ class Conductor:
             None if self._kept else number, ledger.clock, ledger.clock, hook, taps=self.taps
         )
         epoch.on_wall_clock = self.on_wall_clock
+        epoch.wall = wall
         failures = self._create(epoch, feedback)
         epoch.base = ledger.taken + ledger.shift
         epoch.shift = ledger.shift = ledger.shift + feedback.count
         first, last = (batch.opening, batch.closing) if batch else (until, until)
         if first is not None and last is not None:
-            epoch.opening = first if ledger.clock is None else ledger.clock
+            clock = ledger.clock
+            if batch and batch.count and clock is not None and clock <= END_OF_1970:
+                epoch.restarts = first > clock + self.max_gap
+            epoch.opening = first if clock is None or epoch.restarts else clock
             epoch.closing = ledger.clock = max(epoch.opening, last)
             epoch.in_order = in_order and first >= epoch.opening
         for block in batch.blocks if batch else ():
@@ -329,7 +339,7 @@ class Conductor:
         if self.untimed is not None and done.timed is not None:
             raise no_clock(self.untimed, done.timed, sender)
         flight.replies[host] = done
-        self.next_due[address] = done.next_due
+        self.next_due[address], self.outage_due[address] = done.next_due, done.outage_due
         if done.unfinished:
             flight.unfinished.add(sender)
         for parcel in done.parcels:

@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterator
 
 from ...adapters.files.segments import Batch
-from ...adapters.live.turns import Turn
+from ...adapters.live.turns import AT_ONCE, Turn
+from ...adapters.ordering.clocks import steady, wall_clock
 from ...persistence.snapshots import Update
 from ...runtime.durations import seconds
 from .. import logs
@@ -23,6 +24,7 @@ from .recording import Recorder
 from .responses import Responses
 
 _LONGEST_WAIT = 0.05
+_HELD_FOR = 3.0
 _SYNC_EVERY = 0.1
 """What a loss of power can cost a source that is not acknowledged and cannot send again."""
 
@@ -50,11 +52,13 @@ class LiveFeed:
                 launch.lasting.callback(launch.recorder.close)
         self._input, self._recorder = launch.live, launch.recorder
         self._syncs = bool(self._input.weaknesses())
+        self._stood_at: tuple[float | None, float] = None, steady()
+        self._held_by: str | None = None
         self._ledger: Ledger | None = None
         self._again: Iterator[bytes] | None = self._logged()
 
     def has_unread(self) -> bool:
-        return bool(self._state.hold.heap or next(self._logged(), None) or self._input.has_more())
+        return bool(self._state.hold.count or next(self._logged(), None) or self._input.has_more())
 
     def prepare(self, catalog: Catalog, conductor: Conductor) -> dict[Address, Status]:
         logs.logger()  # imported now, and not when an event is waiting
@@ -86,9 +90,10 @@ class LiveFeed:
         if not conductor.make_room():
             conductor.open()
             return True
+        self._say_if_held(conductor)
         if self._turn(conductor, None):
             return True
-        if self._input.is_done() and not self._state.hold.heap:
+        if self._input.is_done() and not self._state.hold.count:
             return False
         if conductor.ledger.feedback and not conductor.flights:
             conductor.settle_step()
@@ -104,8 +109,8 @@ class LiveFeed:
         horizon = math.inf if self._log is None else None
         while self._input.has_waiting():
             self._turn(conductor, None)
-        while horizon is not None and self._state.hold.heap:
-            self._turn(conductor, horizon)
+        while self._state.hold.count and self._turn(conductor, horizon):
+            pass
         if self._log is None:
             self._settle(conductor)
         if self._recorder is not None:
@@ -117,13 +122,18 @@ class LiveFeed:
 
     @property
     def held(self) -> int:
-        return len(self._state.hold.heap)
+        return self._state.hold.count
 
     def free_until(self, conductor: Conductor) -> float:
         """How far the clock may move and pass no input. Infinite once there is none to come."""
         due = min(conductor.next_due.values(), default=math.inf)
-        horizon = self._input.horizon(_ceiling(conductor, due))
+        horizon = self._input.horizon(_ceiling(conductor, due), self._state.hold)
         return -math.inf if self._state.hold.has_ready(horizon) else horizon
+
+    def holder(self, conductor: Conductor) -> tuple[str, str] | None:
+        """The source that the clock waits for, and why."""
+        due = min(conductor.next_due.values(), default=math.inf)
+        return self._input.holder(_ceiling(conductor, due))
 
     def push(self, conductor: Conductor, batch: Batch) -> None:
         """Log and open an epoch that no source gave. The conductor must have room for it."""
@@ -187,7 +197,7 @@ class LiveFeed:
             logs.logger().info("took the input log again", events=self._repeated)
         self._again = None
         if not self._input.is_started and not self._launch.stopping:
-            self._input.start(self._recovering)
+            self._input.start(conductor.ledger.clock, self._recovering)
 
     def _turn(self, conductor: Conductor, horizon: float | None) -> bool:
         """Log and open an epoch, if there is anything for one to do.
@@ -197,24 +207,28 @@ class LiveFeed:
         hold, ledger, source = self._state.hold, conductor.ledger, self._input
         turn, due = Turn(ledger.epoch), min(conductor.next_due.values(), default=math.inf)
         ceiling = _ceiling(conductor, due)
+        now = turn.wall = wall_clock.now()
         if ledger.responses:
-            present = source.horizon(ceiling) if source.has_wall_clock else math.inf
+            present = source.horizon(ceiling, hold) if source.has_wall_clock else math.inf
             self._responses.take(
                 ledger.responses, self._state.answered, turn, ledger.clock, present
             )
-        if not (hold.heap and hold.has_ready(source.horizon(ceiling))):
-            source.take(turn, ledger.clock, ceiling, len(hold.heap))
-        batch = turn.plain
-        if batch is None:
-            horizon = source.horizon(ceiling) if horizon is None else horizon
-            if math.isfinite(horizon) and self._must_move(conductor, due, horizon):
-                turn.until = horizon
-            batch = hold.decide(turn, horizon, ledger.clock)
-            if turn.is_empty:
-                self.is_keeping_up = not source.is_behind()
-                self._wait = min(_LONGEST_WAIT, max(0.001, due - horizon))
-                return False
-        self.is_keeping_up = not (turn.files or source.has_backlog())
+        if not (hold.count and hold.has_ready(source.horizon(ceiling, hold))):
+            source.take(turn, ledger.clock, ceiling, hold)
+            if ledger.deadline and turn.rows > len(turn.down):
+                keys = [key for run in turn.runs for key in run.keys if key > AT_ONCE]
+                ledger.admit(min([*keys, now if source.has_wall_clock else ledger.deadline]))
+        horizon = source.horizon(ceiling, hold) if horizon is None else horizon
+        if not turn.plain and math.isfinite(horizon) and self._must_move(conductor, due, horizon):
+            turn.until = horizon
+        batch = hold.decide(turn, horizon, ledger.clock, source.types)
+        outage_due = min(conductor.outage_due.values(), default=math.inf)
+        if turn.is_empty and (now < outage_due or conductor.flights):
+            self.is_keeping_up = not source.is_behind()
+            wait = min(min(due, hold.first) - horizon, outage_due - now)
+            self._wait = min(_LONGEST_WAIT, max(0.001, wait))
+            return False
+        self.is_keeping_up = not (turn.files or source.has_backlog() or hold.has_ready(horizon))
         self._keep(turn)
         if turn.late and not self._has_warned:
             self._has_warned = True
@@ -224,6 +238,23 @@ class LiveFeed:
             )
         open_epoch(conductor, turn, batch)
         return True
+
+    def _say_if_held(self, conductor: Conductor) -> None:
+        """Once the clock has stood still for a while, with rows or timers waiting on it."""
+        clock, now = conductor.ledger.clock, steady()
+        if clock != self._stood_at[0]:
+            if self._held_by is not None:
+                logs.logger().info(f"the clock is no longer held by the source {self._held_by}")
+            self._stood_at, self._held_by = (clock, now), None
+        elif now > self._stood_at[1] + _HELD_FOR:
+            self._stood_at, waiting = (clock, now), self._state.hold.count
+            has_timers = min(conductor.next_due.values(), default=math.inf) < math.inf
+            name, why = self.holder(conductor) or (None, "")
+            is_stuck = waiting or (has_timers and self._input.is_unheard(name))
+            if is_stuck and name not in (None, self._held_by):
+                self._held_by = name
+                message = f"the clock is held by the source {name}: {why}"
+                logs.logger().warning(message, waiting_events=waiting)
 
     def _must_move(self, conductor: Conductor, due: float, horizon: float) -> bool:
         """With no input, the clock moves only for a timer, so as to make no event late in vain."""

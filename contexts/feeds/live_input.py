@@ -1,7 +1,6 @@
 """A run's live sources. They outlast each attempt, so a context's death loses nothing read."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import cached_property, lru_cache
@@ -13,10 +12,12 @@ from ...adapters.files.input import FileInput, Types
 from ...adapters.live.file_inlet import FileInlet
 from ...adapters.live.followed_file import FollowedFile
 from ...adapters.live.handover import take_over
-from ...adapters.live.inlet import Inlet, Moment
+from ...adapters.live.hold import Hold
+from ...adapters.live.inlet import Inlet, Moment, Reach
 from ...adapters.live.receiver import Receiver
 from ...adapters.live.transport import Transport, make_transport
 from ...adapters.live.turns import Turn
+from ...adapters.ordering.clocks import steady, wall_clock
 from ...adapters.settings import SourceSettings, kind_of, source_name
 from ...runtime.errors import CorrelatorError
 from ...runtime.events import Event, EventTypes
@@ -49,7 +50,7 @@ class LiveInput:
             for name, source in app.sources.items()
             if kind_of(source) != "finite file" or (name in state.places and _is_followable(source))
         }
-        self._places = dict(state.places)
+        self._places, self._down = dict(state.places), set(state.down)
         for name, transport in self._transports.items():
             if name not in self._places and (place := take_over(name, transport, state.files)):
                 self._places[name] = {"": place}
@@ -74,6 +75,8 @@ class LiveInput:
         self._readers: dict[str, Readers] = {}
         self._delegated: object = None
         self._losses = 0
+        self._resumed_at = -math.inf
+        self._lead: float | None = None
         self.is_prepared = self.is_started = False
 
     def has_more(self) -> bool:
@@ -100,6 +103,7 @@ class LiveInput:
         declared: dict[str, type[Event]],
     ) -> list[str]:
         """Returns the paths of the files that have no times, and were not said to have none."""
+        self.types = types
         for name, transport in self._transports.items():
             receiver = self._receiver(name, transport)
             warn = lru_cache(maxsize=1)(transport.log.warning)  # not twice running
@@ -120,6 +124,7 @@ class LiveInput:
         files = [each.retyping(types) for each in self._inlets if isinstance(each, FileInlet)]
 
         def adopt() -> None:
+            self.types = types[0]
             for call in files:
                 call()
             for inlet in self._live:
@@ -152,7 +157,7 @@ class LiveInput:
                 launch.lasting.callback(readers.close)
                 launch.lasting.callback(receiver.stop)
             if old is not None and self.is_started:
-                inlet.restart(receiver, time.time())
+                inlet.restart(receiver)
             inlet.receiver = receiver
 
     def check_readers(self) -> None:
@@ -182,9 +187,18 @@ class LiveInput:
         files = next((each for each in self._inlets if isinstance(each, FileInlet)), None)
         return (files.is_done(), 0, files.reach().bound) if files else (True, 0, math.inf)
 
-    def start(self, recovering: bool) -> None:
+    def start(self, clock: float | None, recovering: bool) -> None:
         for inlet in self._live:
-            inlet.start(self._places.get(inlet.name, {}), recovering, time.time())
+            places = self._places.get(inlet.name, {})
+            inlet.start(places, recovering, inlet.name in self._down)
+        has_files = len(self._launch.app.sources) > len(self._live)
+        self._resumed_at = -math.inf if clock is None else clock
+        if (
+            clock is not None
+            and not has_files
+            and all(t.source.url for t in self._transports.values())
+        ):
+            self._lead = 0.0  # no row has had a time, so the clock has been the wall's
         self.is_started = True
 
     def stop(self) -> None:
@@ -192,9 +206,7 @@ class LiveInput:
         for inlet in self._live:
             inlet.receiver.transport.closing.set()
         for inlet in self._live:
-            inlet.receiver.stop()
-            if inlet.receiver.transport.can_resend:
-                inlet.receiver.waiting.clear()
+            inlet.stop()
 
     def has_waiting(self) -> bool:
         return any(inlet.receiver.waiting for inlet in self._live)
@@ -204,7 +216,7 @@ class LiveInput:
         return any(inlet.receiver.transport.is_behind for inlet in self._live)
 
     def has_backlog(self) -> bool:
-        long_ago = time.time() - _BACKLOG_SECONDS
+        long_ago = steady() - _BACKLOG_SECONDS
         return self.is_behind() or any(
             each.backlog > _BACKLOG_BYTES or (each.waiting and each.waiting[0].at < long_ago)
             for each in (inlet.receiver for inlet in self._live)
@@ -224,30 +236,46 @@ class LiveInput:
         sources = self._launch.app.sources
         return [sources[inlet.name].channel for inlet in self._live if inlet.on_wall_clock]
 
-    def horizon(self, ceiling: float) -> float:
-        """How far the clock may go. Infinite once all input has been taken.
-
-        A source on the wall clock holds it back only from `ceiling` on, where a timer is due:
-        what it has yet to give can be stamped as well before that.
-        """
+    def horizon(self, ceiling: float, hold: Hold) -> float:
+        """How far the clock may go. Infinite once all input has been taken."""
         if self.is_done():
             return math.inf
-        reaches = [inlet.reach() for inlet in self._inlets]
-        free = min(ceiling, time.time())
-        bound = min(
-            max(reach.bound, free) if inlet.on_wall_clock else reach.bound
-            for inlet, reach in zip(self._inlets, reaches, strict=True)
-        )
-        return bound if bound < math.inf else max(each.drift for each in reaches)
+        reaches = [inlet.reach(ceiling) for inlet in self._inlets]
+        horizon = min(*_bounds(reaches), self._drift(reaches))
+        sorted_to = min(each.sorted_to for each in reaches)
+        return horizon if horizon <= sorted_to else min(horizon, max(sorted_to, hold.overflow()))
 
-    def take(self, turn: Turn, clock: float | None, ceiling: float, held: int) -> None:
+    def holder(self, ceiling: float) -> tuple[str, str] | None:
+        """The live source that keeps the clock furthest back, if one does, and why."""
+        reaches = [inlet.reach(ceiling) for inlet in self._inlets]
+        limits = [min(b, each.sorted_to) for b, each in zip(_bounds(reaches), reaches, strict=True)]
+        live = limits[len(limits) - len(self._live) :]
+        if min(live, default=math.inf) == math.inf:
+            return None
+        inlet = self._live[live.index(min(live))]
+        return inlet.name, inlet.hindrance()
+
+    def is_unheard(self, source: str | None) -> bool:
+        """Whether its silence does not count just now."""
+        receivers = (each.receiver for each in self._live if each.name == source)
+        return any(each.is_down or each.is_resending for each in receivers)
+
+    def take(self, turn: Turn, clock: float | None, ceiling: float, hold: Hold) -> None:
         inlets: Sequence[Inlet | FileInlet] = [each for each in self._inlets if not each.is_done()]
-        size = self._launch.app.engine.batch_bytes
-        moment = Moment(clock, ceiling, len(inlets) == 1 and not held, size, held > _HELD_ROWS)
+        plain_from = max(hold.last_in_order, -math.inf if clock is None else clock)
+        size, is_crowded = self._launch.app.engine.batch_bytes, hold.count > _HELD_ROWS
+        plain_from = plain_from if len(inlets) == 1 else math.inf
+        moment = Moment(clock, ceiling, plain_from, not hold.count, size, is_crowded)
         if self._launch.stopping:
             inlets = self._live
-        elif moment.is_crowded and inlets:
-            inlets = [min(inlets, key=lambda inlet: inlet.reach().bound)]
+        elif is_crowded and inlets:
+            reaches = [inlet.reach(ceiling) for inlet in inlets]
+            bounds = _bounds(reaches)
+            inlets = [
+                inlet
+                for inlet, reach, bound in zip(inlets, reaches, bounds, strict=True)
+                if bound == min(bounds) or (reach.sorted_to < min(bounds) and not hold.is_full)
+            ]
         for inlet in inlets:
             if inlet.has_work():
                 inlet.take(turn, moment)
@@ -259,6 +287,18 @@ class LiveInput:
             inlet.acknowledgements.clear()
         return due
 
+    def _drift(self, reaches: list[Reach]) -> float:
+        """Until a live row has had a time, time goes on from where it was when the rest ended."""
+        drifts, files = [each.drift for each in reaches], len(reaches) - len(self._live)
+        if max(drifts[files:], default=0.0) > -math.inf or (
+            files and not self._inlets[0].is_done()
+        ):
+            return max(drifts)
+        if self._lead is None and self.is_started:
+            self._lead = max(*drifts, self._resumed_at) - steady()
+        reached = -math.inf if self._lead is None else steady() + self._lead
+        return max(*drifts, min(reached, wall_clock.now()))
+
     def _receiver(self, name: str, transport: Transport) -> Receiver:
         receiver = Receiver(name, transport, self._launch.bell.ring)
         self._launch.lasting.callback(receiver.stop)
@@ -266,11 +306,16 @@ class LiveInput:
         return receiver
 
     def _reached(self) -> float:
-        bounds = (time.time() if each.on_wall_clock else each.reach().bound for each in self._live)
-        return min(bounds, default=math.inf)
+        return min(_bounds([each.reach() for each in self._live]), default=math.inf)
 
     def _positions(self, source: str) -> dict[str, object]:
         return {name: place.position for name, place in self._places.get(source, {}).items()}
+
+
+def _bounds(reaches: list[Reach]) -> list[float]:
+    if any(each.is_current for each in reaches):
+        return [each.bound for each in reaches]
+    return [min(each.bound, each.bound_in_past) for each in reaches]
 
 
 def _is_followable(source: SourceSettings) -> bool:

@@ -3,7 +3,8 @@
 import msgspec
 
 from ...adapters.files.segments import Batch
-from ...adapters.live.turns import Hold, Place, Turn
+from ...adapters.live.hold import Hold
+from ...adapters.live.turns import Place, Turn
 from ...persistence.input_log import InputLog
 from ...persistence.stored_log import StoredLog, has_records
 from ...runtime.errors import StateError
@@ -23,6 +24,8 @@ class LiveState(msgspec.Struct):
     files: bytes | None = None
     hold: Hold = msgspec.field(default_factory=Hold)
     answered: dict[str, int] = {}
+    down: list[str] = []
+    """The sources whose last word was SourceDown."""
 
     def position(self) -> bytes:
         self.hold.bring_near()
@@ -33,6 +36,9 @@ class LiveState(msgspec.Struct):
         self.turns += 1
         self.files = turn.files or self.files
         self.answered |= turn.answered
+        if turn.down:
+            known = dict.fromkeys(self.down, True) | turn.down
+            self.down = [name for name, is_down in known.items() if is_down]
         for source, partition, place, same_head in turn.places:
             own = self.places.setdefault(source, {})
             if same_head:
@@ -43,7 +49,7 @@ class LiveState(msgspec.Struct):
         """Open the epoch that a logged turn once did."""
         catch_up(conductor, turn.epoch)
         self.note(turn)
-        open_epoch(conductor, turn, turn.plain or self.hold.repeat(turn, conductor.ledger.clock))
+        open_epoch(conductor, turn, self.hold.repeat(turn, conductor.ledger.clock))
 
 
 def read_state(saved: bytes | None) -> LiveState:
@@ -72,7 +78,7 @@ def catch_up(conductor: Conductor, epoch: int) -> None:
 
 def open_epoch(conductor: Conductor, turn: Turn, batch: Batch) -> None:
     first = conductor.ledger.taken
-    batch.failures = turn.failures
+    batch.failures, batch.late = turn.failures, turn.late
     for block in batch.blocks:
         block.first_position += first
         block.positions = block.positions and [first + each for each in block.positions]
@@ -80,4 +86,5 @@ def open_epoch(conductor: Conductor, turn: Turn, batch: Batch) -> None:
             block.clocks = float(turn.stamp)
         block.is_stamped |= turn.stamped is None or block.channel in turn.stamped
     conductor.on_wall_clock = turn.stamped != []
-    conductor.open(batch, in_order=all(block.clocks is None for block in batch.blocks))
+    in_order = all(block.clocks is None for block in batch.blocks)
+    conductor.open(batch, in_order=in_order, wall=turn.wall)

@@ -201,6 +201,10 @@ class Host:
                 services.graph.add(name, settings)
                 services.learn_of([name])
                 self._stamp_if_needed()
+        if epoch.opening is not None and epoch.restarts:
+            context.start_clock(epoch.opening)
+        if epoch.wall is not None:
+            context.advance_wall(epoch.wall)
         if epoch.opening is not None and not context.started:
             context.start_clock(epoch.opening)
             for plugin in services.plugins.values():
@@ -219,7 +223,7 @@ class Host:
         done.wants_snapshot = context.wants_snapshot or bool(self.shelf and self.shelf.is_crowded())
         context.wants_snapshot = False
         done.created, services.created = services.created, {}
-        done.next_due = context.timers.next_due
+        done.next_due, done.outage_due = context.timers.next_due, context.outage_timers.next_due
         if self._managed is None:
             self.departures.collect(done)
         else:

@@ -83,6 +83,7 @@ class RunFigures(msgspec.Struct):
     clock: float | None = None
     clock_lag_seconds: float | None = None
     clock_held_by: str | None = None
+    clock_held_because: str | None = None
     held_events: int = 0
     feedback_events: int = 0
     outbox_bytes: int = 0

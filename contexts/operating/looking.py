@@ -130,12 +130,14 @@ def _own_figures(operator: Operator) -> RunFigures:
     if not isinstance(attempt.feed, LiveFeed):
         run.clock_held_by = ", ".join(app.sources) or None
     elif (live := operator.launch.live) is not None and live.is_started:
-        run.held_events, least = attempt.feed.held, math.inf
+        run.held_events = attempt.feed.held
+        run.clock_held_by, run.clock_held_because = attempt.feed.holder(operator.conductor) or (
+            None,
+            None,
+        )
         for source in run.sources:
             source.ended, source.queued_bytes, bound = live.standing(source.name)
             source.reached = bound if math.isfinite(bound) else None
-            if bound < least:
-                run.clock_held_by, least = source.name, bound
     run.feedback_events = sum(each.count for each in operator.conductor.ledger.feedback.values())
     run.outbox_bytes = attempt.outputs.waiting_bytes
     run.persistent = operator.launch.snapshots is not None

@@ -2,7 +2,6 @@
 
 import math
 import sys
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import redirect_stdout
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from ...adapters.files.segments import Batch
+from ...adapters.ordering.clocks import wall_clock
 from ...runtime.errors import ConfigError
 from ...runtime.scenarios.scenario import Scenario
 from .. import logs
@@ -83,7 +83,7 @@ class Operator:
         conductor, wait = self.conductor, _LONGEST_WAIT
         if self._is_on_wall_clock() and not conductor.flights:
             due = min(conductor.next_due.values(), default=math.inf)
-            wait = min(wait, due - time.time())
+            wait = min(wait, due - wall_clock.now())
             if wait <= 0 or conductor.ledger.clock is None:
                 return self._move_clock()
         if conductor.ledger.feedback and not conductor.flights:
@@ -101,7 +101,7 @@ class Operator:
         clock = self.conductor.ledger.clock
         if self._is_on_wall_clock():
             reading = self.live_feed.free_until(self.conductor)
-            reading = time.time() if reading == math.inf else reading
+            reading = wall_clock.now() if reading == math.inf else reading
             return clock if reading <= (-math.inf if clock is None else clock) else reading
         return clock
 

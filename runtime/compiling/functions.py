@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..counts import count_source
-from ..nodes import NODES, Repeater
+from ..nodes import NODES, OUTAGE_NODES, Repeater
 from ..plans import Plan, Step
 from ..source import as_tuple
 from .hearing import Report, hear_source, take_source
@@ -23,8 +23,9 @@ Written = tuple[str, list[str]]
 def equip(plan: Plan, step: Step, context: Context) -> None:
     """With all the steps below it."""
     if not hasattr(step, "node"):  # the steps of a stream name their own
+        nodes = OUTAGE_NODES if plan.times_outage else NODES
         repeats = step.operator == "match" and step.template.count
-        step.node = Repeater if repeats else NODES[step.operator]
+        step.node = Repeater if repeats else nodes[step.operator]
     for name in _FUNCTIONS:
         setattr(step, name, partial(_first_call, plan, step, context, name))
     step.lost = partial(_stand_in, plan, step, context)

@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from ..durations import later, seconds
-from ..nodes import NO_CHILDREN, Node, Now, Repeater, Wait, Waiter
+from ..nodes import NO_CHILDREN, Node, Now, OutageWait, Repeater, Wait, Waiter
 from ..plans import Step
 from ..schedule import next_time
 from ..source import as_tuple, indent
@@ -50,6 +50,8 @@ def start_source(
             f"{make}, {children}, due, context.position, True)",
             f"{writer.name(writer.context.timers.add)}({node})",
         ]
+        if issubclass(step.node, OutageWait):
+            arm[1] = f"{node}.arm(due)"
         if step.children:
             queue = f"else: context.sequencer.queue({node})"
             arm += ["if due > context.now:", *indent(below(step.children)), queue]

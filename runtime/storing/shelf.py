@@ -20,6 +20,7 @@ import msgspec
 from ..errors import Fatal, StateError
 from ..groups import Group
 from ..monitors import Monitor
+from ..source_events import SourceDown, SourceUp
 from .births import all_ages, oldest_first
 from .codec import Reader
 from .rebuilding import MISFITS, Rebuilder
@@ -81,9 +82,11 @@ class Shelf:
 
     @staticmethod
     def suits(group: Group) -> bool:
-        """Sessions stay in memory if a partial match of theirs could take a broadcast."""
+        """Sessions stay in memory if a partial match of theirs could take a broadcast, or time
+        an outage."""
         return (
             group.keyed
+            and group.awaited_kinds().isdisjoint({SourceDown, SourceUp})
             and group.cls.persistent
             and not any(
                 issubclass(kind, each) or issubclass(each, kind)

@@ -83,7 +83,7 @@ class Periods(_Closing):
     def begin_at(self, alarm: Alarm, start: float) -> None:
         super().begin_at(alarm, start)
         assert alarm.pane is not None
-        alarm.pane.start, alarm.pane.end = self.grid.window(start)
+        alarm.pane.start, alarm.pane.end = self.grid.window(self.context.now)
         alarm.due = alarm.pane.end
 
     def _tumbles(self) -> bool:

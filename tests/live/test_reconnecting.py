@@ -1,7 +1,6 @@
 """How far the clock may go while a source loses its connection and gets it back."""
 
 from queue import Queue
-from types import SimpleNamespace
 
 import pytest
 
@@ -37,7 +36,7 @@ class Scripted(Transport):
 @pytest.fixture
 def source(monkeypatch):
     source = Scripted()
-    monkeypatch.setattr(receiver, "time", SimpleNamespace(time=lambda: source.now))
+    monkeypatch.setattr(receiver, "steady", lambda: source.now)
     source.receiver.start({}, recovering=False)
     source.reading.get()
     source.answer(100, None)
@@ -49,10 +48,11 @@ def source(monkeypatch):
 def test_a_server_that_is_back_has_time_to_begin_on_its_backlog(source):
     source.answer(100, ConnectionError())
     source.answer(102, None)
-    assert source.receiver.quiet_until() == 100
+    assert source.receiver.is_resending
     source.answer(102.1, Received(b"paid in time"))
     assert source.receiver.waiting[-1].is_backlog
     source.answer(103 + GRACE, None)
+    assert not source.receiver.is_resending
     assert source.receiver.quiet_until() == 103 + GRACE
 
 

@@ -81,16 +81,16 @@ def test_a_torn_record_is_read_again_from_the_followed_file(tmp_path):
     shop(tmp_path, FOLLOWED, interval="10h")
     (tmp_path / "in.jsonl").touch()
     with live(tmp_path) as run:
-        for number, id in enumerate("abc"):
-            append(tmp_path / "in.jsonl", line("Order", id, number))
+        for id in "abc":
+            append(tmp_path / "in.jsonl", line("Order", id))
             run.expect(f"order {id}")
     [path] = log_files(tmp_path)
     path.write_bytes(path.read_bytes()[:-7])
-    assert len(logged_turns(tmp_path)) == 2
-    append(tmp_path / "in.jsonl", line("Order", "d", 3))
+    assert sum(turn.rows for turn in logged_turns(tmp_path)) == 2
+    append(tmp_path / "in.jsonl", line("Order", "d"))
     with live(tmp_path) as run:
         run.expect("order d")
-    assert len(logged_turns(tmp_path)) == 3
+    assert sum(turn.rows for turn in logged_turns(tmp_path)) == 4
     assert notes(tmp_path) == ["order a", "order b", "order c", "order d"]
 
 

@@ -74,10 +74,15 @@ def test_back_pressure_fakes_no_absence(tmp_path, clock):
 
 def test_late_events_are_delivered_counted_and_pointed_out(tmp_path):
     shop(tmp_path, 'path = "-"\nlateness = 5\nidle_after = "1h"')
-    given = [line("Order", id, time) for id, time in zip("badc", (12, 10, 30, 20), strict=True)]
-    log = correlator(tmp_path, "run", "app.toml", input="".join(given)).stderr
+    given = [line("Order", id, time) for id, time in zip("badc", (12, 10, 30, 11), strict=True)]
+    with live(tmp_path) as run:
+        run.send(*given[:3])
+        run.expect("order b")
+        run.send(given[3])
+        run.finish()
+    log = run.log()
     output = [(row["id"], row["time"]) for row in rows(tmp_path / "out.jsonl")]
-    assert output == [("a", 10), ("b", 12), ("c", 25), ("d", 30)]
+    assert output == [("a", 10), ("b", 12), ("c", 12), ("d", 30)]
     assert "late=1" in log and "out of order" in log
 
 
