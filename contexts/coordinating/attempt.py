@@ -127,7 +127,7 @@ class Attempt:
         with redirect_stdout(sys.stderr):
             monitors = [spec for name in app.contexts for spec in self.catalog.monitors(name)]
         statuses = self.feed.prepare(self.catalog, conductor)
-        self.outputs.open(self._recovering)
+        self.outputs.open(self._recovering, launch.desk is not None)
         if self._recovering:
             self._say_what_was_restored(statuses)
         if launch.attempts == 1:

@@ -9,7 +9,7 @@ import msgspec
 from ...adapters.files.output import split_records, with_ids
 from ...adapters.files.output_file import OutputFiles
 from ...adapters.files.sink import holds_output
-from ...adapters.settings import SinkSettings
+from ...adapters.settings import SinkSettings, is_table
 from ...adapters.sinks import encoder_for
 from ...persistence.directory import ERRORS_FILE
 from ...persistence.snapshots import Snapshots, Update
@@ -55,6 +55,7 @@ class Outputs:
         self._settings = dict(app.sinks)
         self._logs_errors = app.errors is None
         self._variables = app.variables
+        self._has_feed = any(each.url and not is_table(each) for each in app.sources.values())
         if app.errors is not None:
             self._settings[_ERRORS] = app.errors
         elif app.persistence is not None and app.persistence.url is None:
@@ -93,7 +94,9 @@ class Outputs:
         couriers = self._deliveries.couriers.values()
         return [each.name for each in couriers if not each.sink.exactly_once]
 
-    def open(self, recovering: bool) -> None:
+    def open(self, recovering: bool, is_operated: bool) -> None:
+        if self._snapshots is None and (is_operated or self._has_feed):
+            self._paths.set_aside()
         self._paths.open(self._snapshots is not None, self._files)
         self._files.callback(self._deliveries.close)
         self._deliveries.open(recovering)

@@ -1,8 +1,10 @@
 """The sinks of an app that have a path: its files, which may be rotated, and its streams."""
 
+import os
 import time
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import count
 
 from ...adapters.files.output_file import Change, OutputFiles
 from ...adapters.files.sink import (
@@ -14,7 +16,7 @@ from ...adapters.files.sink import (
     resumption,
 )
 from ...adapters.settings import SinkSettings
-from ...runtime.errors import StateError
+from ...runtime.errors import ConfigError, StateError
 from .. import logs
 from ..snapshots.ledger import Ledger
 
@@ -65,6 +67,23 @@ class PathSinks:
             rotated = partial(_say_rotated, settings.path)
             sink = FileSink(settings, self._output_files, committed, has_snapshots, rotated)
             self.files[name] = stack.enter_context(closing(sink))
+
+    def set_aside(self) -> None:
+        """Before `open`, for a run that cannot give again what a former one wrote."""
+        for path in [each.path for each in self._settings.values() if is_durable(each.path)]:
+            if not self._output_files.open(path).length:
+                continue
+            place, stamp = os.path.realpath(path), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+            names = (f"{place}.{stamp}" + f".{n}" * (n > 0) for n in count())
+            former = next(name for name in names if not os.path.lexists(name))
+            try:
+                os.rename(place, former)
+            except OSError as error:
+                raise ConfigError(
+                    f"{path} has the output of a former run, and cannot be set aside:"
+                    f" {error.strerror}; empty it, or add --state"
+                ) from None
+            logs.logger().info(f"the output of a former run is now in {former}")
 
     def follow(self, at_once: bool = False) -> None:
         """So that a file is made and locked again even if there is nothing to write."""

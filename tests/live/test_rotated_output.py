@@ -3,7 +3,8 @@
 import gzip
 
 from support.live import append, line, live, notes, shop
-from support.running import correlator, rows, size_of
+from support.operating import listening
+from support.running import correlator, rows, size_of, wait_until
 
 FOLLOWED = 'path = "in.jsonl"\nfollow = true'
 
@@ -44,6 +45,15 @@ def test_rotation_goes_on_through_kills(tmp_path):
         run.stop(status=3)
     assert notes(tmp_path) == ["order d"]
     assert [row["text"] for row in rows(errors)] == ["{bad two"]
+
+
+def test_a_run_that_cannot_give_the_former_output_again_keeps_it(tmp_path):
+    shop(tmp_path, FOLLOWED)
+    (tmp_path / "out.jsonl").write_text("yesterday\n")
+    append(tmp_path / "in.jsonl", line("Order", "a", 1))
+    with listening(tmp_path, "app.toml") as run:
+        assert wait_until(lambda: notes(tmp_path) == ["order a"], run.process)
+    assert [each.read_text() for each in tmp_path.glob("out.jsonl.2*")] == ["yesterday\n"]
 
 
 def test_an_output_that_is_gone_is_refused_until_it_is_forgotten(tmp_path):
