@@ -20,6 +20,9 @@ SourceKind = Literal["finite file", "followed file", "pipe", "url"]
 _FORMATS = {"jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "csv": "csv", "tsv": "tsv"}
 _FORMATS |= {"xml": "xml", "xes": "xes", "msgpack": "msgpack", "mpk": "msgpack", "evt": "evt"}
 _FORMATS |= {"log": "log", "syslog": "syslog", "logfmt": "logfmt", "w3c": "w3c", "zeek": "w3c"}
+AS_EACH_FILE = "*"
+"""The format of a followed folder that states none."""
+_FORMATS[AS_EACH_FILE] = "jsonl"
 
 RECORD_FORMATS = {
     "msgpack": f"{__package__}.formats.msgpack_format:MessagePack",
@@ -157,6 +160,11 @@ def source_name(settings: SourceSettings) -> str:
     if settings.url is not None:
         return shown(settings.url)
     return "standard input" if descriptor_of(settings) == 0 else settings.path
+
+
+def source_of(name: str) -> str:
+    """The source of the config, for the name of one of its files."""
+    return name.partition("/")[0]
 
 
 def descriptor_of(settings: SourceSettings) -> int | None:

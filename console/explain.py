@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    with app_of(arguments) as app, redirect_stdout(sys.stderr):
+    with app_of(arguments, may_follow=False) as app, redirect_stdout(sys.stderr):
         _check_sources(app)
         line = arguments.line and _place(app, arguments.line)
         tracer = Tracer(arguments.monitor, arguments.key, line, arguments.only, arguments.limit)

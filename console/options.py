@@ -85,11 +85,13 @@ def add_app_arguments(
 
 
 @contextmanager
-def app_of(arguments: argparse.Namespace) -> Iterator[App]:
+def app_of(arguments: argparse.Namespace, may_follow: bool = True) -> Iterator[App]:
     """Inside it, a wrong value in the config is reported with its line."""
     try:
         app = App({"main": ContextSettings()}) if arguments.app is None else read_app(arguments.app)
         _override(app, arguments)
+        for source in () if may_follow else app.sources.values():
+            source.follow = source.follow if source.url else None
         expand_sources(app)
         validate(app)
         yield app

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO
 
-_CODECS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": "zstd"}
+from ..live.rotation import CODECS
 
 
 def archives_of(path: Path, but: Collection[str]) -> Iterator[tuple[Path, IO[bytes]]]:
@@ -20,7 +20,7 @@ def archives_of(path: Path, but: Collection[str]) -> Iterator[tuple[Path, IO[byt
         for each in path.parent.iterdir():
             name = rotated.fullmatch(each.name)
             if name and each.is_file() and os.path.realpath(each) not in but:
-                found.append((each.stat().st_mtime, each, name[1] and _CODECS.get(each.suffix)))
+                found.append((each.stat().st_mtime, each, name[1] and CODECS.get(each.suffix)))
     for _, each, codec in sorted(found, reverse=True):
         try:
             file = (import_module(f"compression.{codec}").open if codec else open)(each, "rb")

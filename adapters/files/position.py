@@ -6,6 +6,7 @@ import msgspec
 
 from ...runtime.errors import StateError
 from ..ordering.wild_stamps import Plausible
+from ..settings import source_of
 from .content import LINE_LIMIT, PIECE, Content
 from .order import is_json_object
 
@@ -95,9 +96,9 @@ def _recognize(contents: dict[str, Content], old: Position) -> dict[str, Extent]
             known[name], moves[name] = own, name
     for name, content in contents.items():
         if (read := known[name].end if name in known else 0) < content.size:
-            folder = name.partition("/")[0]  # the source of the config that it is a file of
+            folder = source_of(name)
             others = {
-                n: e for n, e in old.sources.items() if e.end > read and n.split("/")[0] == folder
+                n: e for n, e in old.sources.items() if e.end > read and source_of(n) == folder
             }
             if former := _longest(content, others):
                 known[name] = others[former]

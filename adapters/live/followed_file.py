@@ -3,40 +3,29 @@
 import os
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any
 from zlib import crc32
 
-from ...runtime.errors import ConfigError, StateError
-from .rotation import rank, rotated_from, shape
+from ...runtime.errors import ConfigError, CorrelatorError, StateError
+from ..settings import LINE_FORMATS, SourceSettings, format_of
+from .bookmarks import MARK_BYTES, Bookmark
+from .rotation import open_unpacked, rank, rotated_from, shape, unpacked, whole_size
 from .transport import Received, Transport
 
 _READ_BYTES = 128 << 10
-_MARK_BYTES = 1024
+_HEAD_BYTES = 4 * MARK_BYTES
+_EARLIER_KEPT = 1000
 _BUSY_PAUSE = 0.001
 _BUSY_FOR = 2.0
 _MISSING_FOR = 1.0
 """A rotation leaves the path empty for a moment, which is no outage."""
+_REWRITE_PAUSE = 10.0
+"""How long a file that is being written again with the same rows may stand still."""
 
-
-class Bookmark(NamedTuple):
-    """A place in a file, by which the file is known under any name, and so is a copy of it."""
-
-    inode: int
-    modified: int
-    """In whole seconds. A file that was last written before this cannot be a copy."""
-    offset: int
-    head: int
-    tail: int
-    """CRC-32 of the first bytes, and of the last before `offset`."""
-
-
-def bookmark(descriptor: int, offset: int) -> Bookmark:
-    head, tail = _marks(descriptor, offset)
-    status = os.fstat(descriptor)
-    return Bookmark(status.st_ino, int(status.st_mtime), offset, crc32(head), crc32(tail))
+Listing = dict[Path, os.stat_result]
 
 
 class FollowedFile(Transport):
@@ -44,38 +33,59 @@ class FollowedFile(Transport):
 
     is_stream = knows_backlog = True
 
-    _descriptor: int | None = None
+    place: Bookmark | None = None
+    """How far it has read."""
+    folder: Callable[[], Listing] | None = None
+    """For a file of a folder or pattern: all of those. It then ends if it leaves them."""
+    has_ended = False
+
+    _file: IO[bytes] | None = None
+    """None while the place is in no file."""
     _seen_at: float | None = None
+    _head = _tail = b""
+    _is_packed = False
+
+    def __init__(self, source: SourceSettings, options: Any) -> None:
+        super().__init__(source, options)
+        self._path = Path(source.path)
+        self._hole = b"\0" * (format_of(source).name in LINE_FORMATS)
 
     def check(self, positions: Mapping[str, Any]) -> None:
-        path = Path(self.source.path)
+        path, saved = self._path, _saved(positions)
         if not path.parent.is_dir():
             raise ConfigError(f"cannot follow {path}: there is no folder {path.parent}")
         if path.exists() and not path.is_file():
             raise ConfigError(f"cannot follow {path}: it is not a file")
         if path.exists() and not os.access(path, os.R_OK):
             raise ConfigError(f"cannot follow {path}: permission denied")
-        if (saved := _saved(positions)) and self._find(saved) is None:
+        if saved and saved.offset and not saved.is_gone and self._find(saved) is None:
             raise StateError(
                 f"{path} differs from the input that the saved state was made from, and no"
                 f" rotated file beside it has the {saved.offset:,} bytes that were read; put the"
                 " file back, or rename the source in the config to read it from its start"
             )
+        self.place = saved
 
     def is_spent(self, positions: Mapping[str, Any]) -> bool:
         """Whether it would end with nothing more to give."""
         saved = _saved(positions)
         if self.source.follow or saved is None or self._find(saved) != self._path:
             return False
-        return self._path.stat().st_size == saved.offset
+        return saved.next_byte(self._path) == b""
 
     def open(self, positions: Mapping[str, Any]) -> None:
-        if not ((saved := _saved(positions)) and self._resume(saved)):
-            if self.source.follow is not True and not self._path.exists():
-                raise ConfigError(f"cannot read {self._path}: there is no such file")
-            self._switch(os.open(self._path, os.O_RDONLY), 0)
+        self.place = self._given = saved = _saved(positions)
+        self._head, self._is_whole = b"", True
         self._grew_at = time.monotonic()
         self._seen_at = self._seen_at or self._grew_at  # an outage goes on through a new `open`
+        if saved and saved.offset and (self._resume() or saved.is_gone):
+            return
+        if saved and (rotated := self._rotated_since()) and self._start(*rotated):
+            return
+        if self.source.follow is not True and not self._path.exists():
+            raise ConfigError(f"cannot read {self._path}: there is no such file")
+        if self.folder is None or self._path.exists():
+            self._switch(open_unpacked(self._path), self._path, 0)
 
     def read(self, timeout: float) -> Received | None:
         deadline = time.monotonic() + timeout
@@ -84,157 +94,218 @@ class FollowedFile(Transport):
         return delivery
 
     def close(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-        self._descriptor = None
-
-    @property
-    def _path(self) -> Path:
-        return Path(self.source.path)
-
-    def _resume(self, place: Bookmark) -> bool:
-        """False if no file has that place."""
-        while (found := self._find(place)) is not None:
-            if self._switch_if(found, place.offset, lambda opened: _has(opened, place)):
-                return True
-        return False
-
-    def _switch_if(self, path: Path, offset: int, is_right: Callable[[int], bool]) -> bool:
-        """A rotation may have given the name to another file since it was chosen."""
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            if is_right(file.fileno()):
-                self._switch(os.dup(file.fileno()), offset)
-                return True
-        return False
-
-    def _switch(self, descriptor: int, offset: int) -> None:
-        self.close()
-        self._descriptor, self._offset = descriptor, offset
-        status = os.fstat(descriptor)
-        self._inode, self._modified = status.st_ino, int(status.st_mtime)
-        self._head, self._tail = _marks(descriptor, offset)
-        self._is_whole = False
+        if self._file is not None:
+            self._file.close()
+        self._file = None
 
     def _look(self) -> Received | None:
         while (delivery := self._more()) is None:
+            if self._file is None and self._resume():
+                continue
             path, inode = self._successor() or (None, 0)
-            if path is None and self.source.follow:
-                return None
-            if path == self._path and self._was_saved_anew():
-                self._resume(self._bookmark())
-            elif not self._is_whole:
-                # The writer may have added its last rows just before it turned to the next file.
-                delivery = self._more()
-                self._is_whole = delivery is None
-                return delivery or Received(b"", self._bookmark(), ends=True)
-            elif path is None:
+            # The writer may have added its last rows just before it turned to the next file.
+            if path is not None and (delivery := self._more()):
+                break
+            if path == self._path and not self._was_rotated():
+                if self._resume_in(path):
+                    continue
+                path = None if self._is_being_rewritten() else path
+            if path is None and not self._is_over():
+                return self._news()
+            if self.place and self._file and not self._is_whole:
+                self._is_whole, self._given = True, self.place
+                return Received(b"", self.place, ends=True)
+            if path is None:
+                if news := self._news(
+                    has_left=self.folder is not None and bool(self.source.follow)
+                ):
+                    return news
+                self.has_ended = True
                 raise EOFError
-            else:
-                self._switch_if(path, 0, partial(_has_inode, inode=inode))
+            self._start(path, inode)
         return delivery
 
     def _more(self) -> Received | None:
         """The last bytes are read again, as a file may be cut and grow back between two looks."""
-        assert self._descriptor is not None
-        kept, begins = len(self._tail), self._offset == 0
-        data = os.pread(self._descriptor, kept + _READ_BYTES, self._offset - kept)
-        if not data.startswith(self._tail):
-            if not self._resume(self._bookmark()):
-                self._switch(os.open(self._path, os.O_RDONLY), 0)
-            return self._more()
-        if len(data) == kept:
+        if (file := self._file) is None or (place := self.place) is None:
             return None
-        self._head += data[kept : kept + _MARK_BYTES - len(self._head)]
-        self._tail, self._offset = data[-_MARK_BYTES:], self._offset + len(data) - kept
-        self._grew_at, self._modified = time.monotonic(), int(os.fstat(self._descriptor).st_mtime)
-        return Received(data[kept:], self._bookmark(), begins=begins)
+        tail = self._tail
+        if not self._is_packed:
+            data = os.pread(file.fileno(), len(tail) + _READ_BYTES, place.offset - len(tail))
+        else:
+            try:
+                data = tail + file.read(_READ_BYTES)
+            except Exception as error:
+                raise CorrelatorError(
+                    f"a rotated file of {self._path} is damaged: {error}"
+                ) from None
+        if not data.startswith(tail):
+            self.close()
+            return None
+        if not (new := data[len(tail) :]):
+            return None
+        self._head += new[: _HEAD_BYTES - len(self._head)]
+        self._tail, self._grew_at, self._is_whole = data[-MARK_BYTES:], time.monotonic(), False
+        self.place = self._given = self._mark(file, place.offset + len(new))
+        # A writer that keeps its place in a truncated file leaves a hole of NULs before its rows.
+        new = new if tail.strip(b"\0") else new.lstrip(self._hole)
+        return Received(new, self.place, begins=not tail)
 
-    def _bookmark(self) -> Bookmark:
-        marks = crc32(self._head), crc32(self._tail)
-        return Bookmark(self._inode, self._modified, self._offset, *marks)
+    def _news(self, has_left: bool = False) -> Received | None:
+        """A place that has changed with no bytes read, which a restart must know of."""
+        if self.place and (has_left or not self._is_linked()):
+            self.place = self.place._replace(is_gone=True)
+        if self.place == self._given:
+            return None
+        self._given = self.place
+        return Received(b"", self.place)
+
+    def _mark(self, file: IO[bytes], offset: int) -> Bookmark:
+        status, earlier = os.fstat(file.fileno()), self.place.earlier if self.place else ()
+        marks = crc32(self._head[:MARK_BYTES]), crc32(self._tail)
+        return Bookmark(status.st_ino, status.st_mtime, offset, *marks, earlier=earlier)
+
+    def _resume(self) -> bool:
+        """False if no file has the place."""
+        while self.place and self.place.offset and (found := self._find(self.place)) is not None:
+            if self._resume_in(found):
+                return True
+        return False
+
+    def _resume_in(self, path: Path) -> bool:
+        if (place := self.place) is None:
+            return False
+        return self._switch_if(path, place.offset, lambda f: place.next_byte_of(f) is not None)
+
+    def _start(self, path: Path, inode: int) -> bool:
+        before = self.place if self.place and self.place.offset else None
+        is_kept = before and (self._is_linked() or self._find(before))
+        is_unnamed = self.folder and is_kept and not self._was_rotated()
+        if not self._switch_if(path, 0, partial(_has_inode, inode=inode)):
+            return False
+        if before and self.place and is_unnamed:
+            self.place = self.place._replace(earlier=[*before.earlier, before[:5]][-_EARLIER_KEPT:])
+        elif before and not is_kept and self.log:
+            self.log.warning(f"{self._path} has other content, and is read from its start")
+        return True
+
+    def _is_linked(self) -> bool:
+        return self._file is not None and os.fstat(self._file.fileno()).st_nlink > 0
+
+    def _switch_if(self, path: Path, offset: int, is_right: Callable[[IO[bytes]], bool]) -> bool:
+        """A rotation may have given the name to another file since it was chosen."""
+        with suppress(FileNotFoundError), ExitStack() as on_failure:
+            if is_right(file := on_failure.enter_context(open_unpacked(path))):
+                self._switch(file, path, offset)
+                on_failure.pop_all()
+                return True
+        return False
+
+    def _switch(self, file: IO[bytes], path: Path, offset: int) -> None:
+        self.close()
+        file.seek(0)
+        self._head = file.read(min(offset, _HEAD_BYTES))
+        file.seek(offset - min(offset, MARK_BYTES))
+        self._tail = file.read(min(offset, MARK_BYTES))
+        self._file, self._is_packed, self._is_whole = file, unpacked(path) != path, False
+        self.place = self._mark(file, offset)
 
     def _successor(self) -> tuple[Path, int] | None:
         """The file that the writer has gone on to, and its inode. An empty one may not be it."""
         try:
             current = os.stat(self.source.path)
         except FileNotFoundError:
-            if self.source.follow and time.monotonic() > (self._seen_at or 0) + _MISSING_FOR:
+            if self.source.follow and self.folder is None and self._is_missing():
                 raise
             return None
         self._seen_at = time.monotonic()
-        if current.st_ino == self._inode:
+        if self._file and self.place and current.st_ino == self.place.inode:
             return None
         return self._rotated_since() or ((self._path, current.st_ino) if current.st_size else None)
 
-    def _was_saved_anew(self) -> bool:
-        """Editors and rsync add to a file by putting a longer copy in its place."""
-        assert self._descriptor is not None
-        return not os.fstat(self._descriptor).st_nlink and _holds(self._path, self._bookmark())
+    def _is_missing(self) -> bool:
+        return time.monotonic() > (self._seen_at or 0) + _MISSING_FOR
+
+    def _is_over(self) -> bool:
+        if self.folder is None or not self.source.follow:
+            return not self.source.follow
+        if not self._is_missing():
+            return unpacked(self._path) != self._path
+        if not (self._file and self.place) or self._is_packed:
+            return True
+        return all(each.st_ino != self.place.inode for each in self.folder().values())
+
+    def _was_rotated(self) -> bool:
+        """If so, the next file is a new one, however alike its rows are."""
+        found = self.place and self.place.offset and self._find(self.place)
+        return bool(found and self._path in rotated_from(found))
+
+    def _is_being_rewritten(self) -> bool:
+        """Editors and exports add to a file by writing all of it again."""
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            status, start = os.fstat(file.fileno()), file.read(_HEAD_BYTES)
+            if self.source.follow and self.place and status.st_size < self.place.offset:
+                is_busy = time.time() < status.st_mtime + _REWRITE_PAUSE
+                return self._head.startswith(start) and (len(start) < _HEAD_BYTES or is_busy)
+        return False
 
     def _rotated_since(self) -> tuple[Path, int] | None:
         """If ours is now app.log.2, or is gone, then app.log.1."""
-        assert self._descriptor is not None
+        if (place := self.place) is None:
+            return None
         log, siblings = self._path, self._siblings()
-        ages = {path: (status.st_mtime_ns, rank(path, log)) for path, status in siblings.items()}
-        own = next((path for path, each in siblings.items() if each.st_ino == self._inode), None)
-        if own is not None:
+        ages = {path: (status.st_mtime, rank(path, log)) for path, status in siblings.items()}
+        own = self._find(place, siblings) if self._file else None
+        if own in ages and own != log:
             later = [p for p in ages if ages[p] > ages[own] and shape(p, log) == shape(own, log)]
+            # To be compressed can make a file look newer.
+            later = [p for p in later if unpacked(p) == p or ages[p][1] > ages[own][1]]
         else:
-            written = os.fstat(self._descriptor).st_mtime_ns
+            written = os.fstat(self._file.fileno()).st_mtime if self._file else place.modified
             later = [p for p in ages if ages[p][0] > written and log in rotated_from(p)]
-            later = [p for p in later if not _holds(p, self._bookmark())]  # as a copy of ours does
-        first = min(later, key=ages.__getitem__, default=None)
-        return None if first is None else (first, siblings[first].st_ino)
+            later = [p for p in later if not place.offset or place.next_byte(p) is None]
+        in_folder = self.folder() if self.folder else ()
+        for path in sorted(later, key=ages.__getitem__):
+            is_ours = path not in in_folder or log in rotated_from(path)
+            is_twin = unpacked(path) != path and unpacked(path) in siblings
+            if is_ours and not is_twin and whole_size(path):
+                return path, siblings[path].st_ino
+        return None
 
-    def _siblings(self) -> dict[Path, os.stat_result]:
+    def _siblings(self) -> Listing:
         """As two listings in a row have them, since one can miss a file that is being renamed."""
         before = None
         while True:
-            found = self._listing()
+            found, stem = {}, self._path.stem
+            for path in self._path.parent.iterdir():
+                with suppress(OSError):
+                    if path.name.startswith(stem) and path.is_file():
+                        found[path] = path.stat()
             if (inodes := {path: status.st_ino for path, status in found.items()}) == before:
                 return found
             before = inodes
 
-    def _listing(self) -> dict[Path, os.stat_result]:
-        found, stem = {}, self._path.stem
-        for path in self._path.parent.iterdir():
-            with suppress(OSError):
-                if path.name.startswith(stem) and path.is_file():
-                    found[path] = path.stat()
-        return found
-
-    def _find(self, wanted: Bookmark) -> Path | None:
+    def _find(self, wanted: Bookmark, siblings: Listing | None = None) -> Path | None:
         """The file itself if it is still there, or else a copy of it."""
+        with suppress(OSError):
+            if (
+                self._path.stat().st_ino == wanted.inode
+                and wanted.next_byte(self._path) is not None
+            ):
+                return self._path
+        files = (self.folder() if self.folder else {}) | (siblings or self._siblings())
         candidates = [
             (status.st_ino != wanted.inode, path != self._path, -status.st_mtime, path)
-            for path, status in self._siblings().items()
+            for path, status in files.items()
             if status.st_ino == wanted.inode
-            or path == self._path
-            or status.st_mtime >= wanted.modified
+            or (wanted.offset and (path == self._path or status.st_mtime >= int(wanted.modified)))
         ]
-        return next((path for *_, path in sorted(candidates) if _holds(path, wanted)), None)
+        return next((p for *_, p in sorted(candidates) if wanted.next_byte(p) is not None), None)
 
 
-def _holds(path: Path, wanted: Bookmark) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return _has(file.fileno(), wanted)
-    return False
-
-
-def _has(descriptor: int, wanted: Bookmark) -> bool:
-    found = bookmark(descriptor, wanted.offset)
-    return (found.head, found.tail) == (wanted.head, wanted.tail)
-
-
-def _has_inode(descriptor: int, inode: int) -> bool:
-    return os.fstat(descriptor).st_ino == inode
+def _has_inode(file: IO[bytes], inode: int) -> bool:
+    return os.fstat(file.fileno()).st_ino == inode
 
 
 def _saved(positions: Mapping[str, Any]) -> Bookmark | None:
-    saved = Bookmark(*positions[""]) if positions.get("") else None
-    return saved if saved and saved.offset else None
-
-
-def _marks(descriptor: int, offset: int) -> tuple[bytes, bytes]:
-    size = min(offset, _MARK_BYTES)
-    return os.pread(descriptor, size, 0), os.pread(descriptor, size, offset - size)
+    return Bookmark(*positions[""]) if positions.get("") else None

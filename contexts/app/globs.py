@@ -2,12 +2,13 @@
 
 import os
 import resource
-from copy import copy
 from glob import glob, has_magic
 from pathlib import Path
 
-from ...adapters.live.rotation import rotated_from
-from ...adapters.settings import SourceSettings, has_known_suffix
+from msgspec.structs import replace
+
+from ...adapters.live.rotation import rotated_from, unpacked
+from ...adapters.settings import AS_EACH_FILE, SourceSettings, has_known_suffix
 from .. import logs
 from .config import App
 from .config_file import Misfit
@@ -18,50 +19,65 @@ MAX_FILES = 10_000
 
 def expand_sources(app: App) -> None:
     """A file's source is named after it, so that saved state knows it whatever else is there."""
-    written = {Path(sink.path).resolve() for sink in app.all_sinks.values() if sink.path}
     sources = {}
     for name, source in app.sources.items():
-        if (found := _matches(source)) is None:
+        if not _is_several(source):
             sources[name] = source
             settle_logs([source])
             continue
-        root, files = found
-        files = [f for f in files if (root / f).is_file() and (root / f).resolve() not in written]
-        files = _each_once(root, files, bool(source.follow))
-        if not 0 < len(files) <= MAX_FILES:
+        files = files_of(app, name, source)
+        if len(files) > MAX_FILES or not (files or source.follow):
             count = f"more than {MAX_FILES:,} files" if files else "no file that can be read"
             raise Misfit(("sources", name, "path"), f"{source.path} has {count}")
-        for file in sorted(files):
-            sources[f"{name}/{file}"] = each = copy(source)
-            each.path = str(root / file)
-        settle_logs([sources[f"{name}/{file}"] for file in files])
+        if source.follow:  # It stays, to take the files that come later.
+            sources[name] = replace(source, format=source.format or AS_EACH_FILE)
+            files = _without_rotated(files)
+            _allow_open_files(MAX_FILES + 500)
+        settle_logs(list(files.values()))
+        sources |= files
     app.sources = sources
     _allow_open_files(len(sources) + 500)
 
 
-def _matches(source: SourceSettings) -> tuple[Path, list[str]] | None:
-    path = Path(source.path)
-    if source.path and path.is_dir():
-        files = glob("*", root_dir=path)
-        return path, files if source.format else list(filter(has_known_suffix, files))
-    if not has_magic(source.path) or os.path.lexists(path):
-        return None
-    root = next(folder for folder in path.parents if folder.is_dir())
-    return root, glob(str(path.relative_to(root)), root_dir=root, recursive=True)
+def is_followed_folder(source: SourceSettings) -> bool:
+    return bool(source.follow) and _is_several(source)
 
 
-def _each_once(root: Path, files: list[str], is_followed: bool) -> list[str]:
-    """Without those whose rows come by way of another."""
+def files_of(app: App, name: str, source: SourceSettings) -> dict[str, SourceSettings]:
+    """Those that it has now, without the app's own outputs and with one name for each."""
+    written = {Path(sink.path).resolve() for sink in app.all_sinks.values() if sink.path}
+    form, path = None if source.format == AS_EACH_FILE else source.format, Path(source.path)
+    if path.is_dir():
+        root, files = path, [f for f in glob("*", root_dir=path) if form or has_known_suffix(f)]
+    else:
+        root = next(folder for folder in path.parents if folder.is_dir())
+        files = glob(str(path.relative_to(root)), root_dir=root, recursive=True)
     by_target = {}
     for file in sorted(files, key=lambda file: ((root / file).is_symlink(), file), reverse=True):
-        by_target[(root / file).resolve()] = file
-    paths = set(map(Path, by_target.values()))
-    rotated = {path for path in paths if is_followed and not paths.isdisjoint(rotated_from(path))}
-    if rotated:
-        logs.warn(
-            f"{len(rotated):,} rotated file(s) are not followed, such as {root / min(rotated)}"
-        )
-    return list(map(str, paths - rotated))
+        target = (root / file).resolve()
+        before = (base for base in rotated_from(target) if target.name.startswith(base.name))
+        if target.is_file() and written.isdisjoint({target, *before}):
+            by_target[target] = str(Path(file))
+    return {
+        f"{name}/{file}": replace(source, path=str(root / file), format=form)
+        for file in sorted(by_target.values())
+    }
+
+
+def _is_several(source: SourceSettings) -> bool:
+    return os.path.isdir(source.path) or (
+        has_magic(source.path) and not os.path.lexists(source.path)
+    )
+
+
+def _without_rotated(files: dict[str, SourceSettings]) -> dict[str, SourceSettings]:
+    """Nor those that are compressed, which the run takes as it takes a new file."""
+    paths = {Path(each.path): name for name, each in files.items()}
+    if rotated := {path for path in paths if not paths.keys().isdisjoint(rotated_from(path))}:
+        logs.warn(f"{len(rotated):,} rotated file(s) are not followed, such as {min(rotated)}")
+    return {
+        n: files[n] for path, n in paths.items() if path not in rotated and unpacked(path) == path
+    }
 
 
 def _allow_open_files(count: int) -> None:

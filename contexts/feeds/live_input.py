@@ -18,13 +18,14 @@ from ...adapters.live.receiver import Receiver
 from ...adapters.live.transport import Transport, make_transport
 from ...adapters.live.turns import Turn
 from ...adapters.ordering.clocks import steady, wall_clock
-from ...adapters.settings import SourceSettings, kind_of, source_name
+from ...adapters.settings import SourceSettings, kind_of, source_name, source_of
 from ...runtime.errors import CorrelatorError
 from ...runtime.events import Event, EventTypes
 from .. import logs
 from ..app.catalog import Catalog
 from ..coordinating.launch import Launch
 from ..coordinating.links import Address
+from .folders import Folder, open_folders
 from .live_state import LiveState
 from .receipts import Receipts
 
@@ -45,19 +46,25 @@ class LiveInput:
 
     def __init__(self, launch: Launch, state: LiveState, receipts: Receipts) -> None:
         app, self._launch = launch.app, launch
-        self._transports = {
+        self._places = dict(state.places)
+        in_folders = open_folders(app, {n: self._positions(n).get("") for n in self._places})
+        sources = {name: each for name, each in app.sources.items() if name not in in_folders}
+        transports = {name: each for name, each in in_folders.items() if each} | {
             name: make_transport(source)
-            for name, source in app.sources.items()
+            for name, source in sources.items()
             if kind_of(source) != "finite file" or (name in state.places and _is_followable(source))
         }
-        self._places, self._down = dict(state.places), set(state.down)
+        order = {source_of(name): number for number, name in enumerate(app.sources)}
+        self._transports = dict(sorted(transports.items(), key=lambda e: order[source_of(e[0])]))
+        self._folders = [each for each in transports.values() if isinstance(each, Folder)]
+        self._down = set(state.down)
         for name, transport in self._transports.items():
             if name not in self._places and (place := take_over(name, transport, state.files)):
                 self._places[name] = {"": place}
             transport.is_logged = launch.snapshots is not None
             transport.receipts = receipts.of(name)
             transport.check(self._positions(name))
-        self._finite = {n: s for n, s in app.sources.items() if n not in self._transports}
+        self._finite = {n: s for n, s in sources.items() if n not in self._transports}
         durable, saved = launch.snapshots is not None, state.files
         if launch.has_read_files:
             self._finite, saved = {}, None
@@ -103,12 +110,9 @@ class LiveInput:
         declared: dict[str, type[Event]],
     ) -> list[str]:
         """Returns the paths of the files that have no times, and were not said to have none."""
-        self.types = types
+        self.types, self._known = types, (types, inputs, declared)
         for name, transport in self._transports.items():
-            receiver = self._receiver(name, transport)
-            warn = lru_cache(maxsize=1)(transport.log.warning)  # not twice running
-            self._live.append(Inlet(name, receiver, types, inputs[name], declared.get(name), warn))
-        self._inlets += self._live
+            self._add_inlet(name, transport)
         files = self._files
         if files.unread_bytes:
             others = self._reached if self._launch.desk else None  # since its classes may change
@@ -127,8 +131,9 @@ class LiveInput:
             self.types = types[0]
             for call in files:
                 call()
+            self._known = types
             for inlet in self._live:
-                inlet.retype(types[0], types[1][inlet.name], types[2].get(inlet.name))
+                inlet.retype(*self._types_of(inlet.name))
 
         return adopt
 
@@ -233,8 +238,7 @@ class LiveInput:
         return any(inlet.on_wall_clock for inlet in self._inlets)
 
     def stamped_channels(self) -> list[str]:
-        sources = self._launch.app.sources
-        return [sources[inlet.name].channel for inlet in self._live if inlet.on_wall_clock]
+        return [e.receiver.transport.source.channel for e in self._live if e.on_wall_clock]
 
     def horizon(self, ceiling: float, hold: Hold) -> float:
         """How far the clock may go. Infinite once all input has been taken."""
@@ -261,7 +265,8 @@ class LiveInput:
         return any(each.is_down or each.is_resending for each in receivers)
 
     def take(self, turn: Turn, clock: float | None, ceiling: float, hold: Hold) -> None:
-        inlets: Sequence[Inlet | FileInlet] = [each for each in self._inlets if not each.is_done()]
+        self._add_new_files()
+        inlets: Sequence[Inlet | FileInlet] = [e for e in self._inlets if _gives_rows(e)]
         plain_from = max(hold.last_in_order, -math.inf if clock is None else clock)
         size, is_crowded = self._launch.app.engine.batch_bytes, hold.count > _HELD_ROWS
         plain_from = plain_from if len(inlets) == 1 else math.inf
@@ -299,6 +304,34 @@ class LiveInput:
         reached = -math.inf if self._lead is None else steady() + self._lead
         return max(*drifts, min(reached, wall_clock.now()))
 
+    def _add_inlet(self, name: str, transport: Transport) -> Inlet:
+        receiver = self._receiver(name, transport)
+        warn = lru_cache(maxsize=1)(transport.log.warning)  # not twice running
+        self._live.append(inlet := Inlet(name, receiver, *self._types_of(name), warn))
+        self._inlets.append(inlet)
+        return inlet
+
+    def _types_of(self, name: str) -> tuple[EventTypes, list[type[Event]], type[Event] | None]:
+        """All the files of a folder have the same."""
+        types, inputs, declared = self._known
+        name = (
+            name if name in inputs else next(n for n in inputs if source_of(n) == source_of(name))
+        )
+        return types, inputs[name], declared.get(name)
+
+    def _add_new_files(self) -> None:
+        for folder in self._folders:
+            while folder.found and not folder.closing.is_set():
+                name, transport = folder.found[0]
+                if (inlet := next((e for e in self._live if e.name == name), None)) is None:
+                    places = self._places.get(name, {})
+                    self._add_inlet(name, transport).start(places, False, False)
+                elif inlet.is_done():
+                    inlet.restart(self._receiver(name, transport))
+                else:
+                    break
+                folder.found.popleft()
+
     def _receiver(self, name: str, transport: Transport) -> Receiver:
         receiver = Receiver(name, transport, self._launch.bell.ring)
         self._launch.lasting.callback(receiver.stop)
@@ -316,6 +349,11 @@ def _bounds(reaches: list[Reach]) -> list[float]:
     if any(each.is_current for each in reaches):
         return [each.bound for each in reaches]
     return [min(each.bound, each.bound_in_past) for each in reaches]
+
+
+def _gives_rows(inlet: Inlet | FileInlet) -> bool:
+    is_folder = isinstance(inlet, Inlet) and isinstance(inlet.receiver.transport, Folder)
+    return not (is_folder or inlet.is_done())
 
 
 def _is_followable(source: SourceSettings) -> bool:

@@ -4,12 +4,14 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing
+from importlib import import_module
 from pathlib import Path
 
+import msgpack
 import pytest
 
 from correlator import ConfigError, StateError
-from correlator.adapters.live.rotation import rotated_from
+from correlator.adapters.live.rotation import CODECS, rotated_from
 from correlator.adapters.live.transport import make_transport
 from correlator.adapters.settings import SourceSettings
 from support.live import append
@@ -29,7 +31,7 @@ class Follower:
         """All that is there, with < where a file begins and > where it ends."""
         text = ""
         while (received := self.transport.read(0)) is not None:
-            self.positions = {"": list(received.position)}
+            self.positions = {"": msgpack.unpackb(msgpack.packb(received.position))}
             text += "<" * received.begins + received.data.decode() + ">" * received.ends
         return text
 
@@ -184,7 +186,122 @@ def test_no_file_is_passed_over_while_the_writer_is_renaming_them(follower):
 
 
 def test_the_names_of_rotated_files():
-    for name in "a.log.1", "a.12.log", "a.log-20260302", "a-2026-03-02.log", "a.log.2026-03-02_10":
+    for name in (
+        "a.log.1.gz",
+        "a.12.log",
+        "a.log-20260302",
+        "a-2026-03-02.log",
+        "a.log.2026-03-02_10",
+    ):
         assert Path("a.log") in rotated_from(Path(name))
-    for name in "a-2.log", "a1.log", "a.log.1.gz", "a-2026.log", "a.log.out":
+    for name in "a-2.log", "a1.log", "a.log.gz", "a-2026.log", "a.log.out":
         assert Path("a.log") not in rotated_from(Path(name))
+
+
+def compress(path, suffix=".gz"):
+    codec, status = import_module(f"compression.{CODECS[suffix]}"), path.stat()
+    packed = path.with_name(path.name + suffix)
+    packed.write_bytes(codec.compress(path.read_bytes()))
+    os.utime(packed, ns=(status.st_mtime_ns,) * 2)
+    path.unlink()
+
+
+def rotate_away(path, number, suffix=".gz"):
+    """Each is a second newer than the one before it."""
+    old = path.rename(path.with_name(f"{path.name}.{number}"))
+    os.utime(old, (old.stat().st_mtime + 10 - number,) * 2)
+    path.touch()
+    compress(old, suffix)
+
+
+@pytest.mark.parametrize("suffix", [".gz", ".bz2", ".xz"])
+@pytest.mark.parametrize("restart", [False, True])
+def test_rotated_files_that_are_compressed_are_read_in_order(follower, restart, suffix):
+    for number, text in (3, "two\n"), (2, ""), (1, "three\n"):
+        append(follower.path, text)
+        rotate_away(follower.path, number, suffix)
+    append(follower.path, "four\n")
+    if restart:
+        follower.start()
+    assert follower.read() == "two\n><three\n><four\n"
+
+
+def test_a_file_that_is_being_compressed_is_read_once(follower):
+    old = rotate(follower.path, 20)
+    append(follower.path, "two\n")
+    newer = rotate(follower.path, 10)
+    shutil.copy2(newer, old.with_name("spare"))
+    compress(newer)
+    old.with_name("spare").rename(newer)
+    append(follower.path, "three\n")
+    assert follower.read() == "><two\n><three\n"
+
+
+@pytest.mark.parametrize("truncates", [False, True])
+def test_a_file_that_was_seen_to_go_does_not_block_a_restart(follower, truncates):
+    if not truncates:
+        follower.path.unlink()
+    follower.path.write_text("")
+    assert follower.read() == ""
+    follower.start()
+    assert follower.read() == ""
+    follower.close()
+    append(follower.path, "two\n")
+    follower.start()
+    assert follower.read() == "<two\n"
+
+
+def test_a_file_that_was_empty_when_the_run_ended_may_be_filled_and_rotated(tmp_path):
+    append(tmp_path / "app.jsonl", "before the first run\n")
+    rotate(tmp_path / "app.jsonl", 0).with_name("app.jsonl").touch()
+    with closing(Follower(tmp_path / "app.jsonl")) as follower:
+        follower.start()
+        assert follower.read() == ""
+        append(follower.path, "one\n")
+        rotate_away(follower.path, 2)
+        append(follower.path, "two\n")
+        follower.start()
+        assert follower.read() == "<one\n><two\n"
+
+
+@pytest.mark.parametrize("how", ["truncated", "deleted", "backed up"])
+def test_a_file_that_is_written_again_bit_by_bit_gives_only_its_new_rows(follower, how):
+    append(follower.path, "".join(f"{n}\n" for n in range(3000)))
+    follower.read()
+    content = follower.path.read_text()
+    if how != "truncated":
+        follower.path.rename(backup := follower.path.with_name("app.jsonl~"))
+        backup.unlink() if how == "deleted" else None
+    for size in 0, 2, 5000, len(content):
+        follower.path.write_text(content[:size])
+        assert follower.read() == ""
+    append(follower.path, "new\n")
+    assert follower.read() == "new\n"
+
+
+def test_a_rewrite_that_stays_shorter_is_read_from_its_start(follower):
+    append(follower.path, "two\n" * 2000)
+    follower.read()
+    os.truncate(follower.path, 6000)
+    assert follower.read() == ""
+    os.utime(follower.path, (1e9, 1e9))
+    assert follower.read() == "<" + follower.path.read_text()
+
+
+def test_the_rows_after_a_rotation_are_new_however_alike(follower):
+    rotate(follower.path, 0)
+    append(follower.path, "one\n")
+    assert follower.read() == "><one\n"
+
+
+def test_the_hole_that_a_truncation_leaves_is_passed_over(follower):
+    follower.path.write_bytes(bytes(300_000) + b"two\n")
+    assert follower.read() == "<two\n"
+
+
+def test_a_position_of_release_0_1_goes_on(follower):
+    inode, modified, *rest = follower.positions[""][:5]
+    follower.positions = {"": [inode, int(modified), *rest]}
+    append(follower.path, "two\n")
+    follower.start()
+    assert follower.read() == "two\n"
