@@ -119,6 +119,8 @@ def format_of(settings: SourceSettings | SinkSettings) -> Form:
             name = "jsonl"  # such a suffix promises no other format
         if name == "xes":
             raise ConfigError(f"{settings.path}: XES can be read but not written; write XML or CSV")
+    elif not stated and not settings.pattern and scheme_of(settings.url or "") == "syslog":
+        name = "syslog"
     elif not stated and (settings.pattern or settings.types):
         name = name if name in ("syslog", "logfmt") and not settings.pattern else "log"
     elif not stated and name == "log":

@@ -11,10 +11,12 @@ from .log_format import Log, without_holes
 from .syslog_header import MONTHS, parse
 
 MOST_REPEATS = 100_000
+MOST_BYTES = 256 << 10
+"""Of a message from the network."""
 _HOSTS_KEPT = 32
 
-_COUNT = re.compile(rb"([1-9]\d{0,6}) (?=<)")
-_NEXT_FRAME = re.compile(rb"\n" + _COUNT.pattern)
+COUNT = re.compile(rb"([1-9]\d{0,6}) (?=<)")
+_NEXT_FRAME = re.compile(rb"\n" + COUNT.pattern)
 _FOLDED = re.compile(
     r" ?(?:message repeated (?P<count>\d+) times: \[ ?(?P<message>.*)\]"
     r"|(?:--- )?[Ll]ast message (?:'.{0,20}' )?repeated (?P<again>\d+) times?"
@@ -34,12 +36,12 @@ class Syslog(Log):
         super().__init__(settings, options)
         self._lines_stand_alone = settings.year is None
         # Only the transport that receives a message can give it the time of its arrival.
-        self._needs_stamp = not scheme_of(settings.url or "").startswith("syslog")
+        self._needs_stamp = scheme_of(settings.url or "") != "syslog"
 
     def cut(self, data: bytes, ends: bool) -> list[bytes]:
         records, at = list[bytes](), 0
         while True:
-            while count := _COUNT.match(data, at):
+            while count := COUNT.match(data, at):
                 end = count.end() + int(count[1])
                 if end > len(data):
                     return records + [data[at:]] * ends
@@ -51,8 +53,10 @@ class Syslog(Log):
             records += super().cut(data[at : (at := frame.start() + 1)], True)
 
     def decode(self, record: bytes) -> Row | list[Row] | None:
-        if record[:1].isdigit() and (count := _COUNT.match(record)):
+        if record[:1].isdigit() and (count := COUNT.match(record)):
             record = record[count.end() :]
+            if int(count[1]) > MOST_BYTES >= len(record) and not self._needs_stamp:
+                raise ValueError(f"the message is longer than the limit of {MOST_BYTES >> 10} KiB")
             if not len(record.rstrip(b"\r\n")) <= int(count[1]) <= len(record):
                 raise ValueError(f"the frame has {len(record)} bytes, and says {int(count[1])}")
         line = record.decode(errors="backslashreplace").rstrip("\r\n")
@@ -86,9 +90,9 @@ class Syslog(Log):
 
     def _look_ahead(self, records: list[bytes]) -> None:
         """Lines with no time at the very start take that of the first that has one."""
-        self._lines_stand_alone &= not (records and _COUNT.match(records[0]))
+        self._lines_stand_alone &= not (records and COUNT.match(records[0]))
         for record in records if self.state is None else ():
-            line = _COUNT.sub(b"", record, 1).decode(errors="replace")
+            line = COUNT.sub(b"", record, 1).decode(errors="replace")
             if (row := parse(line)) and row["time"]:
                 self.state = [None, None, row["time"], {}]
                 return

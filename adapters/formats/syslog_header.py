@@ -68,7 +68,11 @@ _REST = re.compile(
     (?P<message>.*)""",
     _FLAGS,
 )
-_BARE = re.compile(r"<(?P<priority>\d{1,3})>(?P<message>.*)", _FLAGS)
+_BARE = re.compile(
+    r"""<(?P<priority>\d{1,3})> (?:\d++:\ )?+
+    (?: (?P<program>[\w%./-]++) (?:\[(?P<pid>\d++)\])? :\ )? (?P<message>.*)""",
+    _FLAGS,
+)
 
 
 def parse(line: str, needs_stamp: bool = True) -> Row | None:
@@ -80,7 +84,7 @@ def parse(line: str, needs_stamp: bool = True) -> Row | None:
     elif found := _STAMP.match(line):
         row = _dialect(found, line)
     elif not needs_stamp and (found := _BARE.match(line)):
-        row = dict.fromkeys(("time", "host", "program", "pid")) | found.groupdict()
+        row = {"time": None, "host": None} | found.groupdict()
     else:
         return None
     if priority := row.pop("priority"):

@@ -12,6 +12,7 @@ from ..schemes import find
 from ..settings import SourceSettings, kind_of
 
 _BUILT_IN = dict.fromkeys(SQL_SCHEMES, "sql.source:SqlSource") | {
+    "syslog": "live.syslog_source:SyslogSource",
     "embedded": "embedded:EmbeddedSource",
     **dict.fromkeys(("http", "https"), "http.source:HttpSource"),
     **dict.fromkeys(("kafka", "kafkas"), "kafka.source:KafkaSource"),

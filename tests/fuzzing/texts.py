@@ -17,6 +17,7 @@ from paho.mqtt.client import topic_matches_sub
 from correlator.adapters.formats.problems import RowError
 from correlator.adapters.http.sink import HttpSink
 from correlator.adapters.http.templates import CallTemplate
+from correlator.adapters.live.syslog_source import _Connection
 from correlator.adapters.mqtt.topics import Topics
 from correlator.adapters.placeholders import Text
 from correlator.adapters.schema.numbers import Numbers
@@ -66,6 +67,16 @@ def times(data):
             assert clock.seconds(texts) == alone
         except RowError:
             assert len(alone) < len(texts)
+
+
+@target("<14>one\n7 <14>a\nb<14>two\x0099 <14>cut", "12 plain\r\n\n999999 <1>x")
+def syslog_streams(data):
+    """A connection gives the same messages however its bytes come."""
+    found = []
+    for step in len(data) + 1, len(data) // 20 + 1:
+        connection, starts = _Connection(""), range(0, len(data) + step, step)
+        found.append([each for at in starts for each in connection.messages(data[at : at + step])])
+    assert found[0] == found[1]
 
 
 @target("1h30m", " 2.5 s", "1w 2d .5ms", "90")
