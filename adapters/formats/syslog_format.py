@@ -1,6 +1,8 @@
 """Syslog: its frames, its folded repeats, and the year and time that a line may leave out."""
 
 import re
+import time
+from functools import lru_cache
 from typing import Any
 
 from ...persistence.urls import scheme_of
@@ -69,8 +71,8 @@ class Syslog(Log):
                 return None
             state[3].clear()  # It may be the line that the next one repeats.
             raise ValueError("the line is not syslog; to pass over such lines, set skip")
-        time = row["time"] or state[2]
-        state[2] = time = self._dated(time) if time and time[0] > "9" else time
+        stamp = row["time"] or state[2]
+        state[2] = stamp = self._dated(stamp) if stamp and stamp[0] > "9" else stamp
         message, repeats = row["message"], None
         if message and " repeated " in message and (fold := _FOLDED.fullmatch(message)):
             line, row, repeats = self._unfolded(line, row, fold)
@@ -79,7 +81,7 @@ class Syslog(Log):
         lines[row["host"] or ""] = lines[""] = line
         if self._skip and self._skip.search(line):
             return None
-        row["time"] = time
+        row["time"] = stamp
         if self._types:
             self._add_type(row, row["message"])
         if repeats is None:
@@ -115,11 +117,16 @@ class Syslog(Log):
             raise ValueError("the line that this one repeats is not among those before it")
         return earlier, before, int(fold["again"])
 
-    def _dated(self, time: str) -> str:
-        month, day, state = MONTHS.index(time[:3]) + 1, int(time[4:6]), self.state
-        if self.settings.year is None:
-            year = latest_year(month, day)
-        else:
-            year = (state[0] or self.settings.year) + years_on(state[1] or month, month)
-            state[:2] = year, month
-        return f"{year}-{month:02}-{day:02}T{time[7:]}"
+    def _dated(self, stamp: str) -> str:
+        year, state = self.settings.year, self.state
+        month, day, latest = _day(stamp[:6], time.time() // 60)
+        if year is not None and month != state[1]:
+            state[:2] = (state[0] or year) + years_on(state[1] or month, month), month
+        return f"{latest if year is None else state[0]}{day}{stamp[7:]}"
+
+
+@lru_cache(maxsize=512)
+def _day(text: str, minute: float) -> tuple[int, str, int]:
+    """Its month, its part of an ISO time, and its latest year as of that minute."""
+    month, day = MONTHS.index(text[:3]) + 1, int(text[4:])
+    return month, f"-{month:02}-{day:02}T", latest_year(month, day)

@@ -25,15 +25,16 @@ _FLAGS = re.ASCII | re.DOTALL | re.VERBOSE
 _USUAL = re.compile(
     rf"""{_PRIORITY}
     (?P<time> \d{{4}}-\d\d-\d\dT[\d:.+Z-]{{8,}}+ | (?:{_MONTH})\ [\ \d]\d\ \d\d:\d\d:\d\d )
-    \ (?P<host> [a-z][\w-]*+ (?:\.(?!(?:{_LEVEL})\ )[\w.-]++)?+ )
+    \ (?P<host> (?:[a-z]|(?!\d{{4}}\ |[A-Z]{{1,4}}\ )\w) [\w-]*+
+               (?:\.(?!(?:{_LEVEL})\ )[\w.-]++)?+ )
     \ (?P<program> [\w./-]++ ) (?:\[ (?P<pid>\d++) \])?+ :\ (?P<message>.*)""",
     _FLAGS,
 )
 _RFC_5424 = re.compile(
-    rf"""{_PRIORITY} 1\ (?P<time>-|\d{{4}}-\S++)
-    \ (?P<host>\S++) \ (?P<program>\S++) \ (?P<pid>\S++) \ (?P<id>\S++)
-    (?:\ (?P<data> -(?!\S) | (?:\[ (?: "(?:[^"\\]|\\.)*+" | \\. | [^\]"] )*+ \])++ ) | (?!\ \[) )
-    (?:\ \ufeff?(?P<message>.*))?""",
+    rf"""{_PRIORITY} 1\ (?:-|(\d{{4}}-\S++))
+    \ (?:-|(\S++)) \ (?:-|(\S++)) \ (?:-|(\S++)) \ (?:-|(\S++))
+    (?:\ - | \ ( (?:\[ (?: "(?:[^"\\]|\\.)*+" | \\. | [^\]"] )*+ \])++ ) | (?!\ \[) )
+    (?:\ \ufeff?(?:-|(.*)))?""",
     _FLAGS,
 )
 _STAMP = re.compile(
@@ -77,17 +78,22 @@ _BARE = re.compile(
 
 def parse(line: str, needs_stamp: bool = True) -> Row | None:
     """None if it is not syslog. A time with no year starts with the name of its month."""
+    row: Row
     if found := _USUAL.match(line):
-        row = found.groupdict()
+        priority, time, host, program, pid, message = found.groups()
+        row = {"time": time, "host": host, "program": program, "pid": pid, "message": message}
     elif found := _RFC_5424.fullmatch(line):
-        row = {name: None if text == "-" else text for name, text in found.groupdict().items()}
+        priority, time, host, program, pid, kind, data, message = found.groups()
+        row = {"time": time, "host": host, "program": program, "pid": pid, "id": kind}
+        row["data"], row["message"] = data, message
     elif found := _STAMP.match(line):
-        row = _dialect(found, line)
+        priority, row = found["priority"], _dialect(found, line)
     elif not needs_stamp and (found := _BARE.match(line)):
         row = {"time": None, "host": None} | found.groupdict()
+        priority = row.pop("priority")
     else:
         return None
-    if priority := row.pop("priority"):
+    if priority:
         row["facility"], row["severity"] = _facility_and_severity(priority)
     return row
 
@@ -95,7 +101,7 @@ def parse(line: str, needs_stamp: bool = True) -> Row | None:
 def _dialect(stamp: re.Match[str], line: str) -> Row:
     rest = _REST.match(line, stamp.end())
     assert rest is not None
-    row = {"priority": stamp["priority"], "time": _time(stamp), "host": rest["host"]}
+    row = {"time": _time(stamp), "host": rest["host"]}
     row |= {"program": rest["program"] or None, "pid": rest["pid"], "message": rest["message"]}
     if stamp["host"]:
         row["host"] = stamp["host"]

@@ -56,12 +56,12 @@ class _Connection:
                 at, self._skips = at + skipped, self._skips - skipped
             elif count := COUNT.match(data, at):
                 start, size = count.end(), int(count[1])
-                if new and size <= MOST_BYTES and start + size > len(data):
+                if new and start + min(size, MOST_BYTES) > len(data):
                     break
                 yield self._sender, data[start : start + min(size, MOST_BYTES)], size
                 at, self._skips = start, size
             else:
-                end = _END.search(data, at)
+                end = _END.search(data, max(at, len(self._rest)))
                 size = (end.start() if end else len(data)) - at
                 if new and not end and size <= MOST_BYTES:
                     break
