@@ -13,6 +13,8 @@ from .log_format import Log, without_holes
 from .syslog_header import MONTHS, parse
 
 MOST_REPEATS = 100_000
+_MOST_AT_ONCE = 1_000_000
+"""Repeats in the records of one cut, which are in memory together."""
 MOST_BYTES = 256 << 10
 """Of a message from the network."""
 _HOSTS_KEPT = 32
@@ -33,6 +35,7 @@ class Syslog(Log):
     """Its state is the year, month and time of the last line, and the last line of each host."""
 
     other_type = "Syslog"
+    _repeats = 0
 
     def __init__(self, settings: SourceSettings, options: Any) -> None:
         super().__init__(settings, options)
@@ -41,7 +44,7 @@ class Syslog(Log):
         self._needs_stamp = scheme_of(settings.url or "") != "syslog"
 
     def cut(self, data: bytes, ends: bool) -> list[bytes]:
-        records, at = list[bytes](), 0
+        records, at, self._repeats = list[bytes](), 0, 0
         while True:
             while count := COUNT.match(data, at):
                 end = count.end() + int(count[1])
@@ -88,6 +91,9 @@ class Syslog(Log):
             return row
         if repeats > MOST_REPEATS:
             raise ValueError(f"the line stands for more than the limit of {MOST_REPEATS:,} repeats")
+        if self._repeats + repeats > _MOST_AT_ONCE:
+            raise ValueError(f"the lines here stand for over {_MOST_AT_ONCE:,} repeats in all")
+        self._repeats += repeats
         return [row.copy() for _ in range(repeats)]
 
     def _look_ahead(self, records: list[bytes]) -> None:

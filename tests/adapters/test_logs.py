@@ -158,6 +158,12 @@ def test_a_folded_line_gives_each_repeat(read, fold, message):
     assert set(column(read("a.syslog", content, skip="no "), "message")) <= {"other"}
 
 
+def test_many_folds_cannot_fill_the_memory(read, monkeypatch):
+    monkeypatch.setattr("correlator.adapters.formats.syslog_format._MOST_AT_ONCE", 10)
+    result = read("a.syslog", "Mar  2 09:00:00 gw su: message repeated 4 times: [ a]\n" * 3)
+    assert (len(result.events), result.failed_lines) == (8, [3])
+
+
 def test_a_large_log_is_unfolded_alike_in_stretches(run, source, monkeypatch):
     monkeypatch.setattr(stretches, "_STRETCH_BYTES", 1000)
     pair = (
