@@ -2,7 +2,8 @@
 
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter
 from typing import Any, Self
@@ -13,6 +14,7 @@ from ..adapters.files.segments import Batch
 from ..adapters.schema.blocks import Block, Decoded
 from ..adapters.schema.frames import batches_of
 from ..adapters.settings import SinkSettings
+from ..adapters.sinks import encoder_for
 from ..persistence.snapshots import MemorySnapshots
 from ..runtime.durations import Duration, seconds
 from ..runtime.errors import ConfigError, DefinitionError, suggest
@@ -121,13 +123,13 @@ class Harness:
             block = Block(channel, b"", len(given), self._conductor.ledger.taken)
             batch = Batch([block], len(given), times[0], ordered[-1], [])
             self._conductor.open(batch, in_order=ordered == times)
-            self._conductor.settle()
+            self._settle()
 
     def advance(self, duration: Duration) -> None:
         """Let time pass. Timers run on the way, each at its own due time."""
         for time in (self.now, self.now + seconds(duration)):
             self._conductor.open(until=time)
-            self._conductor.settle()
+            self._settle()
 
     def end(self) -> None:
         """Call `on_end`, as the end of a file does."""
@@ -168,6 +170,12 @@ class Harness:
         """Stop the plug-ins. It also happens when the harness is collected."""
         self._closing()
 
+    def _settle(self) -> None:
+        """A run with persistence would end at state that cannot be saved."""
+        self._conductor.settle()
+        if self._app.persistence is not None and self._tracer is None:
+            self.snapshot()
+
     def _entries(self) -> list[str | MonitorSettings]:
         return monitor_entries(self._monitors, self._params, self._names)
 
@@ -181,6 +189,8 @@ class Harness:
         self._input = []
         for misfit in unfit_filters(Catalog(app, self._names)) if app.sinks else ():
             raise misfit.located(app.file)
+        whole = [s for s in app.sinks.values() if s.url is None and s.events is s.channels is None]
+        self._encoders = list(map(encoder_for, whole or [SinkSettings(path="-")]))
         app.sinks = {"all": SinkSettings(path="-")}
         self._launch()
         if start is not None:
@@ -209,7 +219,8 @@ class Harness:
         host.intake.decode = lambda block: Decoded(
             self._input, range(block.first_position, block.first_position + block.rows), [], {}
         )
-        host.departures.encoders["all"] = list
+        host.departures.encoders["all"] = partial(_if_fit, self._encoders)
+        host.departures.packs_unread = True
         collect = host.departures.collect
 
         def note_and_collect(done: Done) -> None:
@@ -237,6 +248,13 @@ class Harness:
                 + suggest(channel, read)
             )
         return channel
+
+
+def _if_fit(encoders: list[Callable[[list[Event]], bytes]], events: list[Event]) -> list[Event]:
+    """Raises for what a run could not write."""
+    for encode in encoders:
+        encode(events)
+    return list(events)
 
 
 def _timed(events: list[Event], clock: float | None) -> Iterator[Event]:

@@ -1,5 +1,6 @@
 """A table as a monitor sees it."""
 
+import sys
 from collections.abc import Callable, ItemsView, Iterator, MutableMapping, ValuesView
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any, Self
@@ -8,6 +9,7 @@ import msgspec
 
 from ..runtime.durations import Duration
 from ..runtime.plugins import Handle, Plugin
+from ..runtime.scalars import all_native
 from ..runtime.storing.codec import SCALARS, Codec
 from .layout import CUT, in_key_order, pack_record, scan_prefix, stored_key, table_prefix
 from .optimistic import Row
@@ -216,6 +218,8 @@ class Table[T](MutableMapping[str, T], Handle):
     ) -> Any:
         """Inside a transaction. Returns the value as the table has it."""
         kind = self._kind
+        if "numpy" in sys.modules and type(value) not in SCALARS:
+            [value] = all_native([value])
         if kind is not None and type(value) is not kind and not _is_instance(value, kind):
             try:
                 value = msgspec.convert(value, kind)

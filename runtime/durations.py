@@ -6,6 +6,8 @@ import sys
 from datetime import timedelta
 from functools import lru_cache
 
+from .scalars import native
+
 Duration = float | timedelta | str
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -21,6 +23,8 @@ def seconds(duration: object) -> float:
         value = duration.total_seconds()
     elif isinstance(duration, int | float) and not isinstance(duration, bool):
         value = float(duration) if abs(duration) <= sys.float_info.max else math.nan
+    elif (plain := native(duration)) is not duration:
+        return seconds(plain)
     if not 0 <= value < math.inf:
         raise ValueError(
             f"{duration!r} is not a duration: give seconds (0 or more), a timedelta,"

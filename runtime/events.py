@@ -4,9 +4,11 @@ import annotationlib
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn, dataclass_transform
+from weakref import WeakSet
 
 import msgspec
 
+from .annotations import define_names
 from .dotted import value_at
 from .errors import DefinitionError, caller
 from .paths import compiled, is_path, own_text
@@ -20,6 +22,10 @@ _SCALARS = [
     for cls in (str, int, float, bool)
     for spelling in (cls, cls | None, cls.__name__, f"{cls.__name__} | None")
 ]
+
+
+_new_classes: WeakSet[Any] = WeakSet()
+"""Those whose annotations have not been looked at since their modules were whole."""
 
 
 def _annotations(namespace: dict[str, Any]) -> dict[str, Any]:
@@ -52,7 +58,9 @@ class _EventMeta(msgspec.StructMeta):
                 " datetime.fromtimestamp(event.time, UTC) gives it as a date"
             )
         try:
-            return super().__new__(cls, name, bases, namespace, **options)
+            kind = super().__new__(cls, name, bases, namespace, **options)
+            _new_classes.add(kind)
+            return kind
         except ValueError as error:
             if "tag_field='type'" not in str(error):
                 raise
@@ -164,6 +172,8 @@ class EventTypes:
     """An app's event classes by wire name. Those that it listens for come first."""
 
     def __init__(self, listened: Iterable[type[Event]] = ()) -> None:
+        while _new_classes:
+            define_names(_new_classes.pop())
         self.heard: dict[str, type[Event]] = {}
         """All that something listens for."""
         self.listened: dict[str, type[Event]] = {}

@@ -1,12 +1,16 @@
 """Values that a pattern learns as it runs: fields of earlier matches, parameters, arithmetic."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any, NoReturn, cast
 
 from .errors import DefinitionError, caller
+from .scalars import native, with_native
 
 MAX_DEPTH = 100
 _USUAL = frozenset((str, int, float))
+_AS_THEY_ARE = (str, float, datetime)
+"""Their subclasses serve as they are, and saved listeners are known by them."""
 
 Form = tuple[Any, ...]
 """The structure of a pattern or expression as nested tuples, with each constant's class in its
@@ -24,8 +28,11 @@ class Flattening:
 
     def value(self, value: Any) -> Any:
         kind = type(value)
-        if kind not in _USUAL and issubclass(kind, Expression):
-            return value._form(self)
+        if kind not in _USUAL:
+            if issubclass(kind, Expression):
+                return value._form(self)
+            if not issubclass(kind, _AS_THEY_ARE):
+                kind = type(value := native(value))
         self.constants.append(value)
         return kind
 
@@ -162,7 +169,7 @@ class Parameter(Expression):
         self._name = name
 
     def __set__(self, instance: Any, value: Any) -> None:
-        instance._engine_group.set_parameter(instance, self._name, value)
+        instance._engine_group.set_parameter(instance, self._name, with_native(value))
 
     def _form(self, flat: Flattening) -> Form:
         return ("param", self._name)
@@ -170,4 +177,4 @@ class Parameter(Expression):
 
 def param[T](default: T) -> T:
     """Declare a parameter of a monitor: set by config, usable in its conditions and durations."""
-    return cast(T, Parameter(default))
+    return cast(T, Parameter(with_native(default)))

@@ -15,6 +15,8 @@ from uuid import UUID
 
 import msgspec
 
+from .annotations import define_names
+
 Classes = tuple[type, ...]
 
 NUMBERS: Classes = (int, float, Decimal, Fraction)
@@ -102,10 +104,12 @@ def _immutable(annotation: Any, enclosing: Classes) -> bool:
 
 
 def annotations_of(kind: type[msgspec.Struct]) -> dict[str, Any]:
+    define_names(kind)
     try:
         return {field.name: field.type for field in msgspec.structs.fields(kind)}
     except NameError:  # an annotation names a class that is local, or not defined yet
-        return dict.fromkeys(kind.__struct_fields__, Any)
+        hints = typing.get_type_hints(kind, format=Format.FORWARDREF)
+        return {name: hints[name] for name in kind.__struct_fields__}
 
 
 def options_of(annotation: Any) -> list[Any]:

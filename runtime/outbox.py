@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from sys import modules
 
 from msgspec.structs import replace
 
 from .events import UNTIMED, Event, Failure, Metric
 from .fields import is_immutable
+from .scalars import all_native
 from .storing.codec import SCALARS
 
 Stamp = tuple[float, int]
@@ -48,6 +50,8 @@ class Outbox:
 
     def seal(self, event: Event, now: float) -> Event:
         """The event with a time, safe from what the monitor later does to a list or dict in it."""
+        if "numpy" in modules:
+            [event] = all_native([event])
         kind = type(event)
         if kind not in self.immutable:
             if type(event) is Metric and _is_flat(event):  # many times faster than deepcopy

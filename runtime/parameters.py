@@ -12,6 +12,7 @@ import msgspec
 from .durations import seconds
 from .errors import DefinitionError, suggest
 from .fields import comparable
+from .scalars import with_native
 
 
 def configured(monitor: str, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -21,7 +22,7 @@ def configured(monitor: str, defaults: dict[str, Any], given: dict[str, Any]) ->
             hint = suggest(name, defaults) or f"; declare it with {name} = param(...)"
             raise DefinitionError(f"monitor {monitor} has no parameter {name!r}{hint}")
         try:
-            values[name] = _like(defaults[name], value)
+            values[name] = _like(defaults[name], with_native(value))
         except ValueError:
             raise DefinitionError(
                 f"the parameter {name!r} of monitor {monitor} is"

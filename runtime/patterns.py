@@ -12,6 +12,7 @@ from .durations import Duration, seconds
 from .errors import DefinitionError, caller
 from .events import Event
 from .expressions import MAX_DEPTH, Expression, FieldReference, Flattening, Form
+from .scalars import native
 from .schedule import next_time
 
 
@@ -159,7 +160,7 @@ def at(cron: str, tz: str = "UTC") -> Pattern:
 
 def repeat(count: int, template: Template) -> Pattern:
     """True once the template has matched `count` times. The action gets a list."""
-    if type(count) is not int or count < 1:
+    if type(count := native(count)) is not int or count < 1:
         raise DefinitionError(f"{caller()}: repeat() takes a count of 1 or more, not {count!r}")
     return _qualify("repeat", template, "ordinary", count)
 

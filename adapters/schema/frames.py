@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from ...runtime.events import UNTIMED, Event, EventTypes
 from ...runtime.fields import classes_of
+from ...runtime.scalars import all_native
 from ..files.order import SECONDS_LIMIT
 from ..formats.json_reader import converted
 from .kinds import data_fields, find_column
@@ -30,7 +31,7 @@ def batches_of(given: Any, kind: type[Event] | None) -> Iterator[list[Event]]:
     size = _AT_ONCE if isinstance(given, Sized) else 1
     items = _rows(given) if hasattr(given, "iloc") and hasattr(given, "columns") else iter(given)
     batch: list[Any]
-    while batch := list(islice(items, size)):
+    while batch := all_native(list(islice(items, size))):
         is_ready = all(issubclass(each, Event) for each in set(map(type, batch)))
         events = batch if is_ready else _events(batch, kind)
         if not set(map(type, map(attrgetter("time"), events))) <= {float, int}:

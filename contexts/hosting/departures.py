@@ -19,6 +19,8 @@ class Departures:
         self.encoders: dict[str, Callable[[list[Event]], Any]] = {
             name: encoder_for(settings) for name, settings in sinks.items()
         }
+        self.packs_unread = False
+        """Whether to see that events could be sent even on a channel that no context reads."""
         self._services, self._context, self._packer, self._sinks = (
             services,
             services.context,
@@ -41,6 +43,8 @@ class Departures:
                 done.parcels.append(
                     Parcel(to, by_name, sender, *packed, list(services.known), services.late)
                 )
+            elif self.packs_unread:
+                self._packer.pack(sent, partial(self._refuse, "send"))
         done.failures = outbox.failures
         outbox.clear()
 

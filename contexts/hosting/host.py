@@ -14,6 +14,7 @@ from ...runtime.counts import Counts
 from ...runtime.ending import Ending
 from ...runtime.events import Event
 from ...runtime.groups import Group
+from ...runtime.scalars import all_native
 from ...runtime.storing.records import Changes, Row
 from ...runtime.storing.restoring import Restorer
 from ...runtime.storing.saving import Saver
@@ -224,6 +225,7 @@ class Host:
         context.wants_snapshot = False
         done.created, services.created = services.created, {}
         done.next_due, done.outage_due = context.timers.next_due, context.outage_timers.next_due
+        context.outbox.emitted = all_native(context.outbox.emitted)
         if self._managed is None:
             self.departures.collect(done)
         else:

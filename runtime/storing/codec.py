@@ -37,6 +37,7 @@ from msgspec.structs import force_setattr
 from ..errors import DefinitionError, caller
 from ..expressions import FieldReference, Operation, Parameter
 from ..fields import assigned
+from ..scalars import from_parts, parts_of
 from ..sequencer import Listener
 from .names import Names
 
@@ -91,7 +92,7 @@ _VALUES: dict[type, tuple[str, Callable[[Any], Sequence[Any]], Callable[..., Any
     Parameter: ("param", _parts("_name"), _parameter),
     CodeType: ("code", _parts("co_filename"), lambda file: compile("", file, "exec")),
 }
-_MAKERS = {tag: make for tag, _, make in _VALUES.values()}
+_MAKERS = {tag: make for tag, _, make in _VALUES.values()} | {"scalar": from_parts}
 _FROZEN = {"tuple": tuple, "frozenset": frozenset}
 _SEQUENCES = {"list": list, "set": set, "deque": deque, "bytearray": bytearray}
 _MAPPINGS = {"dict": dict, "ordered": OrderedDict, "counter": Counter, "defaultdict": defaultdict}
@@ -193,6 +194,8 @@ class Writer:
             self._remember(value, frozen=False)
             plugin, described = value.describe()
             return ["handle", plugin.name, self.tree(described)]
+        if parts := parts_of(value):
+            return ["scalar", *self.many(parts)]
         if kind is random.Random:
             self._remember(value, frozen=False)
             return ["random", self.tree(value.getstate())]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..scalars import native
 from .codec import Reader
 from .names import Names
 
@@ -52,6 +53,9 @@ class Describer:
             return dict(pairs) if all(type(key) is str for key, _ in pairs) else pairs
         if tag in ("record", "namedtuple"):
             return {"$class": parts[0], **dict(zip(parts[1], self.many(parts[2]), strict=True))}
+        if tag == "scalar":
+            value = native(Reader(Names()).value([tag, *parts]))
+            return value if isinstance(value, int | float | None) else str(value)
         if tag in _AS_TEXT:
             return str(Reader(Names()).value([tag, *parts]))
         return {f"${tag}": self.many(parts)}

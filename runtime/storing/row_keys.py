@@ -24,6 +24,8 @@ from typing import Any
 
 import msgspec
 
+from ..scalars import native
+
 FIRST_INSTANCE = b"\1"
 """All wake-up rows sort before this, and all others after."""
 
@@ -41,6 +43,8 @@ def key_bytes(key: Any) -> bytes:
     if isinstance(key, float | Decimal | Fraction) and key == key and abs(key) != float("inf"):
         above, below = key.as_integer_ratio()
         return b"n%x" % above if below == 1 else b"n%x/%x" % (above, below)
+    if (plain := native(key)) is not key:
+        return key_bytes(plain)
     if isinstance(key, msgspec.Struct):
         key = msgspec.structs.astuple(key)
     elif dataclasses.is_dataclass(key):

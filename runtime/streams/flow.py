@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 from ..events import Event
 from ..nodes import Branch, Firings, Node, Waiter
 from ..plans import Step
+from ..scalars import native
 from .aggregate import Aggregate
 from .fragments import Fragment
 from .stages import Keys, Row, Stage
@@ -131,7 +132,7 @@ class Flow(Branch):
     def add_unusual(self, aggregate: Aggregate, value: Any, cause: Any) -> Any:
         """Returns the value, or None if the aggregate has not taken it."""
         try:
-            if value is not None and value == value:
+            if (value := native(value)) is not None and value == value:
                 aggregate.add(value)
                 return value
         except Exception as error:

@@ -10,6 +10,7 @@ from ..durations import seconds
 from ..errors import DefinitionError, caller
 from ..expressions import Expression, Flattening, Form
 from ..fields import signature_of
+from ..scalars import native
 
 Getter = str | Callable[..., Any]
 """The name or path of a field of a row's first value, or a function of all the row's values."""
@@ -102,7 +103,7 @@ def _period(value: Any) -> float | str:
 
 
 def _count(value: Any) -> int:
-    if type(value) is not int or value < 1:
+    if type(value := native(value)) is not int or value < 1:
         raise ValueError(f"a count in a stream is a whole number of 1 or more, not {value!r}")
     return value
 

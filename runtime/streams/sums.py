@@ -5,6 +5,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
+from ..scalars import native
 from .aggregate import Aggregate, Inline
 
 _BITS = 128
@@ -69,6 +70,8 @@ class Total(Aggregate):
             self.whole += sign * value
             self.count += sign
             return value << _BITS
+        elif (plain := native(value)) is not value:
+            return Total.add(self, plain, sign)
         else:
             scaled = self._unusual(value, sign)
             self.scaled = _plain(self.scaled + sign * scaled)
