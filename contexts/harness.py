@@ -60,14 +60,18 @@ class Harness:
         plugins: dict[str, dict[str, Any]] | None = None,
         start: float | None = None,
         explain: bool = False,
+        format: str | None = "jsonl",
     ) -> None:
-        """The clock starts at `start`, or else at the first event."""
+        """The clock starts at `start`, or else at the first event.
+
+        An emitted event must be fit to be written in `format`, unless that is None.
+        """
         self._tracer = Tracer() if explain else None
         self._names = Names()
         self._names.allow_local = True
         self._monitors, self._params = monitors, params or {}
         settings = ContextSettings(self._entries(), outputs=list(outputs))
-        self._begin(App({_CONTEXT: settings}, plugins=plugins or {}), start)
+        self._begin(App({_CONTEXT: settings}, plugins=plugins or {}), start, format)
 
     @classmethod
     def from_app(
@@ -183,14 +187,15 @@ class Harness:
         self._names, self._monitors, self._tracer = Names(), (), tracer
         self._begin(app, start)
 
-    def _begin(self, app: App, start: float | None) -> None:
+    def _begin(self, app: App, start: float | None, format: str | None = "jsonl") -> None:
         self.emitted, self.sent, self.errors = [], {}, []
         self._app, self._snapshots = app, MemorySnapshots()
         self._input = []
         for misfit in unfit_filters(Catalog(app, self._names)) if app.sinks else ():
             raise misfit.located(app.file)
         whole = [s for s in app.sinks.values() if s.url is None and s.events is s.channels is None]
-        self._encoders = list(map(encoder_for, whole or [SinkSettings(path="-")]))
+        usual = [SinkSettings(path="-", format=format)] if format else []
+        self._encoders = list(map(encoder_for, whole or usual))
         app.sinks = {"all": SinkSettings(path="-")}
         self._launch()
         if start is not None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
+from ..runtime.annotations import define_names
 from ..runtime.durations import Duration
 from ..runtime.plugins import Handle, Plugin
 from ..runtime.scalars import all_native
@@ -30,6 +31,8 @@ class Table[T](MutableMapping[str, T], Handle):
 
     def __init__(self, store: MemoryStore, name: str, kind: Any) -> None:
         self.name, self._prefix, self._kind = name, table_prefix(name), kind
+        if kind is not None:
+            define_names(kind)
         self._store, self._database, self._host = store, store._database, store.host
         self._names = store.host.codec.names
 

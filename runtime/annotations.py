@@ -4,11 +4,12 @@ import ast
 import inspect
 import sys
 from contextlib import suppress
-from traceback import walk_tb
 from types import ModuleType
 from typing import Any
 
 import msgspec
+
+_PACKAGE = __name__.partition(".")[0]
 
 
 def define_names(kind: Any) -> None:
@@ -20,9 +21,11 @@ def define_names(kind: Any) -> None:
         try:
             msgspec.json.Decoder(kind)
         except NameError as error:
-            *_, (frame, _) = walk_tb(error.__traceback__)
-            module = sys.modules.get(frame.f_globals.get("__name__", ""))
-            if module is not None and error.name and _define(module, error.name):
+            # A lazy annotation fails in its own module. One that is text fails in the library.
+            places = [inspect.trace(0)[-1].frame.f_globals.get("__name__", "")]
+            places += [base.__module__ for base in getattr(kind, "__mro__", ())]
+            modules = filter(None, map(sys.modules.get, dict.fromkeys(places)))
+            if (name := error.name) and any(_define(module, name) for module in modules):
                 continue
         except TypeError, AttributeError:  # said by whatever has to decode one
             pass
@@ -30,9 +33,10 @@ def define_names(kind: Any) -> None:
 
 
 def _define(module: ModuleType, name: str) -> bool:
-    if name in vars(module):
-        return False
     names = dict(vars(module))
+    is_users = module.__name__.partition(".")[0] not in (_PACKAGE, *sys.stdlib_module_names)
+    if name in names or not is_users:
+        return False
     for statement in _for_type_checkers(module):
         with suppress(Exception):  # such as a circle of imports, which a later try gets past
             try:

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from ...runtime.annotations import define_names
 from ...runtime.errors import suggest
 from ...runtime.plugins import Plugin
 from .catalog import Catalog
@@ -30,6 +31,7 @@ def configured_plugins(catalog: Catalog) -> dict[str, Configured]:
             reference = table.get("class") or _BUILT_IN.get(keys[-1]) or _installed(keys[-1])
             cls = catalog.find(str(reference), Plugin, keys)
             settings = {key: value for key, value in table.items() if key != "class"}
+            define_names(cls.Settings)
             found[keys[-1]] = Configured(cls, convert(settings, cls.Settings, keys))
     return found
 

@@ -104,7 +104,9 @@ APP = """
 """
 
 
-@pytest.mark.parametrize("head", ["", "    from __future__ import annotations"], ids=["lazy", "text"])
+@pytest.mark.parametrize(
+    "head", ["", "    from __future__ import annotations"], ids=["lazy", "text"]
+)
 def test_a_run_and_its_recovery(head, tmp_path):
     order = {"type": "Order", "id": "a", "place": {"since": "2020-01-02"}, "extra": [1]}
     orders = [{**order, "price": "19.99", "time": 1}, {**order, "price": "20", "time": 2}]

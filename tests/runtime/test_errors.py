@@ -38,10 +38,10 @@ def test_other_listeners_still_get_the_event():
 def test_on_error_may_keep_an_exception_out_of_the_table():
     class Handling(Divider):
         def on_error(self, event, error):
-            self.emit(Note((label(event), type(error))))
+            self.emit(Note((label(event), type(error).__name__)))
             return True
 
-    assert notes(run(Handling, "A0")) == [("A0", ZeroDivisionError)]
+    assert notes(run(Handling, "A0")) == [("A0", "ZeroDivisionError")]
 
 
 def test_an_exception_in_on_error_is_recorded_with_the_first():

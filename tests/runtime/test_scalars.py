@@ -179,6 +179,9 @@ def test_the_harness_refuses_what_a_run_could_not_give_out():
     harness.send(Reading(0))
     assert harness.emitted == [Holds(1, time=0)]
     assert [each.action for each in harness.errors] == ["emit", "send"]
+    harness = Harness(Odd, outputs=["out"], format=None)
+    harness.send(Reading(0))
+    assert len(harness.emitted) == 2
 
 
 def test_and_state_that_a_run_of_its_app_could_not_save(tmp_path):

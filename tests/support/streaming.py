@@ -33,7 +33,7 @@ def watcher(pattern):
 
 
 def watching(pattern):
-    return Harness(watcher(pattern))
+    return Harness(watcher(pattern), format=None)
 
 
 def seen(harness):
