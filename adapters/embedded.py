@@ -18,7 +18,7 @@ from .live.decoder import Lines, LiveDecoder, Piece
 from .live.transport import Received, Transport
 from .ordering.clocks import wall_clock
 from .ordering.wild_stamps import Plausible
-from .schema.blocks import is_plain, join_records, pack_events
+from .schema.blocks import has_moments, is_plain, join_records, pack_events
 from .settings import SourceSettings
 
 SCHEME = "embedded"
@@ -116,7 +116,7 @@ def _timed(now: float, event: Event) -> Event:
 
 def _as_array(events: list[Event]) -> bytes:
     """In one call, unless some need an envelope."""
-    if all(map(is_plain, set(map(type, events)))):
+    if all(is_plain(kind) and not has_moments(kind) for kind in set(map(type, events))):
         with suppress(OverflowError):
             return _pack(events)
     runs = (pack_events(kind, list(alike)) for kind, alike in groupby(events, type))

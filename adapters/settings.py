@@ -57,6 +57,7 @@ class SourceSettings(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     format_options: dict[str, Any] = {}
     element: str | list[str] | None = None
     namespaces: dict[str, str] = {}
+    records: str | None = None
     rename: dict[str, str] = {}
     convert: dict[str, str | dict[str, Any] | list[str | dict[str, Any]]] = {}
     default: dict[str, Any] = {}
@@ -204,6 +205,7 @@ def has_plain_rows(settings: SourceSettings) -> bool:
         and settings.zone is None
         and settings.type_field in (None, "type")
         and settings.event is None
+        and settings.records is None
         and not (has_mapping(settings) or is_table(settings))
     )
 

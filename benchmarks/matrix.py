@@ -28,6 +28,7 @@ _SOURCE_SETTINGS = {
     "in.log": rf"pattern = '(?P<time>\S+) (?P<type>\S+) {_FIELDS}'",
     "in.syslog": f"format = 'syslog'\ntypes.Order = '^Order {_FIELDS}'\n"
     f"types.Payment = '^Payment {_FIELDS}'",
+    "nested.jsonl": "event = 'jobs:Nested'",
     "in.xes": "type_field = 'type'",
     "renamed.csv": "rename = { KIND = 'type', AT = 'time', NUMBER = 'id' }",
     "in.db": "table = 'events'\ncursor = 'time'\nfollow = false\nclock = 'event'",
@@ -51,6 +52,7 @@ CASES = {
     "read JSON Lines": _reading(),
     "read ISO times": _reading("iso.jsonl"),
     "read wide, nested events": _reading("wide.jsonl"),
+    "read nested JSON by dotted paths": Case("LargeNested", "large", "nested.jsonl"),
     "read a shuffled file": _reading("shuffled.jsonl"),
     "read gzip": _reading("in.jsonl.gz"),
     "read CSV": _reading("in.csv"),

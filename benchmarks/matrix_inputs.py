@@ -19,6 +19,10 @@ _START = 1_700_000_000
 _JSON = '{{"type":"{0}","time":{1}.0,"id":"{2}","amount":{3}}}\n'
 _WIDE = {f"field{n}": n for n in range(20)} | {"address": {"lines": ["a", "b"], "zip": 1}}
 _EXTRA = msgspec.json.encode(_WIDE).decode()[1:].replace("{", "{{").replace("}", "}}")
+_NESTED = (
+    '{{"@timestamp":"{1}","type":"{0}","order":{{"id":"{2}","total":{{"amount":{3}}}}},'
+    '"source":{{"ip":"192.0.2.7","port":443}}}}\n'
+)
 _XES = (
     '<event><string key="type" value="{0}"/><date key="time:timestamp" value="{1}"/>'
     '<string key="id" value="{2}"/><int key="amount" value="{3}"/></event>\n'
@@ -30,6 +34,7 @@ _LAYOUTS = {
     "shuffled.jsonl": ("", _JSON, ""),
     "wide.jsonl": ("", f"{_JSON[:-3]},{_EXTRA}\n", ""),
     "iso.jsonl": ("", _JSON.replace("{1}.0", '"{1}"'), ""),
+    "nested.jsonl": ("", _NESTED, ""),
     "in.csv": ("type,time,id,amount\n", "{0},{1}.0,{2},{3}\n", ""),
     "quoted.csv": ("type,time,id,amount\n", '"{0}","{1}","{2}",{3}\r\n', ""),
     "renamed.csv": ("KIND,AT,NUMBER,amount\n", "{0},{1}.0,{2},{3}\n", ""),
@@ -43,7 +48,7 @@ _LAYOUTS = {
     ),
     "in.xes": ("<log><trace>\n", _XES, "</trace></log>\n"),
 }
-_DATED = ("iso.jsonl", "quoted.csv", "in.syslog", "in.xes")
+_DATED = ("iso.jsonl", "nested.jsonl", "quoted.csv", "in.syslog", "in.xes")
 
 
 def events(count: int, seed: int) -> Iterator[Row]:

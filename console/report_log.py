@@ -11,9 +11,10 @@ from msgspec.structs import force_setattr, replace
 from ..adapters.files.content import Content
 from ..adapters.files.input import FileInput
 from ..adapters.formats.csv_header import find_header
+from ..adapters.formats.names import find_column
 from ..adapters.formats.problems import quote, shorten
+from ..adapters.formats.reader import LINE_LIMIT, Source
 from ..adapters.schema.blocks import BlockDecoder
-from ..adapters.schema.kinds import find_column
 from ..adapters.schema.times import TimeReader
 from ..adapters.settings import SourceSettings, check_source, format_of
 from ..runtime.errors import ConfigError, suggest
@@ -142,7 +143,9 @@ def _find_columns(source: SourceSettings, given: dict[str, str]) -> dict[str, st
     if isinstance(source.time, list):
         wanted["time"] = source.time
     with closing(Content(source)) as content:
-        header = find_header(content, content.size, [n for each in wanted.values() for n in each])
+        head = content.read(content.text_start, min(content.size, LINE_LIMIT // 4))
+        names = [name for each in wanted.values() for name in each]
+        header = find_header(Source(source, content.name, fields=names), head, True)
     if header is None:
         return {}
     found: dict[str, str] = {}

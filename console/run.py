@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from ..adapters.schema.kinds import fold
+from ..adapters.formats.names import fold
 from ..contexts import logs
 from ..contexts.app.config import App
 from ..contexts.coordinating.attempt import Summary

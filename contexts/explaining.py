@@ -5,19 +5,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from itertools import groupby
 
-import msgspec
-
 from ..adapters.files.content import Content
-from ..adapters.files.spool import FAILED, SOURCE_SHIFT, Page, Spool
-from ..adapters.formats.readers import open_reader
+from ..adapters.files.reading import FileReader
+from ..adapters.files.spool import SOURCE_SHIFT, Spool
 from ..adapters.schema.blocks import Block, BlockDecoder, join_records
 from ..adapters.schema.kinds import Chooser
-from ..adapters.schema.rows import encode_rows
 from ..adapters.settings import SourceSettings, is_table, source_name
 from ..adapters.sql.table_content import TableContent
 from ..runtime.durations import seconds
 from ..runtime.errors import ConfigError, suggest
-from ..runtime.events import EventTypes, Failure
+from ..runtime.events import EventTypes
 from ..runtime.explaining.tracer import Tracer
 from .app.config import App
 from .feeds.feed import input_types, loaded, refuse_untimed
@@ -64,24 +61,16 @@ class Inquiry(Harness):
             for number, (name, source) in enumerate(self._app.sources.items()):
                 content = stack.enter_context(closing(_content(source)))
                 chooser = Chooser(source, types, inputs[name], declared.get(name))
-                reader = open_reader(content, content.size, chooser)
-                if not reader.timed and source.time is None:
+                reader = FileReader(content, content.size, chooser)
+                if not reader.schema.timed and source.time is None:
                     refuse_untimed(place_of(source), self._conductor, statuses)
                 clock = -math.inf  # a table is sorted only within its lateness, as in a run
                 lateness = seconds(source.lateness) if is_table(source) else math.inf
-                for rows in reader.cut(0):
-                    if isinstance(rows, Failure):
-                        self.errors.append(rows)
-                        continue
-                    page = Page()
-                    times, records = encode_rows(reader, rows.raw, rows.lines)
-                    for time, line, record in zip(times, rows.lines, records, strict=True):
-                        if time == FAILED:
-                            self.errors.append(msgspec.msgpack.decode(record, type=Failure))
-                        else:
-                            clock = max(clock, time - lateness)
-                            origin = (number << SOURCE_SHIFT) + line
-                            page.extend(Page([max(time, clock)], [origin], [record]))
+                for found, _ in reader.pages(0):
+                    page, failures = found.sifted()
+                    self.errors += failures
+                    page.origins = [(number << SOURCE_SHIFT) + line for line in page.origins]
+                    page.times = [max(t, clock := max(clock, t - lateness)) for t in page.times]
                     spool.add(page)
                     del self.errors[most_errors + 1 :]
         spool.finish()

@@ -1,43 +1,29 @@
 """The bytes of a source, as one finite UTF-8 file that can be read at any offset."""
 
 import codecs
+import errno
 import io
 import os
 import re
 import stat
 import sys
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from itertools import pairwise, starmap
 from pathlib import Path
 from typing import IO, Any
 
 from ...runtime.errors import ConfigError, CorrelatorError
+from ..formats.json_reader import is_document
 from ..formats.problems import Unreadable
-from ..ordering.wild_stamps import Plausible
-from ..settings import (
-    LINE_FORMATS,
-    SourceSettings,
-    descriptor_of,
-    format_of,
-    has_mapping,
-    source_name,
-)
-
-LINE_LIMIT = 16 << 20
-PIECE = 1 << 16
-"""Bytes to work on at a time: few enough for the rows made from them to stay in the cache."""
+from ..formats.reader import LINE_LIMIT, PIECE, TOO_LONG
+from ..settings import LINE_FORMATS, SourceSettings, descriptor_of, format_of, source_name
 
 _LINE_END = re.compile(rb"\n")
 _CSV_LINE_END = re.compile(rb"\n|\r(?=[^\n])")
-_JSON_DOCUMENT = re.compile(
-    rb"""\s* (?: \[ \s* (?: \{ | \]\s*\Z )    # an array of objects
-               | \{ [ \t\r]* \n \s* "         # an indented object
-               | \{ [^\r\n]* \} \r \{ )       # lines that end in CR alone""",
-    re.VERBOSE,
-)
+_RECORD_ENDS = b"\n\r}>\0"
 
 
 def scratch_file(folder: Path | None) -> IO[bytes]:
@@ -49,21 +35,26 @@ def scratch_file(folder: Path | None) -> IO[bytes]:
     return tempfile.TemporaryFile(dir=folder)
 
 
+def discard(scratch: IO[bytes]) -> None:
+    """On a full disk, to close it would fail once more."""
+    with suppress(OSError):
+        scratch.close()
+
+
+def no_room(what: str, folder: Path | None, error: OSError) -> CorrelatorError:
+    import tempfile
+
+    fix = "make room there" if folder else "make room there, or set TMPDIR to another folder"
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    place = f"{what} in {folder or tempfile.gettempdir()}: {error.strerror or error}"
+    return CorrelatorError(f"{place}; {fix}" if is_full else place)
+
+
 class Content:
     """A plain file is read in place. A pipe, gzip or another encoding is copied on first use."""
 
-    is_live = False
-    """Whether rows are given out before the later ones have been seen."""
     encoding: str | None = None
     """That which the text was converted from."""
-    plausible: Plausible | None = None
-    """A row with another time goes to the error table."""
-    untimed_at = 0.0
-    """The time of a row that has none."""
-    on_wall_clock = False
-    """Whether rows with and without a time may be mixed, as their times do not move the clock."""
-    given: Mapping[str, Any] | None = None
-    """Fields that came beside a message, such as the levels of its topic."""
     known_line = 0, 1
     """An offset and its line, from which later lines are counted."""
 
@@ -85,10 +76,6 @@ class Content:
                 self.encoding = marked_encoding(file.read(2))
         self.in_place = is_file and not self.format.gzip and self.encoding is None
 
-    @property
-    def is_mapped(self) -> bool:
-        return has_mapping(self.settings) or self.given is not None
-
     @cached_property
     def size(self) -> int:
         """The length when first asked for. What is added later waits for the next run."""
@@ -107,7 +94,7 @@ class Content:
     @cached_property
     def is_json_lines(self) -> bool:
         """Whether it is JSON with one value to a line."""
-        return self.format.name == "jsonl" and not _JSON_DOCUMENT.match(self._head, self.text_start)
+        return self.format.name == "jsonl" and not is_document(self._head[self.text_start :])
 
     def read(self, start: int, end: int) -> bytes:
         self._file.seek(start)
@@ -130,7 +117,10 @@ class Content:
             yield (start := self.next_line((start // size + 1) * size, end))
 
     def next_line(self, offset: int, end: int) -> int:
-        """Where the first line at or after `offset` starts; `end` if there is none."""
+        """Where the first line at or after `offset` starts; `end` if there is none.
+
+        A line that is over the limit is cut there.
+        """
         reach = 256
         while offset < end:
             if found := self._line_end.search(self.read(offset - 1, min(offset + reach, end))):
@@ -138,10 +128,7 @@ class Content:
             if offset + reach >= end:
                 break
             if reach >= LINE_LIMIT:
-                raise Unreadable(
-                    f"{self.name}:{self.line_number(offset)}",
-                    f"the line is longer than the limit of {LINE_LIMIT >> 20} MiB",
-                )
+                return offset + reach
             reach *= 16
         return end
 
@@ -155,10 +142,6 @@ class Content:
                 line += piece.count(b"\r", 0, size) - piece.count(b"\r\n")
         self.known_line = offset, line
         return line
-
-    def put_back(self, lines: list[str]) -> bool:
-        """Keep the last lines, which are half a row, until the rest comes. False if none will."""
-        return False
 
     def checksum(self, start: int, end: int, so_far: int = 0) -> int:
         for piece in self.pieces(start, end):
@@ -180,9 +163,10 @@ class Content:
         import gzip
 
         with ExitStack() as on_error:
-            copy = on_error.enter_context(scratch_file(self._scratch))
             try:
-                copy.writelines(self._unpacked())
+                on_error.callback(discard, copy := scratch_file(self._scratch))
+                copy.writelines(self._limited(self._unpacked()))
+                copy.flush()
             except (EOFError, gzip.BadGzipFile, zlib.error) as error:
                 raise ConfigError(
                     f"{self.name} is cut short, damaged or not gzip: {error}"
@@ -192,11 +176,18 @@ class Content:
                     f"{self.name} does not have the encoding {self.encoding!r}: {error}"
                 ) from None
             except OSError as error:
-                raise CorrelatorError(
-                    f"cannot copy {self.name} to a scratch file: {error}"
-                ) from error
+                raise no_room(f"cannot unpack {self.name}", self._scratch, error) from None
             on_error.pop_all()
         return copy
+
+    def _limited(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        """Refuses a record that is too long before it has filled the disk."""
+        is_text, length = self.format.name in LINE_FORMATS or self.format.is_xml, 0
+        for piece in pieces:
+            length = 0 if any(end in piece for end in _RECORD_ENDS) else length + len(piece)
+            if is_text and length > LINE_LIMIT:
+                raise Unreadable(self.name, TOO_LONG.replace("the line", "a line"))
+            yield piece
 
     def _unpacked(self) -> Iterator[bytes]:
         import gzip

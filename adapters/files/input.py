@@ -7,23 +7,27 @@ from contextlib import ExitStack, suppress
 from copy import copy, deepcopy
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from ...runtime.errors import CorrelatorError
 from ...runtime.events import Event, EventTypes, Failure
 from ..formats.problems import Unreadable, row_failure
+from ..formats.reader import PIECE
 from ..ordering.wild_stamps import Spread
 from ..schema.blocks import BlockDecoder, all_plain
 from ..schema.kinds import Chooser
-from ..schema.spelling import check_first_lines
+from ..schema.pages import FAILED, Page, failed, read_failure
 from ..settings import SourceSettings, check_source, has_plain_rows
-from .content import PIECE, Content
+from .content import Content, no_room
 from .order import OrderCheck, Share
 from .position import Extent, Position, plan_segments
-from .segments import Batch, Step, direct_batches, read_failure, sorted_batches, sorted_pages
+from .segments import Batch, Step, direct_batches, sorted_batches, sorted_pages, untaken
 from .splitting import Split
-from .spool import FAILED, SOURCE_SHIFT, Page, Spool
+from .spool import SOURCE_SHIFT, Spool
+
+if TYPE_CHECKING:
+    from .reading import FileReader
 
 Types = tuple[EventTypes, dict[str, list[type[Event]]], dict[str, type[Event]]]
 """All the classes that input may have; by source, those listened for and the one declared."""
@@ -118,7 +122,7 @@ class FileInput:
                 self._steps.append(iter(()))
             elif is_direct and names[0] not in declared and all_plain(inputs.get(names[0], [])):
                 content, decoder = self._contents[names[0]], BlockDecoder(types)
-                check_first_lines(content, types, inputs.get(names[0], []))
+                self._open(segment, names[0], (types, inputs, declared))  # for its checks
                 self._steps.append(
                     direct_batches(segment, content, check or (), decoder, self._spans)
                 )
@@ -246,41 +250,47 @@ class FileInput:
         share: Share | None = None,
     ) -> Iterator[int]:
         """Spool the segment, giving the number of bytes read at each step."""
-        from ..formats.readers import open_reader
         from .stretches import shared_pages
 
         thresholds = gc.get_threshold()
         gc.set_threshold(100_000)  # Rows hold no cycles, and most are gone before that many exist.
         try:
-            spool = Spool(self._scratch, segment.after)
+            spool = Spool(self._scratch)
             self._open_files.callback(spool.close)
             for number, (name, extent) in enumerate(segment.unread.items()):
-                content = self._contents[name]
-                chooser = Chooser(content.settings, types, inputs.get(name, []), declared.get(name))
-                reader = open_reader(content, extent.end, chooser)
-                content.plausible, share = segment.plausible, None if segment.plausible else share
-                if not reader.timed and content.settings.time is None and name not in self.untimed:
+                reader = self._open(segment, name, (types, inputs, declared))
+                schema = reader.schema
+                if segment.plausible:
+                    schema.judge, share = segment.plausible.problem, None
+                if not schema.timed and schema.settings.time is None and name not in self.untimed:
                     self.untimed.append(name)
                 offset, origin = extent.start, number << SOURCE_SHIFT
-                if failure := _taken_in_part(content, chooser, extent):
-                    spool.add(Page([FAILED], [origin], [msgspec.msgpack.encode(failure)]))
-                    offset, origin = content.next_line(extent.half, extent.end), origin + 1
+                if failure := _taken_in_part(reader, extent):
+                    spool.add(untaken(segment, failed(schema.censored(failure), origin)))
+                    offset, origin = reader.content.next_line(extent.half, extent.end), origin + 1
                     yield offset - extent.start
                 for page, reached in shared_pages(reader, offset, origin, share):
                     if self._failed is not None and FAILED in page.times:
                         self._note_failures(page, name, segment)
-                    spread.add(page.times if reader.timed else [])
-                    spool.add(page)
+                    spread.add(page.times if schema.timed else [])
+                    spool.add(untaken(segment, page))
                     yield reached - offset
                     offset = reached
                 yield extent.end - offset
             spool.finish()
         except OSError as error:
-            place = self._scratch or "the temporary folder"
-            raise CorrelatorError(f"cannot sort the input in {place}: {error}") from error
+            raise no_room("cannot sort the input", self._scratch, error) from None
         finally:
             gc.set_threshold(*thresholds)
         self._spools.append(spool)
+
+    def _open(self, segment: Position, name: str, types: Types) -> FileReader:
+        from .reading import FileReader
+
+        content, (known, inputs, declared) = self._contents[name], types
+        chooser = Chooser(content.settings, known, inputs.get(name, []), declared.get(name))
+        segment.has_first_names |= segment.after is not None and segment.after_nanos is None
+        return FileReader(content, segment.sources[name].end, chooser, segment.has_first_names)
 
     def _note_failures(self, page: Page, source: str, segment: Position) -> None:
         assert self._failed is not None
@@ -292,14 +302,14 @@ class FileInput:
                     self._overdue.append(read_failure(record))
 
 
-def _taken_in_part(content: Content, chooser: Chooser, extent: Extent) -> Failure | None:
+def _taken_in_part(reader: FileReader, extent: Extent) -> Failure | None:
     """For a row whose first half gave an event in the last run: it must not give another."""
     if extent.start < extent.half:
-        from ..formats.readers import open_reader
-        from ..schema.rows import read_pages
+        from .reading import FileReader
 
+        content, chooser = reader.content, reader.schema.chooser
         with suppress(Unreadable):
-            pages = read_pages(open_reader(content, extent.half, chooser), extent.start, 0)
+            pages = FileReader(content, extent.half, chooser).pages(extent.start)
             if any(time != FAILED for page, _ in pages for time in page.times):
                 end = min(content.next_line(extent.half, extent.end), extent.start + PIECE)
                 cause = "an earlier run took this row when it was only written in part"

@@ -4,19 +4,17 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import count, pairwise, takewhile
-from typing import Any
 
 import msgspec
 
 from ...runtime.errors import CorrelatorError
+from ..formats.json_reader import parse_object
+from ..formats.reader import LINE_LIMIT, Wanted
 from ..schema.blocks import Heading
-from ..schema.dated import dated_times, line_moments, seconds_of, with_seconds
+from ..schema.dated import SECONDS_LIMIT, iso_moments, line_stamps, nanos_of, seconds_of
 from ..settings import SourceSettings
 from .content import Content
 from .splitting import Split, Splitter
-
-SECONDS_LIMIT = 1e11
-"""As seconds this is the year 5138, as milliseconds 1973: larger times are in another unit."""
 
 Share = Callable[[Iterable[bytes]], Iterable[bytes]]
 """Gives the results of jobs in their order, whichever processes do them."""
@@ -25,6 +23,9 @@ _JOB_BYTES = 8 << 20
 _MOST_SPLIT_BYTES = 4 << 30  # a split keeps a byte in memory for each line
 
 _headings = msgspec.json.Decoder(Heading)
+
+type _Moment = tuple[float, int]
+"""A time, and the nanoseconds that it leaves out."""
 
 
 class Chunk(msgspec.Struct, array_like=True, gc=False):
@@ -45,13 +46,13 @@ class _Job(msgspec.Struct, array_like=True):
 
 class _Ordered(msgspec.Struct, array_like=True):
     chunks: list[Chunk]
-    bounds: list[float]
+    bounds: list[_Moment]
     """The first and last time, if there is any."""
 
     def extend(self, following: _Ordered) -> bool:
         """False if that would be out of order."""
         bounds = self.bounds + following.bounds
-        if not in_order(bounds):
+        if sorted(bounds) != bounds:
             return False
         self.chunks += following.chunks
         self.bounds = bounds[:1] + bounds[-1:]
@@ -87,7 +88,7 @@ class OrderCheck:
     @property
     def bounds(self) -> list[float]:
         """The first and last time so far, if there is any."""
-        return self._found.bounds
+        return [time for time, _ in self._found.bounds]
 
     @property
     def is_over(self) -> bool:
@@ -143,20 +144,26 @@ def _scan(
         lines = data.count(b"\n") + (not data.endswith(b"\n"))
         keyed = splitter.read(data, lines) if splitter else None
         ends = None if keyed else _dated_ends(data, lines)
-        times, owners = keyed or (ends or line_times(data, lines), b"")
-        if times is None or not in_order(times):
+        times, nanos = (keyed[0], []) if keyed else ends or _line_times(data, lines) or (None, [])
+        if times is None or not in_order(times) or len(data) > LINE_LIMIT:
             return None
-        chunk = Chunk(len(data), lines, lines if ends else len(times), owners)
-        if not found.extend(_Ordered([chunk], times[:1] + times[-1:])):
+        if nanos and sorted(moments := list(zip(times, nanos, strict=True))) != moments:
+            return None
+        chunk = Chunk(len(data), lines, lines if ends else len(times), keyed[1] if keyed else b"")
+        bounds = [(times[at], nanos[at] if nanos else 0) for at in ((0, -1) if times else ())]
+        if not found.extend(_Ordered([chunk], bounds)):
             return None
     return found
 
 
-def _dated_ends(data: bytes, lines: int) -> list[float] | None:
+def _dated_ends(data: bytes, lines: int) -> tuple[list[float], list[int]] | None:
     """The first and last of ISO times that are in order. The rest need not become numbers."""
     with suppress(TypeError, ValueError, RecursionError):
-        if sorted(moments := line_moments(data, lines)) == moments:
-            return seconds_of([moments[0], moments[-1]])
+        moments = iso_moments(stamps := line_stamps(data, lines))
+        if nanos := nanos_of(stamps, []):
+            return seconds_of(moments), nanos
+        if sorted(moments) == moments:
+            return seconds_of([moments[0], moments[-1]]), []
     return None
 
 
@@ -168,32 +175,44 @@ def in_order(times: list[float]) -> bool:
 
 def line_times(data: bytes, lines: int) -> list[float] | None:
     """The times of the well-formed lines, or None if one of those lacks its heading."""
+    return found[0] if (found := _line_times(data, lines)) else None
+
+
+def _line_times(data: bytes, lines: int) -> tuple[list[float], list[int]] | None:
     with suppress(TypeError, ValueError, RecursionError):
-        times: list[Any] = [heading.time for heading in _headings.decode_lines(data)]
+        times = [heading.time for heading in _headings.decode_lines(data)]
         if len(times) == lines:
-            return times
-    if dated := dated_times(data, lines):
-        return dated
-    times = []
+            return times, []
+    with suppress(TypeError, ValueError, RecursionError):
+        return _dated(data, lines)
+    times, nanos = [], []
     for line in data.split(b"\n"):
         try:
-            times.append(_time_of(line))
-        except ValueError, RecursionError:
-            if is_json_object(line):
+            time, nano = _time_of(line)
+        except TypeError, ValueError, RecursionError:
+            if line.startswith(b"\0") or is_json_object(line):
                 return None
-    return times
+        else:
+            times += time
+            nanos += nano or [0]
+    return times, nanos if any(nanos) else []
 
 
-def _time_of(line: bytes) -> float:
+def _time_of(line: bytes) -> tuple[list[float], list[int]]:
     try:
-        return _headings.decode(line).time
+        return [_headings.decode(line).time], []
     except msgspec.ValidationError:
-        return _headings.decode(with_seconds(line)).time
+        return _dated(line, 1)
+
+
+def _dated(data: bytes, lines: int) -> tuple[list[float], list[int]]:
+    stamps = line_stamps(data, lines)
+    return seconds_of(iso_moments(stamps)), nanos_of(stamps, [])
 
 
 def is_json_object(line: bytes) -> bool:
     try:
-        msgspec.json.decode(line, type=msgspec.Raw)
+        parse_object(line, Wanted(frozenset()))
     except ValueError, RecursionError:
         return False
-    return line.lstrip().startswith(b"{")
+    return True

@@ -5,9 +5,10 @@ from zlib import crc32
 import msgspec
 
 from ...runtime.errors import StateError
+from ..formats.reader import LINE_LIMIT, PIECE
 from ..ordering.wild_stamps import Plausible
 from ..settings import source_of
-from .content import LINE_LIMIT, PIECE, Content
+from .content import Content
 from .order import is_json_object
 
 _START_AGAIN = "or use a new state directory to start again"
@@ -40,6 +41,10 @@ class Position(msgspec.Struct):
     """The last time in this segment, or in any before it."""
     plausible: Plausible | None = None
     """If the segment has wild stamps."""
+    after_nanos: int | None = None
+    """Those of the last row taken. None if version 0.1.0 took it, which did not sort by them."""
+    has_first_names: bool = False
+    """Whether that version began the segment, and so times are found only where it found them."""
 
     @property
     def unread(self) -> dict[str, Extent]:

@@ -9,15 +9,14 @@ import msgspec
 from ...runtime.events import Failure
 from ..schema.blocks import Block, BlockDecoder, join_records
 from ..schema.dated import dated_times
+from ..schema.pages import FAILED, Page, read_failure
 from .content import Content
 from .order import Chunk
 from .position import Position
 from .splitting import Span
-from .spool import FAILED, SOURCE_SHIFT, Page, Spool, recut
+from .spool import SOURCE_SHIFT, Spool, recut
 
 _END_BYTES = 2048
-
-read_failure = msgspec.msgpack.Decoder(Failure).decode
 
 
 class Batch(msgspec.Struct):
@@ -104,6 +103,15 @@ def _lines_backward(data: bytes) -> Iterator[bytes]:
         end = start
 
 
+def untaken(at: Position, page: Page) -> Page:
+    """Its rows that come after the position."""
+    if at.after is None:
+        return page
+    nanos = [0] * len(page) if at.after_nanos is None else page.all_nanos
+    last = at.after[0], at.after_nanos or 0, at.after[1]
+    return page.where([row > last for row in zip(page.times, nanos, page.origins, strict=True)])
+
+
 def sorted_pages(
     at: Position, spool: Spool, batch_bytes: int, how_many: Callable[[list[float]], int] = len
 ) -> Iterator[tuple[Page, list[Failure]]]:
@@ -117,10 +125,11 @@ def sorted_pages(
             page, rest = rest if count == len(rest) else rest.part(0, count), rest.part(count)
             if page:
                 at.after = page.times[-1], page.origins[-1]
+                at.after_nanos = page.nanos[-1] if page.nanos else 0
             failed = bisect_right(page.times, FAILED)
             yield page.part(failed), list(map(read_failure, page.records[:failed]))
     spool.close()
-    at.after = None
+    at.after = at.after_nanos = None
     for extent in at.sources.values():
         extent.start = extent.end
 

@@ -3,17 +3,19 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from itertools import accumulate, chain
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from .content import PIECE, scratch_file
+from ..formats.reader import PIECE
+from ..schema.pages import Page
+from .content import discard, scratch_file
 
-FAILED = -math.inf
-"""The time under which a failure is spooled, so that failures come first."""
 SOURCE_SHIFT = 44
+"""A row's origin is its source's number, shifted by this, plus its own number in that source."""
 
 _RUN_MEMORY = 32 << 20
 _ROW_OVERHEAD = 170
@@ -22,43 +24,16 @@ _PAGE_ROWS = range(100, 10_000)
 """A page of such a size is written as it comes, if it is in order."""
 
 
-class Page(msgspec.Struct, array_like=True):
-    """Rows, as columns."""
-
-    times: list[float] = []
-    origins: list[int] = []
-    """The source's number, shifted by SOURCE_SHIFT, plus the row's number in that source."""
-    records: list[bytes] = []
-
-    def __len__(self) -> int:
-        return len(self.times)
-
-    def part(self, start: int, stop: int | None = None) -> Page:
-        return Page(self.times[start:stop], self.origins[start:stop], self.records[start:stop])
-
-    def extend(self, other: Page) -> None:
-        self.times += other.times
-        self.origins += other.origins
-        self.records += other.records
-
-    def by_time(self) -> Page:
-        times = sorted(self.times)
-        if times == self.times:
-            return self
-        pick = itemgetter(*sorted(range(len(times)), key=self.times.__getitem__))
-        return Page(times, list(pick(self.origins)), list(pick(self.records)))
-
-
 _Run = list[tuple[int, int]]
 """The offset and length of each page of a sorted stretch."""
 
 
 class Spool:
-    """Takes rows in order of origin, and gives those beyond `after` in order of time and origin."""
+    """Takes rows in order of origin, and gives them in order of time, nanoseconds and origin."""
 
-    def __init__(self, scratch: Path | None, after: tuple[float, int] | None = None) -> None:
+    def __init__(self, scratch: Path | None) -> None:
         self.rows = 0
-        self._after = after
+        self._has_nanos = False
         self._file = scratch_file(scratch)
         self._runs: list[_Run] = []
         self._latest = math.inf
@@ -66,9 +41,7 @@ class Spool:
         self._held_memory = 0
 
     def add(self, page: Page) -> None:
-        if self._after is not None:
-            rows = zip(page.times, page.origins, page.records, strict=True)
-            page = Page(*map(list, zip(*(r for r in rows if r[:2] > self._after), strict=True)))
+        self._has_nanos = self._has_nanos or bool(page.nanos)
         self.rows += len(page)
         if not self._held and len(page) in _PAGE_ROWS and self._continues(page.times):
             self._append([page], page.times[0], page.times[-1])
@@ -87,13 +60,14 @@ class Spool:
         self._file.flush()
 
     def pages(self) -> Iterator[Page]:
-        return self._merge(self._runs)
+        pages = self._merge(self._runs)
+        return _by_nanos(pages) if self._has_nanos else pages
 
     def close(self) -> None:
-        self._file.close()
+        discard(self._file)
 
     def _spill(self) -> None:
-        page, self._held, self._held_memory = self._held.by_time(), Page(), 0
+        page, self._held, self._held_memory = _by_time(self._held), Page(), 0
         if page:
             self._append(recut([page], PIECE), page.times[0], page.times[-1])
 
@@ -129,14 +103,40 @@ class Spool:
             for index, head in enumerate(heads):
                 if stop := (bisect_right if index <= first else bisect_left)(head.times, bound):
                     merged.extend(head.part(0, stop))
-                    del head.times[:stop], head.origins[:stop], head.records[:stop]
-            yield merged.by_time()
+                    del (
+                        head.times[:stop],
+                        head.origins[:stop],
+                        head.records[:stop],
+                        head.nanos[:stop],
+                    )
+            yield _by_time(merged)
             heads[first] = next(readers[first], Page())
             if not heads[first]:
                 del heads[first], readers[first]
         yield from heads
         for reader in readers:
             yield from reader
+
+
+def _by_time(page: Page) -> Page:
+    return _sorted(page, page.times)
+
+
+def _sorted(page: Page, keys: list[Any]) -> Page:
+    if sorted(keys) == keys:
+        return page
+    pick = itemgetter(*sorted(range(len(keys)), key=keys.__getitem__))
+    return page.pick(lambda column: list(pick(column)))
+
+
+def _by_nanos(pages: Iterable[Page]) -> Iterator[Page]:
+    """The rows of a page's last time wait for the next page, which may have more of that time."""
+    held = Page()
+    for page in chain(pages, [Page([math.inf], [0], [b""])]):
+        held.extend(page)
+        if count := bisect_left(held.times, held.times[-1]):
+            page, held = held.part(0, count), held.part(count)
+            yield _sorted(page, list(zip(page.times, page.all_nanos, strict=True)))
 
 
 def recut(pages: Iterable[Page], size: int) -> Iterator[Page]:

@@ -11,13 +11,13 @@ import msgspec
 from ...runtime.errors import CorrelatorError
 from ...runtime.events import Event, EventTypes, Failure, descendants, wire_name
 from ..formats.problems import AmbiguousRow
-from ..formats.readers import open_reader
+from ..formats.reader import LINE_LIMIT, PIECE
 from ..schema.kinds import Chooser
-from ..schema.rows import Reader, encode_cut, read_pages
+from ..schema.pages import Page
 from ..settings import SourceSettings
-from .content import PIECE, Content
+from .content import Content
 from .order import Share
-from .spool import Page
+from .reading import FileReader
 
 _STRETCH_BYTES = 32 * PIECE
 _OURS = __name__.partition(".")[0] + "."
@@ -43,33 +43,39 @@ class _Job(msgspec.Struct, array_like=True):
 
 
 def shared_pages(
-    reader: Reader, start: int, origin: int, share: Share | None
+    reader: FileReader, start: int, origin: int, share: Share | None
 ) -> Iterator[tuple[Page, int]]:
-    """What `read_pages` gives. `share` maps `run_job` over its jobs."""
-    is_large = reader.end - start > 2 * _STRETCH_BYTES
-    stands_alone = reader.starts_at_any_line and reader.content.settings.ambiguous != "in order"
+    """The reader's pages, with their rows numbered from `origin`. `share` maps `run_job`."""
+    for page, reached in _pages(reader, start, share):
+        page.origins = list(range(origin, origin := origin + len(page)))
+        yield page, reached
+
+
+def _pages(reader: FileReader, start: int, share: Share | None) -> Iterator[tuple[Page, int]]:
+    schema, is_large = reader.schema, reader.end - start > 2 * _STRETCH_BYTES
+    has_state = schema.numbers.doubts_points or schema.settings.ambiguous == "in order"
+    stands_alone = schema.reader.starts_at_any_line and not (has_state or reader.is_old)
     if share and is_large and reader.content.in_place and stands_alone:
         for result in share(_jobs(reader, start)):
             if (pages := msgspec.msgpack.decode(result, type=list[msgspec.Raw] | None)) is None:
                 break
             for packed in pages:  # one at a time, while each is in the cache
                 page, start = msgspec.msgpack.decode(packed, type=tuple[Page, int])
-                page.origins = list(range(origin, origin := origin + len(page)))
                 yield page, start
-    yield from read_pages(reader, start, origin)
+    yield from reader.pages(start)
 
 
 def run_job(data: bytes) -> bytes:
     """Decode one stretch, or give up so that the rest of the file is read in one piece."""
     job, pages = msgspec.msgpack.decode(data, type=_Job), None
-    if chooser := _chooser(job.settings, job.choice):
+    if job.end - job.start < LINE_LIMIT and (chooser := _chooser(job.settings, job.choice)):
         with suppress(CorrelatorError):  # It is met again, in its turn.
             pages = _read(job, chooser)
     return msgspec.msgpack.encode(pages)
 
 
-def _jobs(reader: Reader, start: int) -> Iterator[bytes]:
-    content, chooser = reader.content, reader.chooser
+def _jobs(reader: FileReader, start: int) -> Iterator[bytes]:
+    content, chooser = reader.content, reader.schema.chooser
     choice = _Choice(
         _known(),
         list(map(_name, chooser.types.listened.values())),
@@ -96,18 +102,17 @@ def _chooser(settings: SourceSettings, choice: _Choice) -> Chooser | None:
 
 
 def _read(job: _Job, chooser: Chooser) -> list[msgspec.Raw] | None:
-    pages, reached = [], job.start
+    pages = []
     with closing(Content(msgspec.structs.replace(job.settings, path=job.path))) as content:
         content.name = job.settings.path
-        reader = open_reader(content, job.size, chooser)
-        reader.clock.dates.survey = _give_up
-        reader.end, content.known_line = job.end, (job.start, job.line)
-        for rows in reader.cut(job.start):
+        reader = FileReader(content, job.size, chooser)
+        reader.schema.clock.dates.survey = _give_up
+        content.known_line = job.start, job.line
+        for rows, reached in reader.cut(job.start, job.end):
             if isinstance(rows, Failure) and content.format.has_header:
                 return None  # The stretch may have ended inside a cell.
-            times, records = encode_cut(reader, rows)
-            reached = reached if isinstance(rows, Failure) else rows.reached
-            pages.append(msgspec.Raw(msgspec.msgpack.encode((Page(times, [], records), reached))))
+            page = msgspec.structs.replace(reader.schema.encode(rows), origins=[])
+            pages.append(msgspec.Raw(msgspec.msgpack.encode((page, reached))))
     return pages
 
 

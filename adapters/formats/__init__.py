@@ -1,1 +1,1 @@
-"""The readers and writers of each format."""
+"""From bytes to rows and back: the readers and writers of each format."""

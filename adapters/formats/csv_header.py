@@ -2,12 +2,13 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..files.content import Content
-from ..schema.kinds import fold
-from .problems import NOT_UTF8, Unreadable
+from ..settings import format_of
+from .names import fold
+from .problems import Unreadable
+from .reader import HEAD_BYTES, Source
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 _LINES_SEARCHED = 50
 _BLANK_LINES_LIMIT = 100_000
 _DELIMITERS = ",;\t|"
+_LOG_HEADINGS = ("#fields", "#separator", "#version:", "#software:")
+_VALUE = re.compile(r"\s*[-+]?\d[-+\d.,:/ TZ]*").fullmatch
 
 
 class Header(NamedTuple):
@@ -23,7 +26,6 @@ class Header(NamedTuple):
     delimiter: str
     is_spaced: bool
     """Whether a space follows each delimiter."""
-    body_start: int
     body_line: int
 
     def rows(self, lines: Iterable[str]) -> Reader:
@@ -32,43 +34,28 @@ class Header(NamedTuple):
         )
 
 
-def text_lines(content: Content, data: bytes, end: int) -> list[str]:
-    """The lines, with their ends, of the chunk that reaches to `end`."""
-    try:
-        return list(map(bytes.decode, data.splitlines(keepends=True)))
-    except UnicodeDecodeError as error:
-        line = content.line_number(end - len(data) + data.index(error.object))
-        raise Unreadable(f"{content.name}:{line}", NOT_UTF8) from None
+def find_header(source: Source, head: bytes, ends: bool) -> Header | None:
+    """The first of the rows at the top that has the most names that the app uses.
 
-
-def chunks_and_ends(content: Content, start: int, end: int) -> Iterator[tuple[bytes, int]]:
-    for data in content.chunks(start, end):
-        start += len(data)
-        yield data, start
-
-
-def find_header(content: Content, end: int, expected: Iterable[str]) -> Header | None:
-    """The first of the rows at the top that has the most `expected` names; None if all is blank."""
-    lines: list[str] = []
-    top = None
-    for chunk in chunks_and_ends(content, content.text_start, end):
-        lines += text_lines(content, *chunk)
-        top = next((at for at, line in enumerate(lines) if line.strip(" \r\n,;\t")), None)
-        if top is None and len(lines) > _BLANK_LINES_LIMIT:
-            raise Unreadable(content.name, f"no header in the first {len(lines):,} lines")
-        if top is not None and len(lines) > top + _LINES_SEARCHED:
-            break
-    if top is None:
+    None if all is blank, or if a file has more to show.
+    """
+    raw = head.splitlines(keepends=True)[: None if ends or head.endswith(b"\n") else -1]
+    top = next((at for at, line in enumerate(raw) if line.strip(b" \r\n,;\t")), None)
+    if top is None and len(raw) > _BLANK_LINES_LIMIT:
+        raise Unreadable(source.name, f"no header in the first {len(raw):,} lines")
+    is_short = top is not None and len(raw) <= top + _LINES_SEARCHED and len(head) < 64 * HEAD_BYTES
+    if top is None or (is_short and not (ends or source.is_live)):
         return None
-    delimiters = content.format.delimiter + _DELIMITERS
-    if stated := re.fullmatch(r'"?sep=([^"\r\n])"?\s*', lines[top], re.IGNORECASE):
-        delimiters, top = stated[1], top + 1
-    wanted = set(map(fold, expected))
+    lines = [line.decode(errors="replace") for line in raw[top : top + 2 * _LINES_SEARCHED]]
+    delimiters, first = format_of(source.settings).delimiter + _DELIMITERS, 0
+    if stated := re.fullmatch(r'"?sep=([^"\r\n])"?\s*', lines[0], re.IGNORECASE):
+        delimiters, first = stated[1], 1
+    wanted = set(map(fold, (*source.times, *source.fields)))
     best, best_rank = None, (0, 0, 0)
-    for at in range(top, min(top + _LINES_SEARCHED, len(lines))):
-        for delimiter in dict.fromkeys(content.settings.delimiter or delimiters):
+    for at in range(first, min(first + _LINES_SEARCHED, len(lines))):
+        for delimiter in dict.fromkeys(source.settings.delimiter or delimiters):
             is_spaced = lines[at].count(delimiter) == lines[at].count(delimiter + " ") > 0
-            header = Header((), at + 1, delimiter, is_spaced, 0, 0)
+            header = Header((), top + at + 1, delimiter, is_spaced, 0)
             reader = header.rows(lines[at : at + _LINES_SEARCHED])
             try:
                 columns = tuple(next(reader))
@@ -78,13 +65,17 @@ def find_header(content: Content, end: int, expected: Iterable[str]) -> Header |
                 break
             rank = len(wanted.intersection(map(fold, columns))), -at, len(columns)
             if best is None or rank > best_rank:
-                best = header._replace(columns=columns, body_line=at + reader.line_num + 1)
+                best = header._replace(columns=columns, body_line=header.line + reader.line_num)
                 best_rank = rank
-    if best is None:
-        if any(map(str.strip, lines[top:])):
-            raise Unreadable(f"{content.name}:{top + 1}", "the header has a quote out of place")
-        return None
-    if best.columns[0].lower().startswith(("#fields", "#separator", "#version:", "#software:")):
-        raise Unreadable(content.name, 'its header is a #fields line; set format = "w3c"')
-    above = "".join(lines[: best.body_line - 1]).encode()
-    return best._replace(body_start=content.text_start + len(above))
+    if best is None and any(map(str.strip, lines[first:])):
+        raise Unreadable(f"{source.name}:{top + first + 1}", "the header has a quote out of place")
+    if best and best.columns[0].lower().startswith(_LOG_HEADINGS):
+        raise Unreadable(source.name, 'its header is a #fields line; set format = "w3c"')
+    if best and not best_rank[0] and any(map(_VALUE, best.columns)):
+        raise Unreadable(
+            f"{source.name}:{best.line}",
+            "the file seems to have no header: this row holds numbers or dates, and no name that"
+            " the app uses; add a row that names the columns. If this is one, name a column of it"
+            " in the source's time or rename",
+        )
+    return best

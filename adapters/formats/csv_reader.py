@@ -1,140 +1,158 @@
-"""Events from CSV, read a column at a time."""
+"""Cuts CSV into rows of cells, which are read a column at a time."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import cache
+import csv
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from io import StringIO
 from typing import Any
 
-from ...runtime.errors import suggest
-from ...runtime.events import Event, wire_name
-from ..files.content import Content
-from ..schema.cells import ColumnReader, constructor, unguard
-from ..schema.kinds import Chooser, Label, data_fields, find_column
-from ..schema.lookup import Lookup
-from ..schema.named_rows import NamedRowReader
-from ..schema.numbers import Numbers
-from ..schema.rows import SAMPLE_ROWS, Rows
-from ..schema.table import Table, dicts_maker
-from ..schema.times import USUAL_NAMES, TimeReader
-from .csv_rows import CELL_LIMIT, CsvRows, Row
-from .problems import AmbiguousRow, RowError, Unreadable
+import msgspec
+
+from ...runtime.events import Failure
+from .csv_header import Header, find_header
+from .problems import NOT_UTF8, RowError, Unreadable, row_failure
+from .reader import Reader, Wanted
+from .rows import Rows, Table
+
+CELL_LIMIT = 4 << 20
+_ROW_LINES_LIMIT = 100_000
 
 
-def expected_columns(content: Content, chooser: Chooser) -> list[str]:
-    """The names by which a header is known."""
-    names = [chooser.type_column, *(TimeReader(content.settings).names or USUAL_NAMES)]
-    names += content.settings.rename
-    return names + [name for kind in chooser.candidates for name in kind.__struct_encode_fields__]
+class CsvReader(Reader):
+    has_cells = has_heading = starts_at_any_line = True
+    decimal = None
+    _header = Header(("",), 1, ",", False, 1)
+    _reread = 0
 
+    def find_layout(self, head: bytes, ends: bool) -> bool:
+        csv.field_size_limit(CELL_LIMIT)
+        if header := find_header(self.source, head, ends):
+            self.use_layout(header)
+        return ends or header is not None
 
-class CsvReader(CsvRows):
-    def __init__(self, content: Content, end: int, chooser: Chooser) -> None:
-        super().__init__(content, end, expected_columns(content, chooser))
-        self.chooser = chooser
-        settings = content.settings
-        self._numbers = Numbers(settings.decimal, self._header.delimiter)
-        self.starts_at_any_line = not self._numbers.doubts_points
-        self.clock = TimeReader(settings, self._numbers)
-        self._builder = cache(self._make_builder)
-        columns = self._header.columns
-        self._time_columns = [columns.index(name) for name in self.clock.find_columns(columns)]
-        self._type_column = self._find(chooser.type_column)
-        self.timed = bool(self._time_columns) or not columns
-        if columns:
-            self._check_first_rows()
+    def use_layout(self, layout: Any) -> None:
+        csv.field_size_limit(CELL_LIMIT)
+        self.layout = self._header = msgspec.convert(layout, Header)
+        self.delimiter, self.header_line = self._header.delimiter, self._header.line
 
-    def parse(self, raw: Sequence[Row]) -> Table:
-        return self.cells(raw)
+    @property
+    def is_stuck(self) -> bool:  # type: ignore[override]
+        return self.layout is not None and self.progress.rest.count(b"\n") > 1
 
-    def labels(self, rows: Table) -> list[Label]:
-        columns, choose, index = self._header.columns, self.chooser.choose, self._type_column
-        if index is None:
-            return [choose(None, columns)] * len(rows)
-        names = rows.columns[index]
-        labels = {name: choose(name.strip(), columns) for name in set(names)}
-        return list(map(labels.__getitem__, names))
+    def cut(self, data: bytes, ends: bool, pauses: bool) -> list[Rows | Failure]:
+        progress, found = self.progress, list[Rows | Failure]()
+        stop = len(data) if ends else max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+        whole, progress.rest = data[:stop], data[stop:]
+        if (count := self._header.body_line - progress.line) > 0:
+            above = whole.splitlines(keepends=True)[:count]
+            self._decoded(above, found)
+            whole, progress.line = whole[sum(map(len, above)) :], progress.line + len(above)
+        if not whole or self.layout is None:
+            return found
+        if not (table := self._split(whole)):
+            table = self._parsed(self._decoded(whole.splitlines(keepends=True), []))
+        # Rows that are blank are left out one by one.
+        if table and any(all(map(str.strip, column)) for column in table.columns):
+            first, progress.line = progress.line, progress.line + len(table)
+            return [*found, Rows(table, range(first, progress.line))]
+        lines = self._decoded(whole.splitlines(keepends=True), found)
+        found += self._cut_singly(deque(lines), may_grow=not (ends or pauses))
+        return found
 
-    def times(self, rows: Table) -> list[float]:
-        if self.timed:
-            return self.clock.seconds(self.stamps(rows))
-        return [self.content.untimed_at] * len(rows)
-
-    def events(
-        self, kind: type[Event], raw: Sequence[Row], rows: Table, times: list[float]
-    ) -> list[Event]:
-        make, readers, cells_needed = self._builder(kind)
-        if raw is not rows and (cells := min(map(len, raw))) < cells_needed:
-            raise RowError(f"the row has {cells} cells and the header {len(self._header.columns)}")
-        return make(times, *(reader.read(rows.columns[index]) for index, reader in readers))
-
-    def fields(self, rows: Table) -> list[dict[str, Any]]:
-        return _named(self._header.columns, rows)
-
-    def _find(self, name: str) -> int | None:
-        column = find_column(name, self._header.columns)
-        return None if column is None else self._header.columns.index(column)
-
-    def stamps(self, rows: Table) -> Sequence[str]:
-        columns = [rows.columns[index] for index in self._time_columns]
-        if len(columns) == 1:
-            return columns[0]
-        parts = zip(*(map(str.strip, column) for column in columns), strict=True)
-        return [" ".join(each) if all(each) else "" for each in parts]
-
-    def _check_first_rows(self) -> None:
-        columns = self._header.columns
-        place = f"{self.content.name}:{self._header.line}"
-        if (name := self.content.settings.type_field) and self._type_column is None:
-            raise Unreadable(place, f"no column {name!r} for the type{suggest(name, columns)}")
-        sample: list[Row] = []
-        for rows in self.cut(0):
-            if isinstance(rows, Rows):
-                sample += [row for row in rows.raw[:SAMPLE_ROWS] if len(row) == len(columns)]
-                if len(sample) >= SAMPLE_ROWS or rows.reached > CELL_LIMIT:
-                    break
-        stamps = self.stamps(self.cells(sample)) if sample else []
-        self.clock.check(place, columns, list(filter(None, stamps)))
-        index = self._type_column
-        names = [None] if index is None else [row[index].strip() for row in sample]
-        self.chooser.check(place, [(name, columns) for name in names])
-        if index is None and not isinstance(kind := self.chooser.choose(None, columns), str):
-            self._builder(kind)
-
-    def _make_builder(
-        self, kind: type[Event]
-    ) -> tuple[Callable[..., list[Event]], list[tuple[int, ColumnReader]], int]:
-        """A constructor, the columns that feed it, and how many cells a row must have."""
-        names, readers, cells_needed = [], [], 0
-        for field in data_fields(kind):
-            index = self._find(field.encode_name)
-            if index is not None:
-                names.append(field.name)
-                readers.append((index, ColumnReader(field, self._numbers, self.clock)))
-                cells_needed = max(cells_needed, index + 1 if field.required else 0)
-            elif field.required:
+    def parse(self, raw: Table | list[list[str]], wanted: Wanted) -> Table:
+        if isinstance(raw, Table):
+            return raw
+        names, widths = self._header.columns, list(map(len, raw))
+        if set(widths) == {width := len(names)}:
+            return Table(names, list(zip(*raw, strict=True)))
+        for row in raw:
+            if "".join(row[width:]).strip():
                 raise RowError(
-                    f"no column {field.encode_name!r} for {wire_name(kind)}"
-                    + suggest(field.encode_name, self._header.columns)
+                    f"the row has {len(row)} cells and the header {width};"
+                    f" a cell that holds {self.delimiter!r} needs quotes"
                 )
-        return constructor(kind, names), readers, cells_needed
+        even = ([*row[:width], *[""] * (width - len(row))] for row in raw)
+        return Table(names, list(zip(*even, strict=True)), widths)
 
+    def text(self, record: Sequence[str]) -> str:
+        line = StringIO()
+        csv.writer(line, delimiter=self.delimiter).writerow(record)
+        return line.getvalue()
 
-class MappedCsvReader(CsvRows, NamedRowReader):
-    """For a source that renames or changes its columns."""
+    def _decoded(self, lines: list[bytes], found: list[Rows | Failure]) -> list[str]:
+        """In live input, a line that is not UTF-8 becomes a failure and is left blank."""
+        with suppress(UnicodeDecodeError):
+            return list(map(bytes.decode, lines))
+        texts = []
+        for number, line in enumerate(lines, self.progress.line):
+            try:
+                texts.append(line.decode())
+            except UnicodeDecodeError:
+                found.append(self.refusal(number, NOT_UTF8, line))
+                texts.append("\n")
+        return texts
 
-    def __init__(self, content: Content, end: int, chooser: Chooser) -> None:
-        CsvRows.__init__(self, content, end, expected_columns(content, chooser))
-        numbers = Numbers(content.settings.decimal, self._header.delimiter)
-        self.starts_at_any_line = not numbers.doubts_points
-        NamedRowReader.__init__(self, content, end, chooser, Lookup(), numbers)
+    def _split(self, data: bytes) -> Table | None:
+        """Lines with no quote, that all fit the header, are split at once: twice as quick."""
+        if b'"' in data or self._header.is_spaced or len(data) > CELL_LIMIT:
+            return None
+        try:
+            text = (data.replace(b"\r\n", b"\n") if b"\r" in data else data).decode()
+        except UnicodeDecodeError:
+            return None
+        delimiter, step = self.delimiter, len(self._header.columns) + 1
+        marked = text.replace("\n", f"{delimiter}\n{delimiter}")  # each line end becomes a cell
+        cells, lines = marked.split(delimiter), (len(marked) - len(text)) // 2
+        if "\r" in text or cells.pop() or len(cells) != lines * step:
+            return None
+        if cells[step - 1 :: step].count("\n") != lines:
+            return None
+        return Table(self._header.columns, [cells[at::step] for at in range(step - 1)])
 
-    def decode(self, raw: Sequence[Row]) -> list[dict[str, Any]]:
-        return _named(self._header.columns, self.cells(raw))
+    def _parsed(self, lines: list[str]) -> Table | None:
+        """None unless each line is one row that fits the header."""
+        with suppress(csv.Error):
+            rows = list(self._header.rows(lines))
+            if len(rows) == len(lines) and set(map(len, rows)) == {len(self._header.columns)}:
+                return Table(self._header.columns, list(zip(*rows, strict=True)))
+        return None
 
+    def _cut_singly(self, waiting: deque[str], may_grow: bool) -> Iterator[Rows | Failure]:
+        progress, name, used, ran_out = self.progress, self.source.name, list[str](), False
 
-def _named(columns: Sequence[str], rows: Table) -> list[dict[str, Any]]:
-    names = tuple(name.strip() for name in columns)
-    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise AmbiguousRow(f"several columns are named {twice[0]!r}; rename all but one")
-    cells = (map(unguard, each) if "'" in "".join(each) else each for each in rows.columns)
-    return dicts_maker(names)(*cells)
+        def feed() -> Iterator[str]:
+            nonlocal ran_out
+            while waiting and len(used) < _ROW_LINES_LIMIT:
+                used.append(waiting.popleft())
+                yield used[-1]
+            ran_out = len(used) < _ROW_LINES_LIMIT
+
+        reader, rows, lines = self._header.rows(feed()), list[list[str]](), list[int]()
+        while waiting:
+            used.clear()
+            try:
+                row = next(reader)
+                if len(used) > 1 and len(row) != len(self._header.columns):
+                    raise csv.Error("the row that it spans does not fit the header")
+            except csv.Error as error:
+                if ran_out and may_grow:
+                    progress.rest = "".join(used).encode() + progress.rest
+                    break
+                yield Rows(rows, lines)
+                cause = f"a quote is out of place or is not closed ({error})"
+                yield row_failure(name, progress.line, cause, used[0])
+                # The lines that the quote ran over are rows of their own.
+                waiting.extendleft(reversed(used[1:]))
+                self._reread += len(used)
+                if self._reread > 4 * (_ROW_LINES_LIMIT + progress.line):
+                    place = f"{name}:{progress.line}"
+                    raise Unreadable(place, "row after row has an unclosed quote") from None
+                reader, rows, lines, ran_out = self._header.rows(feed()), [], [], False
+                progress.line += 1
+                continue
+            if "".join(row).strip():
+                rows.append(row)
+                lines.append(progress.line)
+            progress.line += len(used)
+        yield Rows(rows, lines)

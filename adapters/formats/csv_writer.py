@@ -13,9 +13,9 @@ import msgspec
 
 from ...runtime.errors import CorrelatorError
 from ...runtime.events import Event, Record, as_written, wire_name
-from ..schema.cells import to_cell
 from .flat_events import Slot, Writer, flat_writer
 from .problems import shorten
+from .values import to_cell
 
 _decode_rows = msgspec.json.Decoder(tuple[str, str]).decode_lines
 

@@ -13,8 +13,6 @@ import msgspec
 
 from ...runtime.events import Event, Record, wire_name
 from ...runtime.fields import field_classes
-from ..schema.blocks import TICK
-from ..schema.table import dicts_maker
 from .evt_values import (
     IS_NAME,
     NAME,
@@ -25,11 +23,12 @@ from .evt_values import (
     own_fields,
     parse_values,
     type_of,
-    with_floats,
     written,
 )
 from .flat_events import Slot, Writer, flat_writer
 from .format import Format, Row
+from .rows import TICK, dicts_maker
+from .values import with_floats
 
 _BATCH = re.compile(r"BATCH(?:\s+(\d+))?")
 _DIRECTIVES = ("&TIME", "&SETTIME", "&FLUSHING")
@@ -45,7 +44,7 @@ class Evt(Format):
     has_types = True
 
     def decode(self, record: bytes) -> Row | None:
-        line = record.decode().strip().removesuffix(";")
+        line = record.decode().strip().removesuffix(";").rstrip()
         if line.startswith("&"):
             return self._directive(line)
         if simple := _SIMPLE(line):
@@ -79,12 +78,12 @@ class Evt(Format):
         return row
 
     def _directive(self, line: str) -> Row | None:
-        name, _, argument = line.removesuffix(")").partition("(")
+        name, _, argument = map(str.strip, line.removesuffix(")").partition("("))
         if name not in _DIRECTIVES:
             raise ValueError(f"{name} is none of {', '.join(_DIRECTIVES)}")
         if name == "&FLUSHING":
             return None
-        self.state = [_seconds(argument.strip()), True]
+        self.state = [_seconds(argument), True]
         return {"type": TICK, "time": self.state[0]}
 
     def _look_ahead(self, records: list[bytes]) -> None:

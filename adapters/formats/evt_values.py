@@ -11,8 +11,8 @@ import msgspec
 from msgspec import inspect
 
 from ...runtime.events import Event, wire_name
-from ..schema.cells import alternatives
 from .problems import quote
+from .values import alternatives, with_floats
 
 NAME, VALUES, WORD = "$name", "$values", "$word"
 """`pkg.Inner(3)` is {NAME: "pkg.Inner", VALUES: [3]}, and the type in `any(...)` is {WORD: ...}."""
@@ -23,7 +23,7 @@ _TOKEN = re.compile(
     rf"""\s*(?: (?P<text>{_STRING})
               | (?P<whole>[-+]?\d++(?![.eE]))
               | (?P<number>[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|Infinity\b)|NaN\b)
-              | (?P<call>(?:[^\W\d][\w.$]*+)?)\(
+              | (?P<call>(?:[^\W\d][\w.$]*+)?)\s*+\(
               | (?P<word>[^\W\d][\w.$]*+(?:<[\w.$<>, ]*>)?)
               | (?P<mark>\S) )""",
     re.VERBOSE,
@@ -86,14 +86,6 @@ def _closed(closer: str, name: str, items: list[Any]) -> Any:
     if any(isinstance(key, list | dict) for key in items[::2]):
         raise ValueError("the keys of a dictionary must be text, numbers or booleans")
     return dict(zip(items[::2], items[1::2], strict=True))
-
-
-def with_floats(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {with_floats(key): with_floats(part) for key, part in value.items()}
-    if isinstance(value, list):
-        return list(map(with_floats, value))
-    return float(value) if isinstance(value, Decimal) else value
 
 
 type_of: Callable[[Any], inspect.Type] = cache(inspect.type_info)

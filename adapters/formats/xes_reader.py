@@ -1,26 +1,19 @@
 """Rows from an XES process log: each event's attributes, and its trace's as `case:...`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
-
-from lxml import etree
 
 from ...runtime.documents import local_name
 from ...runtime.events import Failure
-from ..files.content import Content
-from ..schema.kinds import Chooser
-from ..schema.lookup import Lookup, Row
-from ..schema.named_rows import NamedRowReader
-from ..schema.numbers import Numbers
-from ..schema.rows import Rows
-from .problems import RowError, quote
+from .problems import RowError, Unreadable, quote
+from .reader import Wanted
+from .rows import Row, Rows
 from .xml_cutting import Role
-from .xml_files import cut_elements, gathered
+from .xml_reader import ElementReader
 
 Raw = tuple[Any, Row | RowError]
 """An event's element, and the attributes of its trace."""
 
-_TRACE_LIMIT = 64 << 20
 _ROLES: dict[str, Role] = {"log": "container", "trace": "event", "event": "event"}
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _TYPES: dict[str, Callable[[str], Any]] = {
@@ -30,39 +23,38 @@ _TYPES: dict[str, Callable[[str], Any]] = {
 }
 
 
-class XesReader(NamedRowReader):
-    usual_times = ("time:timestamp", "time", "timestamp")
+class XesReader(ElementReader):
+    own_times = ("time:timestamp",)
     usual_types = ()
+    limit = 64 << 20
+    _has_log = False
 
-    def __init__(self, content: Content, end: int, chooser: Chooser) -> None:
-        # The annotations of a class give its fields their types, which is faster and more lenient.
-        self._attributes = _typed_attributes if chooser.takes_records else _attributes
-        super().__init__(content, end, chooser, Lookup(), Numbers(content.settings.decimal or "."))
+    def role(self, name: str) -> Role:
+        self._has_log = self._has_log or name == "log"
+        if name and not self._has_log:
+            cause = f'the root is <{name}>, but XES has <log>; set format = "xml"'
+            raise Unreadable(self.source.name, cause)
+        return _ROLES.get(name, "skipped")
 
-    def cut(self, start: int) -> Iterator[Rows | Failure]:
-        has_log = start > self.content.text_start
+    def cut(self, data: bytes, ends: bool, pauses: bool) -> list[Rows | Failure]:
+        found = super().cut(data, ends, pauses)
+        return [each if isinstance(each, Failure) else self._events_of(each) for each in found]
 
-        def role(name: str) -> Role:
-            nonlocal has_log
-            has_log = has_log or name == "log"
-            if name and not has_log:
-                raise RowError(f'the root is <{name}>, but XES has <log>; set format = "xml"')
-            return _ROLES.get(name, "skipped")
-
-        for found, reached in cut_elements(self.content, start, self.end, role, _TRACE_LIMIT):
-            for rows in gathered(found, reached):
-                yield rows if isinstance(rows, Failure) else self._events_of(rows)
-
-    def decode(self, raw: list[Raw]) -> list[Row]:
-        rows = []
+    def parse(self, raw: list[Raw], wanted: Wanted) -> list[Row]:
+        rows, attributes = [], self._attributes
         for event, case in raw:
             if isinstance(case, RowError):
                 raise case
-            rows.append(self._attributes(event) | case)
+            rows.append(attributes(event) | case)
         return rows
 
-    def text(self, raw: Raw) -> str:
-        return str(etree.tostring(raw[0], encoding="unicode", with_tail=False))
+    def text(self, record: Raw) -> str:
+        return super().text(record[0])
+
+    @property
+    def _attributes(self) -> Callable[[Any], Row]:
+        """The annotations of a class give its fields their types: faster, and more lenient."""
+        return _typed_attributes if self.source.has_records else _attributes
 
     def _events_of(self, traces: Rows) -> Rows:
         raw: list[Raw] = []
@@ -71,7 +63,7 @@ class XesReader(NamedRowReader):
             events, shift = self._events_in(trace), line - trace.sourceline
             raw += events
             lines += [event.sourceline + shift for event, _ in events]
-        return Rows(raw, lines, traces.reached)
+        return Rows(raw, lines)
 
     def _events_in(self, trace: Any) -> list[Raw]:
         if local_name(trace.tag) == "event":

@@ -8,28 +8,21 @@ from typing import Any, NamedTuple
 from lxml import etree
 
 from ...runtime.documents import local_name
-from ..schema.kinds import fold
+from .names import fold
 from .problems import RowError
-from .xml_cutting import DOCTYPE, Role, as_utf8, declared_encoding
-
-SAMPLE_BYTES = 256 << 10
+from .xml_cutting import DOCTYPE, as_utf8, declared_encoding
 
 _OF_A_SCHEMA = {"schemalocation", "nonamespaceschemalocation"}
 _PROLOG = re.compile(rb"(?:[^<]++|<\?.*?\?>|<!--.*?-->|%b)*+" % DOCTYPE, re.DOTALL)
 
 
 class Layout(NamedTuple):
-    named: Collection[str] = ()
-    """The elements that the source names as its events. Then all others are containers."""
-    containers: Collection[str] = ()
-    skipped: Collection[str] = ()
+    """Other elements are events."""
 
-    def role(self, name: str) -> Role:
-        if self.named:
-            return "event" if name in self.named else "container"
-        if name in self.containers:
-            return "container"
-        return "skipped" if name in self.skipped else "event"
+    containers: frozenset[str] = frozenset()
+    skipped: frozenset[str] = frozenset()
+    is_empty: bool = False
+    """If so, it shows nothing of the next message."""
 
 
 class Clues(NamedTuple):
@@ -59,7 +52,7 @@ def find_layout(head: bytes, encoding: str | None, clues: Clues, is_all: bool) -
         parser.feed(as_utf8(head[prolog.end() :], encoding or "utf-8", "replace"))
     seen = list(parser.read_events())
     if not seen:
-        return Layout() if is_all else None
+        return Layout(is_empty=True) if is_all else None
     closed = {element for action, element in seen if action == "end"}
     return _Survey(seen[0][1], closed, clues, is_all).layout()
 
@@ -76,7 +69,8 @@ class _Survey:
         skipped: set[str] = set()
         element = self._root
         if self._is_empty(element):
-            return Layout((), set(map(_name, element.iter("*")))) if self._is_all else None
+            names = frozenset(map(_name, element.iter("*")))
+            return Layout(names, is_empty=True) if self._is_all else None
         while self._is_container(element):
             containers.add(_name(element))
             holders = self._holders(element)
@@ -87,7 +81,7 @@ class _Survey:
         if _name(element) in containers:
             raise self._ambiguity(element.getparent(), element)
         is_sure = self._is_all or self._is_named(element) or self._root in self._closed
-        return Layout((), containers, skipped) if is_sure or containers else None
+        return Layout(frozenset(containers), frozenset(skipped)) if is_sure or containers else None
 
     def _is_empty(self, root: Any) -> bool:
         """Whether it is an export that found no event."""

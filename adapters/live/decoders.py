@@ -5,17 +5,18 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from ...runtime.events import Event
+from ..formats.reader import Progress
 from ..schema.blocks import all_plain
 from ..schema.kinds import Chooser
 from ..settings import has_plain_rows
-from .decoder import LiveDecoder, Piece, Progress, decoder_class
+from .decoder import LiveDecoder, Piece
 from .transport import Received, Transport
 
 
 def new_decoder(
     transport: Transport, chooser: Chooser, progress: Progress, warn: Callable[[str], None]
 ) -> LiveDecoder:
-    kind = decoder_class(transport.source) or transport.decoder or LiveDecoder
+    kind = transport.decoder or LiveDecoder
     return kind(transport.source, chooser, progress, warn)
 
 

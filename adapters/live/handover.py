@@ -6,11 +6,11 @@ from pathlib import Path
 import msgspec
 
 from ...runtime.errors import StateError
-from ..files.content import PIECE, Content
+from ..files.content import Content
 from ..files.position import Position, plan_segments
+from ..formats.reader import PIECE, Progress
 from ..settings import source_of
 from .bookmarks import bookmark
-from .decoder import Progress
 from .followed_file import FollowedFile
 from .transport import Transport
 from .turns import Place

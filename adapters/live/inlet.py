@@ -12,12 +12,13 @@ import msgspec
 from ...runtime.durations import seconds
 from ...runtime.events import Event, EventTypes
 from ..files.segments import Batch, time_span
+from ..formats.reader import Progress
 from ..ordering.clocks import steady, wall_clock
 from ..ordering.watermarks import Backlog, Watermark
 from ..schema.blocks import Block, BlockDecoder, pack_events
 from ..schema.kinds import Chooser
 from ..settings import format_of, ignores_times, source_name
-from .decoder import Lines, LiveDecoder, Piece, Progress
+from .decoder import Lines, LiveDecoder, Piece
 from .decoders import is_json_lines, may_be_plain, new_decoder
 from .far_rows import FarBlock, FarPiece, Stretch
 from .receiver import Arrival, Receiver, Resumed, weight

@@ -7,7 +7,7 @@ import msgspec
 
 from ...runtime.events import Failure
 from ..files.segments import Batch
-from .decoder import Progress
+from ..formats.reader import Progress
 from .far_rows import Stretch, near
 
 AT_ONCE = -math.inf

@@ -1,1 +1,1 @@
-"""From the rows of any format to events: types, fields and times."""
+"""From the rows of any format to events: types, paths, mapping and times."""

@@ -3,23 +3,26 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from itertools import compress
-from typing import Annotated, Any, NamedTuple, Union
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Union
 
 import msgspec
 
 from ...runtime.events import Event, EventTypes, Failure, Record, wire_name
 from ...runtime.fields import field_classes
+from ...runtime.paths import is_path
 from ...runtime.storing.codec import SCALARS
-from ..formats.problems import cause_of, row_failure
-from .dated import DatedDecoder, dated_times, with_seconds
+from ..formats.problems import cause_of
+from ..formats.rows import Rows
+from .dated import dated_times, decode_dated
+from .pages import FAILED, Page, read_failure
+
+if TYPE_CHECKING:
+    from ..decoder import Decoder
 
 _LEARNED_NAMES_LIMIT = 256
 _TIME: Any = [("time", float, 0.0)]
-
-TICK = "\0tick"
-"""The type of a row that only moves the clock."""
 
 
 class Block(msgspec.Struct, array_like=True):
@@ -66,7 +69,6 @@ class _Envelope(msgspec.Struct, tag="\0"):
 
 
 _pack = msgspec.msgpack.Encoder().encode
-_read_heading = msgspec.json.Decoder(Heading).decode
 
 
 @cache
@@ -89,14 +91,31 @@ def is_flat(kind: type[Event]) -> bool:
     )
 
 
+@cache
+def has_moments(kind: type[Event]) -> bool:
+    """Whether it may hold a datetime, whose offset MessagePack's own type would lose."""
+    with suppress(TypeError, NameError):
+        return "DateTimeType" in repr(msgspec.inspect.type_info(kind))
+    return False
+
+
+@cache
+def _is_verbatim(kind: type[Event]) -> bool:
+    """Whether msgspec alone reads it from JSON as the schema would, as it has no paths."""
+    names = kind.__struct_encode_fields__ if issubclass(kind, Event) else ()
+    return is_plain(kind) and not any("." in name or is_path(name) for name in names)
+
+
 def all_plain(kinds: list[type[Event]]) -> bool:
     """Whether a context can decode them from JSON Lines as they stand."""
-    return all(map(is_plain, kinds)) and Record not in kinds
+    return all(map(_is_verbatim, kinds)) and Record not in kinds
 
 
-def pack_events(kind: type[Event], events: list[Event]) -> list[bytes]:
+def pack_events(kind: type[Event], events: list[Any]) -> list[bytes]:
     """One item of a MessagePack block for each event."""
     name = wire_name(kind)
+    if has_moments(kind):
+        events = msgspec.to_builtins(events, builtin_types=(bytes, bytearray))
     try:
         records = list(map(_pack, events))
     except OverflowError:  # MessagePack has no integers beyond 64 bits.
@@ -116,9 +135,7 @@ def join_records(records: Sequence[bytes]) -> bytes:
 
 
 class BlockDecoder:
-    """Decodes a block in one call, and row by row only if that fails."""
-
-    _dated: DatedDecoder | None
+    """Decodes a block in one call. Lines of JSON that this fails on are left to the schema."""
 
     def __init__(self, types: EventTypes) -> None:
         self._types = types
@@ -135,11 +152,12 @@ class BlockDecoder:
         except Exception:  # An event's __post_init__ may raise anything.
             rows = []
         if len(rows) != block.rows:
-            decoded = self._decode_singly(block, positions)
+            singly = self._lines_singly if is_json else self._records_singly
+            decoded = self._sift(*singly(block), positions)
         elif is_json and not self._learned:
             decoded = Decoded(rows, positions, [], {})
         else:
-            decoded = self._sift(rows, positions, [])
+            decoded = self._sift(rows, [], positions)
         if not isinstance(block.clocks, list) or len(decoded.events) == block.rows:
             return decoded._replace(clocks=block.clocks)
         clocks = dict(zip(positions, block.clocks, strict=True))
@@ -147,33 +165,37 @@ class BlockDecoder:
 
     def time_of(self, line: bytes) -> float | None:
         """The time of a line of JSON, or None if it is blank or goes to the error table."""
-        try:
-            self._read_line(line := with_seconds(line))
-            return _read_heading(line).time
-        except Exception:
-            return None
+        with suppress(Exception):
+            msgspec.json.decode(line, type=Heading)
+            return self._json.decode(line).time  # type: ignore[no-any-return]
+        times = self._read_lines([line], [1], "").times if line.strip() else [FAILED]
+        return None if times == [FAILED] else times[0]
 
     def _decode_lines(self, block: Block) -> list[Any]:
-        if not (times := block.times or dated_times(block.data, block.rows)):
-            return self._json.decode_lines(block.data)
-        self._dated = self._dated or DatedDecoder(self._kinds)
-        return self._dated.decode(block.data, times)
+        if self._may_set_time and (times := block.times or dated_times(block.data, block.rows)):
+            return decode_dated(self._json.decode_lines, block.data, times)
+        return self._json.decode_lines(block.data)
 
     def _start_afresh(self) -> None:
         self._listened = len(self._types.listened)
         self._learned: dict[str, type] = {}
+        vars(self).pop("_decoder", None)
         self._build_decoders()
 
     def _build_decoders(self) -> None:
-        kinds = [*filter(is_plain, self._types.listened.values()), *self._learned.values()]
-        self._kinds = kinds
-        self._dated = None
-        self._json: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
-            Union[tuple(kinds or [_Envelope])]  # noqa: UP007
-        )
+        kinds: Any = [*filter(is_plain, self._types.listened.values()), *self._learned.values()]
+        verbatim = tuple(filter(_is_verbatim, kinds)) or (_Envelope,)
+        self._may_set_time = not any(hasattr(kind, "__post_init__") for kind in verbatim)
+        self._json: msgspec.json.Decoder[Any] = msgspec.json.Decoder(Union[verbatim])  # noqa: UP007
         item: Any = Union[(*kinds, _Envelope)]
         self._unpack: Callable[[bytes], list[Any]] = msgspec.msgpack.Decoder(list[item]).decode
         self._unpack_one: Callable[[bytes], Any] = msgspec.msgpack.Decoder(item).decode
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        from ..decoder import plain_decoder
+
+        return plain_decoder(self._types)
 
     def _learn(self, name: str) -> type[Event] | None:
         """Find the class named `name`, and let the next rows with that name decode at once."""
@@ -186,39 +208,37 @@ class BlockDecoder:
             self._build_decoders()
         return kind
 
-    def _decode_singly(self, block: Block, positions: Sequence[int]) -> Decoded:
-        careful: Callable[[bytes], Any]
-        if block.first_line is None:
-            items = list(map(bytes, msgspec.msgpack.decode(block.data, type=list[msgspec.Raw])))
-            quick, careful = self._unpack_one, self._read_record
-        else:
-            items = block.data.split(b"\n")[: block.rows]
-            quick, careful = self._json.decode, self._read_line
-        rows: list[Any] = []
+    def _lines_singly(self, block: Block) -> tuple[list[Any], list[Failure]]:
+        lines, first = block.data.split(b"\n")[: block.rows], block.first_line or 0
+        rows = _each(self._json.decode, lines)
+        odd = [at for at, row in enumerate(rows) if row is None and lines[at].strip()]
+        page = self._read_lines([lines[at] for at in odd], [first + at for at in odd], block.file)
         failures = []
-        remaining = iter(items)
-        while len(rows) < len(items):
-            with suppress(Exception):  # What was decoded before the bad row stays in the list.
-                rows.extend(map(quick, remaining))
-                break
-            item, row = items[len(rows)], None
-            try:
-                row = careful(item)
-            except Exception as error:
-                if block.first_line is None:
-                    failures.append(Failure(cause_of(error), file=block.file or None))
-                elif item.strip():
-                    line = block.first_line + len(rows)
-                    failures.append(row_failure(block.file, line, cause_of(error), item))
-            rows.append(row)
-        return self._sift(rows, positions, failures)
+        for time, line, record in zip(page.times, page.origins, page.records, strict=True):
+            if time == FAILED:
+                failures.append(read_failure(record))
+            else:
+                rows[line - first] = row = self._read_record(record)
+                if type(row) is _Envelope:
+                    self._learn(row.name)
+        return rows, failures
 
-    def _read_line(self, line: bytes) -> Any:
-        line = with_seconds(line)
-        with suppress(Exception):
-            return self._json.decode(line)
-        msgspec.json.decode(line, type=msgspec.Raw)  # Malformed JSON is not blamed on its time.
-        return self._read_as(_read_heading(line).type, msgspec.json.decode, line)
+    def _read_lines(self, lines: list[bytes], numbers: list[int], file: str) -> Page:
+        if not lines:
+            return Page()
+        reader = self._decoder.reader
+        reader.source = reader.source._replace(name=file)
+        return self._decoder.schema.encode(Rows(lines, numbers))
+
+    def _records_singly(self, block: Block) -> tuple[list[Any], list[Failure]]:
+        records = list(map(bytes, msgspec.msgpack.decode(block.data, type=list[msgspec.Raw])))
+        rows, failures = _each(self._unpack_one, records), []
+        for at in [at for at, row in enumerate(rows) if row is None]:
+            try:
+                rows[at] = self._read_record(records[at])
+            except Exception as error:
+                failures.append(Failure(cause_of(error), file=block.file or None))
+        return rows, failures
 
     def _read_record(self, record: bytes) -> Any:
         with suppress(Exception):
@@ -226,18 +246,15 @@ class BlockDecoder:
         name = msgspec.msgpack.decode(record, type=Heading).type
         if (notice := self._types.resolve(name)) is not self._types.find(name):
             return msgspec.msgpack.decode(record, type=notice)  # no row is packed as one
-        return self._read_as(name, msgspec.msgpack.decode, record)
-
-    def _read_as(self, name: str, decode: Callable[..., Any], data: bytes) -> Any:
         if kind := self._learn(name):
             try:
-                return decode(data, type=kind)
+                return msgspec.msgpack.decode(record, type=kind)
             except Exception:
                 if self._types.is_heard(kind):
                     raise
         return _Envelope(name)
 
-    def _sift(self, rows: list[Any], positions: Sequence[int], failures: list[Failure]) -> Decoded:
+    def _sift(self, rows: list[Any], failures: list[Failure], positions: Sequence[int]) -> Decoded:
         """Count the rows that nothing listens for, and drop those that are not events."""
         ignored: Counter[str] = Counter()
         kinds = set(map(type, rows))
@@ -262,3 +279,14 @@ class BlockDecoder:
             return msgspec.msgpack.decode(envelope.packed, type=kind)
         ignored[envelope.name] += 1
         return None
+
+
+def _each(decode: Callable[[bytes], Any], items: list[bytes]) -> list[Any]:
+    """None for an item that cannot be decoded."""
+    rows, remaining = list[Any](), iter(items)
+    while len(rows) < len(items):
+        with suppress(Exception):  # What was decoded before the bad one stays in the list.
+            rows.extend(map(decode, remaining))
+            break
+        rows.append(None)
+    return rows

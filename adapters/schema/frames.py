@@ -1,26 +1,28 @@
 """Events from what a program has at hand: events, dicts, or the rows of a pandas DataFrame."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from contextlib import suppress
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import islice
 from operator import attrgetter
-from types import NoneType
 from typing import Any
 
 from msgspec.structs import replace
 
 from ...runtime.events import UNTIMED, Event, EventTypes
-from ...runtime.fields import classes_of
 from ...runtime.scalars import all_native
-from ..files.order import SECONDS_LIMIT
-from ..formats.json_reader import converted
-from .kinds import data_fields, find_column
-from .times import USUAL_NAMES
+from ..formats.problems import RowError
+from .binding import Binding
+from .columns import Column
+from .dated import SECONDS_LIMIT
+from .fields import TypedField
+from .stamps import USUAL_NAMES, usual_key
 
 _AT_ONCE = 2000
+
+
+class _NoFit(ValueError):
+    pass
 
 
 def batches_of(given: Any, kind: type[Event] | None) -> Iterator[list[Event]]:
@@ -53,8 +55,11 @@ def _rows(frame: Any) -> Iterator[dict[str, Any]]:
 
 def _events(rows: list[Any], kind: type[Event] | None) -> list[Event]:
     if set(map(type, rows)) == {dict}:
-        with suppress(TypeError, ValueError):  # found again below, with its row
+        try:
             return _converted(kind, rows) if kind else _of_their_types(rows)
+        except (TypeError, ValueError) as error:  # found again below, with its row
+            if isinstance(error, _NoFit):
+                raise
     return [row if isinstance(row, Event) else _event(row, kind) for row in rows]
 
 
@@ -83,22 +88,27 @@ def _event(row: Any, kind: type[Event] | None) -> Event:
 
 
 def _converted(kind: type[Event], given: Iterable[Mapping[str, Any]]) -> list[Event]:
-    rows = list(map(dict, given))
+    rows, binding = [row if type(row) is dict else dict(row) for row in given], _binding(kind)
     times = [_seconds(row[key]) if (key := _time_column(tuple(row))) else UNTIMED for row in rows]
-    for field in data_fields(kind):
-        name, classes = field.encode_name, classes_of(field.type)
-        for row in () if {NoneType, object} & set(classes) else rows:
-            if row.get(name, 0) is None and not field.required:
-                del row[name]
-            elif row.get(name, 0) is None and float in classes:
-                row[name] = math.nan
-    return converted(kind, rows, times, strict=False)
+    try:
+        columns = binding.columns(rows)
+    except RowError as error:
+        raise ValueError(str(error)) from None
+    for field in binding.fields:
+        # One row shows nothing of the next.
+        if field.column.is_path and not field.column.fits(rows) and len(rows) > 1:
+            raise _NoFit(f"the path {field.name!r} of {kind.__name__} fits none of the rows")
+    return binding.events(columns, times)
+
+
+@cache
+def _binding(kind: type[Event]) -> Binding:
+    return Binding(kind, lambda field: TypedField(field, Column(field.encode_name), strict=False))
 
 
 @lru_cache(maxsize=256)
 def _time_column(columns: tuple[Any, ...]) -> str | None:
-    names = [name for name in columns if isinstance(name, str)]
-    return next(filter(None, (find_column(usual, names) for usual in USUAL_NAMES)), None)
+    return usual_key(USUAL_NAMES, tuple(name for name in columns if isinstance(name, str)))
 
 
 def _seconds(time: Any) -> float:

@@ -1,12 +1,11 @@
 """Which event class a row is: the one that it names, or the only one that its columns fit."""
 
-import re
-from collections.abc import Iterable
 from functools import lru_cache
 
 import msgspec
 
 from ...runtime.events import Event, EventTypes, Record, wire_name
+from ..formats.names import fold
 from ..formats.problems import AmbiguousRow, RowError, Unreadable, quote, shorten
 from ..settings import SourceSettings, format_of
 
@@ -14,27 +13,9 @@ Label = type[Event] | str
 """A row's class, or else the type that it names, which for a `Record` may be empty."""
 Columns = tuple[str, ...]
 
-_BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[\s_()\[\]-]+")  # not in front: _id is no id
-
-
-@lru_cache(maxsize=4096)
-def fold(name: str) -> str:
-    """The form in which the names of columns are compared: `Weight (kg)` is `weight_kg`."""
-    return _BETWEEN_WORDS.sub("", name.strip().casefold())
-
 
 def data_fields(kind: type[Event]) -> list[msgspec.structs.FieldInfo]:
     return [field for field in msgspec.structs.fields(kind) if field.name != "time"]
-
-
-def find_column(name: str, columns: Iterable[str]) -> str | None:
-    """The column spelled exactly `name`, or else but for its case, or else as `fold` allows."""
-    near = [column for column in columns if fold(column) == fold(name)]
-    close = [column for column in near if column.strip().casefold() == name.strip().casefold()]
-    best = [column for column in close if column.strip() == name] or close or near
-    if len(best) > 1:
-        raise AmbiguousRow(f"{len(best)} columns are named {name!r}; rename all but one")
-    return best[0] if best else None
 
 
 class Chooser:
@@ -54,6 +35,7 @@ class Chooser:
         declared = None if declared is Record else declared
         self.type_column = settings.type_field or "type"
         self.choose = lru_cache(maxsize=4096)(self._choose)
+        self.named = lru_cache(maxsize=4096)(self._named)
         self.has_class = lru_cache(maxsize=4096)(self._has_class)
         self._declared = declared
         self._is_explicit = settings.type_field is not None
@@ -93,18 +75,25 @@ class Chooser:
             return None
         return None if kind is Record else kind
 
+    def _named(self, name: str | None) -> Label | None:
+        """None if the row's columns must tell."""
+        kind = self._find(name) if name else None
+        if name and self.trusts_names:
+            return kind or name
+        if kind and self.types.is_heard(kind) and not (self._declared and self._type_owners):
+            return kind
+        if self._declared or name:
+            return self._declared
+        if not self.candidates:
+            return "" if self.takes_records else None
+        return self.candidates[0] if len(self.candidates) == 1 and not self.takes_records else None
+
     def _choose(self, name: str | None, columns: Columns) -> Label:
-        if name:
-            kind = self._find(name)
-            if self.trusts_names:
-                return kind or name
-            if self._declared and self._type_owners:
-                return self._declared
-            if kind and self.types.is_heard(kind):
-                return kind
-            if not self._declared and all(self._missing(k, columns) for k in self._type_owners):
-                return kind or name
-        return self._declared or self._only_fit(columns)
+        if (name or self._declared) and (label := self._named(name)):
+            return label
+        if name and all(self._missing(kind, columns) for kind in self._type_owners):
+            return self._find(name) or name
+        return self._only_fit(columns)
 
     def _missing(self, kind: type[Event], columns: Columns) -> list[str]:
         present = set(map(self._fold, columns))

@@ -2,24 +2,19 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 import msgspec
 
-from ...runtime.errors import suggest
-from ..files.order import SECONDS_LIMIT
 from ..formats.problems import AmbiguousRow, RowError, Unreadable, quote
 from ..settings import SourceSettings
-from .dated import EPOCH, iso_moments, seconds_of
+from .dated import EPOCH, SECONDS_LIMIT, iso_moments, seconds_of
 from .dates import SPREADSHEET, UNITS, Dates, check_pattern
-from .kinds import find_column
 from .local_times import LocalTimes
 from .numbers import Numbers
-
-USUAL_NAMES = ("time", "timestamp", "time:timestamp")
 
 _DATES_AS_NUMBERS = {
     SPREADSHEET: re.compile(r"(3[6-9]|4\d|5[0-4])\d{3}([.,]\d+)?"),  # About 1998 to 2050.
@@ -31,9 +26,7 @@ class TimeReader:
     """Reads the times of one source. Settings that cannot be used raise ValueError."""
 
     def __init__(self, settings: SourceSettings, numbers: Numbers | None = None) -> None:
-        time, form = settings.time, settings.time_format
-        self.names = [time] if isinstance(time, str) else time if isinstance(time, list) else []
-        self._is_off = time is False
+        form = settings.time_format
         self._may_be_dates = form is None and numbers is not None
         self._numbers = numbers
         self._unit = UNITS.get(form or "", 1)
@@ -44,21 +37,8 @@ class TimeReader:
         if self._pattern is not None and form != SPREADSHEET:
             check_pattern(self._pattern, settings.year)
 
-    def find_columns(self, columns: Iterable[str]) -> list[str]:
-        """The columns that hold the time; none if any of them is not there."""
-        if self.names:
-            found = [find_column(name, columns) for name in self.names]
-            return [] if None in found else list(filter(None, found))
-        for name in () if self._is_off else USUAL_NAMES:
-            if column := find_column(name, columns):
-                return [column]
-        return []
-
-    def check(self, place: str, columns: Sequence[str], sample: Sequence[Any]) -> None:
-        """Refuse a source that lacks the time it was said to have, or has none that can be read."""
-        for name in self.names:
-            if not find_column(name, columns):
-                raise Unreadable(place, f"no column {name!r} for the time{suggest(name, columns)}")
+    def check(self, place: str, sample: Sequence[Any]) -> None:
+        """Refuse a source none of whose first times can be read."""
         for form, spelling in _DATES_AS_NUMBERS.items():
             if self._may_be_dates and sample and all(map(spelling.fullmatch, sample)):
                 raise Unreadable(

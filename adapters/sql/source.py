@@ -12,7 +12,7 @@ from ...persistence.urls import require
 from ...runtime.errors import ConfigError, StateError
 from ..endpoints import duration_of
 from ..live.transport import Received, Transport
-from ..schema.times import USUAL_NAMES
+from ..schema.stamps import USUAL_NAMES
 from ..settings import SourceSettings, source_name
 from .position import RECENT_ROWS, Identity, Position, Row, line_of
 

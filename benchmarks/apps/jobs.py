@@ -8,6 +8,7 @@ from correlator import (
     at_least,
     completed,
     every,
+    field,
     match,
     on,
     param,
@@ -39,6 +40,18 @@ payment = match(Payment, id=order.id)
 class Large(Monitor):
     @on(Order, Payment, amount=above(990))
     def large(self, event: Order | Payment) -> None:
+        self.emit(Found(event.id))
+
+
+class Nested(Event):
+    id: str = field(name="order.id")
+    amount: int = field(name="order.total.amount")
+    address: str = field(name="source.ip")
+
+
+class LargeNested(Monitor):
+    @on(Nested, amount=above(990))
+    def large(self, event: Nested) -> None:
         self.emit(Found(event.id))
 
 

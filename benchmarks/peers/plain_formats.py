@@ -22,6 +22,26 @@ class DatedRow(Row):
     time: datetime
 
 
+class Total(msgspec.Struct, gc=False):
+    amount: int
+
+
+class Order(msgspec.Struct, gc=False):
+    id: str
+    total: Total
+
+
+class Origin(msgspec.Struct, gc=False):
+    ip: str
+
+
+class NestedRow(msgspec.Struct, gc=False):
+    type: str
+    order: Order
+    source: Origin
+    time: datetime = msgspec.field(name="@timestamp")
+
+
 def seconds(text):
     return datetime.fromisoformat(text).timestamp()
 
@@ -43,6 +63,11 @@ def read_dated(path):
         for row in batch:
             row.time = row.time.timestamp()
         yield batch
+
+
+def read_nested(path):
+    for batch in json_batches(path, NestedRow):
+        yield [Row(r.type, r.order.id, r.order.total.amount, r.time.timestamp()) for r in batch]
 
 
 def read_shuffled(path):
@@ -114,6 +139,7 @@ def table_rows(path):
 
 READERS = {
     "iso.jsonl": read_dated,
+    "nested.jsonl": read_nested,
     "shuffled.jsonl": read_shuffled,
     "in.csv": read_csv,
     "renamed.csv": read_csv,

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 import ray
 
+from ...adapters.formats.reader import Progress
 from ...adapters.kafka.clients import Offsets
 from ...adapters.kafka.fetcher import Fetched, Range
 from ...adapters.kafka.source import KafkaSource
-from ...adapters.live.decoder import Progress
 from ...adapters.live.decoders import decode_together, may_be_plain, new_decoder
 from ...adapters.live.far_rows import FarPiece
 from ...adapters.live.transport import make_transport

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, chain
 from typing import Any
 
-from ...adapters.schema.blocks import TICK
+from ...adapters.formats.rows import TICK
 from ...runtime.events import Failure
 from ..messages import Output
 from .conductor import Finished

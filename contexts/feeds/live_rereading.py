@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from ...adapters.formats.rows import TICK
 from ...adapters.kafka.rereader import Rereader
 from ...adapters.kafka.source import KafkaSource
 from ...adapters.live.decoder import LiveDecoder, Piece
@@ -10,7 +11,7 @@ from ...adapters.live.decoders import decode_together
 from ...adapters.live.far_rows import Stretch
 from ...adapters.live.inlet import Inlet
 from ...adapters.live.turns import Run, Turn
-from ...adapters.schema.blocks import TICK, join_records, pack_ignored
+from ...adapters.schema.blocks import join_records, pack_ignored
 from ...adapters.settings import format_of
 from ...persistence.outages import patiently
 from ...runtime.errors import StateError

@@ -9,16 +9,17 @@ from typing import IO, TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ...adapters.files.content import PIECE, Content, scratch_file
+from ...adapters.files.content import Content, scratch_file
 from ...adapters.files.position import Position
+from ...adapters.files.reading import FileReader
 from ...adapters.files.segments import Batch, sorted_pages
 from ...adapters.files.spool import Spool
-from ...adapters.formats.readers import open_reader
-from ...adapters.live.decoder import LiveDecoder, Piece, Progress, decoder_class
+from ...adapters.formats.reader import PIECE, Progress
+from ...adapters.formats.rows import TICK
+from ...adapters.live.decoder import LiveDecoder, Piece
 from ...adapters.live.turns import AT_ONCE
-from ...adapters.schema.blocks import TICK, Block, join_records, pack_ignored
+from ...adapters.schema.blocks import Block, join_records, pack_ignored
 from ...adapters.schema.kinds import Chooser
-from ...adapters.schema.rows import read_pages
 from ...adapters.settings import STANDARD_STREAM, SourceSettings, format_of
 from ...runtime.durations import seconds
 from ...runtime.errors import ConfigError, suggest
@@ -106,8 +107,8 @@ class Sending:
             self._document.seek(0)
             settings = replace(self._settings, path=STANDARD_STREAM)
             content = Content(settings, stream=self._document)
-            content.name, content.untimed_at = self._settings.path, now
-            self._pieces = _in_time_order(content, self._chooser(operator))
+            content.name = self._settings.path
+            self._pieces = _in_time_order(content, self._chooser(operator), now)
         return next(self._pieces, None)
 
     def _decoder_for(self, operator: Operator) -> LiveDecoder:
@@ -115,8 +116,7 @@ class Sending:
         if self._decoder is None or self._made_for is not operator.listened:
             chooser = self._chooser(operator)
             progress = self._decoder.progress if self._decoder else Progress()
-            kind = decoder_class(self._settings) or LiveDecoder
-            self._decoder = kind(self._settings, chooser, progress, lambda warning: None)
+            self._decoder = LiveDecoder(self._settings, chooser, progress, lambda _: None, True)
             self._made_for = operator.listened
         return self._decoder
 
@@ -141,11 +141,12 @@ class Sending:
         return channel
 
 
-def _in_time_order(content: Content, chooser: Chooser) -> Generator[Piece]:
+def _in_time_order(content: Content, chooser: Chooser, now: float) -> Generator[Piece]:
     """Empty pieces come while it reads, so that the run has its turns meanwhile."""
     with closing(content), closing(Spool(None)) as spool:
-        reader = open_reader(content, content.size, chooser)
-        for page, _ in read_pages(reader, content.text_start, 0):
+        reader = FileReader(content, content.size, chooser)
+        reader.schema.untimed_at = now
+        for page, _ in reader.pages(0):
             spool.add(page)
             yield Piece()
         spool.finish()

@@ -14,13 +14,14 @@ import msgspec
 
 from ...adapters.courier import Packet
 from ...adapters.files.content import Content
-from ...adapters.files.spool import FAILED
+from ...adapters.files.reading import FileReader
 from ...adapters.formats.problems import is_shortened, row_failure
-from ...adapters.formats.readers import open_reader
-from ...adapters.live.decoder import LiveDecoder, Progress
+from ...adapters.formats.reader import Progress
+from ...adapters.formats.rows import Rows
+from ...adapters.live.decoder import LiveDecoder
 from ...adapters.schema.blocks import Block, BlockDecoder, join_records
 from ...adapters.schema.kinds import Chooser
-from ...adapters.schema.rows import Rows, encode_rows
+from ...adapters.schema.pages import FAILED
 from ...adapters.settings import SourceSettings, format_of, source_name
 from ...adapters.sinks import encoder_for
 from ...persistence.snapshots import Update
@@ -177,12 +178,16 @@ def _rows_at(
     source: SourceSettings, chooser: Chooser, lines: set[int | None]
 ) -> Iterator[tuple[tuple[int | None, str | None], tuple[float, bytes]]]:
     with closing(Content(source)) as content:
-        reader = open_reader(content, content.size, chooser)
-        for rows in reader.cut(content.text_start):
-            for raw, line in zip(rows.raw, rows.lines, strict=True) if type(rows) is Rows else ():
-                if line in lines:
-                    [when], [record] = encode_rows(reader, [raw], [line])
-                    yield (line, row_failure("", line, "", reader.text(raw)).text), (when, record)
+        reader = FileReader(content, content.size, chooser)
+        for rows, _ in reader.cut(0):
+            is_wanted = isinstance(rows, Rows) and not lines.isdisjoint(rows.lines)
+            for one in reader.schema.singles(rows) if is_wanted else ():  # type: ignore[arg-type]
+                if (line := one.lines[0]) in lines:
+                    page, text = reader.schema.encode(one), reader.schema.text(one)
+                    yield (
+                        (line, row_failure("", line, "", text).text),
+                        (page.times[0], page.records[0]),
+                    )
 
 
 def _carrier(event: Event, monitor: str | None = None, action: str | None = None) -> Resubmitted:

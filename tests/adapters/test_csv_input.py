@@ -139,8 +139,9 @@ def test_quoted_line_breaks_may_span_chunks(run, source):
     ("content", "message"),
     [
         ("time,nme,value\n1,a,1\n", r"a\.csv:1: .*csv\.Reading needs 'name'"),
-        ("1,a,1\n", "fit no input type"),
-        ("time,name,value,total\n", r"fit csv\.Reading and csv\.Count"),
+        ("1,a,1\n", "seems to have no header"),
+        ("a,b,c\nd,e,f\n", "fit no input type"),
+        ("time,name,value,total\n1,a,2,3\n", r"fit csv\.Reading and csv\.Count"),
         ("time,total,total\n1,2,3\n", "2 columns are named 'total'"),
         ('time,total\n1,2\n2,"1,234"\n', r":3: '1,234' could have decimals or thousands"),
         ("time;total\n1;40.000\n", r":2: '40\.000' could have"),

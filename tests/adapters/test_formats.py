@@ -16,10 +16,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from correlator import Event
-from correlator.adapters.formats.evt_values import parse_values, with_floats, written
+from correlator.adapters.formats.evt_values import parse_values, written
 from correlator.adapters.formats.format import from_lines, make_line_encoder
-from correlator.adapters.live.decoder import Progress
-from correlator.adapters.live.record_decoder import RecordDecoder
+from correlator.adapters.formats.reader import Progress
+from correlator.adapters.formats.values import with_floats
+from correlator.adapters.live.decoder import LiveDecoder
 from correlator.adapters.schema.kinds import Chooser
 from correlator.adapters.settings import SinkSettings, SourceSettings
 from correlator.runtime.events import EventTypes
@@ -76,9 +77,7 @@ def live(form, data, sizes, kind=Deal):
     for size in [*sizes, len(data)]:
         part, data = data[:size], data[size:]
         chooser = Chooser(source, EventTypes([kind]), [kind], None)
-        decoder = RecordDecoder(
-            source, chooser, msgspec.msgpack.decode(saved, type=Progress), print
-        )
+        decoder = LiveDecoder(source, chooser, msgspec.msgpack.decode(saved, type=Progress), print)
         piece = decoder.stream(part, not data, 0.0, math.inf)
         saved = msgspec.msgpack.encode(decoder.progress)
         failures += piece.failures

@@ -12,8 +12,8 @@ import msgspec
 import pytest
 
 from correlator.adapters.files import order
-from correlator.adapters.files.content import LINE_LIMIT
 from correlator.adapters.files.input import FileInput
+from correlator.adapters.formats.reader import LINE_LIMIT
 from correlator.adapters.schema.blocks import Block, BlockDecoder
 from correlator.adapters.settings import SourceSettings
 from correlator.runtime.errors import ConfigError
@@ -187,7 +187,7 @@ def test_iso_times_in_order_go_as_they_stand_and_give_what_sorting_gives(run, so
 
 
 def test_a_malformed_line_with_an_iso_time_is_called_malformed(either_way):
-    content = line("2024-01-31", price=float("nan")) + line("2024-01-31")
+    content = line("2024-01-31").replace("1}", "1,}") + line("2024-01-31")
     assert "malformed" in either_way(content, Quote).failures[0].cause
 
 

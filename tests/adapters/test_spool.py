@@ -4,7 +4,8 @@ from contextlib import closing
 import pytest
 
 from correlator.adapters.files import spool
-from correlator.adapters.files.spool import Page, Spool
+from correlator.adapters.files.spool import Spool
+from correlator.adapters.schema.pages import Page
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from correlator.adapters.files import stretches
-from correlator.adapters.files.content import PIECE
+from correlator.adapters.formats.reader import PIECE
 from correlator.runtime.errors import ConfigError
 from correlator.runtime.events import Event
 from support.running import correlator, rows, write
@@ -102,19 +102,19 @@ def test_a_process_with_other_classes_does_not_help(run, source):
 
 MONITORS = """
     import os
-    from msgspec.structs import force_setattr
     from correlator import Event, Monitor, on
 
     class Step(Event):
         n: int
-        reader: int = 0
 
         def __post_init__(self):
-            force_setattr(self, "reader", self.reader or os.getpid())
+            if self.n < 2000 and not hasattr(Echo, "has_begun"):
+                open(f"{os.getpid()}.pid", "w").close()
 
     class Echo(Monitor):
         @on(Step)
         def echo(self, step):
+            Echo.has_begun = True
             self.emit(step)
 """
 
@@ -124,4 +124,4 @@ def test_an_idle_host_decodes_part_of_a_large_file(tmp_path):
     write(tmp_path, monitors_py=MONITORS, steps_csv=f"time,n,note\n{body}")
     found = rows(correlator(tmp_path, "run", "monitors.py", "--input", "steps.csv").stdout)
     assert [row["n"] for row in found] == list(reversed(range(ROWS)))
-    assert len({row["reader"] for row in found}) == 2
+    assert len(list(tmp_path.glob("*.pid"))) == 2

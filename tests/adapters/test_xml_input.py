@@ -8,7 +8,6 @@ import pytest
 from correlator import ConfigError, Event, Record, field
 from correlator.adapters.files.output import make_encoder, split_records, with_ids
 from correlator.adapters.formats.xml_cutting import Cutter, Elements
-from correlator.adapters.formats.xml_layout import Layout
 from correlator.adapters.settings import SinkSettings
 from correlator.runtime.documents import fields_of
 
@@ -256,8 +255,11 @@ def test_where_the_bytes_are_split_makes_no_difference():
     rng = random.Random(1)
     data = f"{DECLARATION}<all>{''.join(rng.choices(parts, k=200))}</all>".encode()
 
+    def role(name):
+        return "container" if name == "all" else "event"
+
     def cut(sizes):
-        cutter, at, found = Cutter("f", Layout((), {"all"}).role, 1 << 20), 0, []
+        cutter, at, found = Cutter("f", role, 1 << 20), 0, []
         while at < len(data):
             start, at = at, at + rng.choice(sizes)
             for each in cutter.feed(data[start:at], final=at >= len(data)):

@@ -19,16 +19,17 @@ from correlator.adapters.files.content import Content
 from correlator.adapters.files.input import FileInput
 from correlator.adapters.files.output import make_encoder
 from correlator.adapters.files.output_file import OutputFiles
+from correlator.adapters.files.reading import FileReader
 from correlator.adapters.files.sink import FileSink
 from correlator.adapters.formats.evt_format import Evt
 from correlator.adapters.formats.evt_values import NAME, VALUES, parse_values, written
 from correlator.adapters.formats.format import make_format
-from correlator.adapters.formats.readers import open_reader
-from correlator.adapters.live.decoder import LiveDecoder, Progress, decoder_class
+from correlator.adapters.formats.reader import Progress
+from correlator.adapters.formats.rows import Rows
+from correlator.adapters.formats.values import unguard
+from correlator.adapters.live.decoder import LiveDecoder
 from correlator.adapters.schema.blocks import Block, BlockDecoder, join_records
-from correlator.adapters.schema.cells import unguard
 from correlator.adapters.schema.kinds import Chooser
-from correlator.adapters.schema.rows import Rows, encode_rows
 from correlator.adapters.settings import SinkSettings, SourceSettings
 from correlator.runtime.errors import ConfigError
 from correlator.runtime.events import EventTypes
@@ -91,8 +92,8 @@ _BUGS = tuple(f"{name}Error" for name in ("Type", "Key", "Index", "Attribute", "
 def read_live(source, data, kinds=KINDS):
     """As a stream that comes in a few pieces, and as one message."""
     source = msgspec.structs.replace(source, clock="wall")
-    chooser, kind = Chooser(source, EventTypes(kinds), kinds, None), decoder_class(source)
-    stream, messages = ((kind or LiveDecoder)(source, chooser, Progress(), str) for _ in "ab")
+    chooser = Chooser(source, EventTypes(kinds), kinds, None)
+    stream, messages = (LiveDecoder(source, chooser, Progress(), str) for _ in "ab")
     messages.message(data, 0.0, math.inf)
     step = len(data) // 3 + 1
     with suppress(ConfigError):
@@ -111,17 +112,18 @@ def read_live(source, data, kinds=KINDS):
 def reader_of(source):
     with closing(Content(source)) as content:
         chooser = Chooser(source, EventTypes(KINDS), KINDS, None)
-        yield open_reader(content, content.size, chooser)
+        yield FileReader(content, content.size, chooser)
 
 
 def check_rows_stand_alone(source):
     """A row reads the same whichever others are decoded with it."""
     with suppress(ConfigError), reader_of(source) as reader:
-        for rows in reader.cut(reader.content.text_start):
+        for rows, _ in reader.cut(0):
             if isinstance(rows, Rows):
-                together = list(zip(*encode_rows(reader, rows.raw, rows.lines), strict=True))
-                for raw, line, (time, record) in zip(rows.raw, rows.lines, together[:50]):  # noqa: B905
-                    assert encode_rows(reader, [raw], [line]) == ([time], [record])
+                page = reader.schema.encode(rows)
+                for at, one in zip(range(50), reader.schema.singles(rows), strict=False):
+                    alone = reader.schema.encode(one)
+                    assert (alone.times, alone.records) == ([page.times[at]], [page.records[at]])
 
 
 def check_every_way(data, name, **settings):

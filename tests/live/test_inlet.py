@@ -181,7 +181,7 @@ def test_a_stray_quote_holds_up_the_next_rows_only_until_the_source_is_idle():
 
 
 def test_a_line_over_the_limit_is_dropped_as_it_comes(monkeypatch):
-    monkeypatch.setattr(decoder, "LINE_LIMIT", 1000)
+    monkeypatch.setattr("correlator.adapters.formats.reader.Reader.limit", 1000)
     bench = Bench()
     for data in [sales(a=1), *["x" * 600] * 5, "\n" + sales(b=2) + "{\n"]:
         bench.give(data)

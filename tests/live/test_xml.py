@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from correlator import Event
-from correlator.adapters.live.decoder import Progress
-from correlator.adapters.live.xml_decoder import XmlDecoder
+from correlator.adapters.formats.reader import Progress
+from correlator.adapters.live.decoder import LiveDecoder
 from correlator.adapters.schema.kinds import Chooser
 from correlator.adapters.settings import SourceSettings
 from correlator.runtime.events import EventTypes
@@ -23,7 +23,7 @@ def element(kind, id, time):
 def decoder(progress=None, **settings):
     source = SourceSettings(path="-", format="xml", **settings)
     chooser = Chooser(source, EventTypes([Order]), [Order], None)
-    return XmlDecoder(source, chooser, progress or Progress(), pytest.fail)
+    return LiveDecoder(source, chooser, progress or Progress(), pytest.fail)
 
 
 def ids(piece):
