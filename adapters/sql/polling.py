@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from functools import cache, partial
+from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,6 +16,7 @@ from . import catalog
 from .position import Gap, Identity, Row
 
 _PAGE_ROWS = 5000
+_PLAIN = (int, float, str, bytes, type(None))
 
 # Those that are writing to what this transaction has read, through any view or join, or that have
 # taken a number from one of its sequences.
@@ -147,8 +150,8 @@ class Snapshot:
 
     def _named(self, rows: list[Any]) -> list[Row]:
         names = [column[0] for column in self.driver.description]
-        at = names.index(self._cursor)
-        return [(_plain(row[at]), dict(zip(names, row, strict=True))) for row in rows]
+        values = map(_plain, map(itemgetter(names.index(self._cursor)), rows))
+        return list(zip(values, map(dict, map(zip, repeat(names), rows)), strict=True))
 
     def _select(self, what: str, choices: list[dict[str, Any]], rest: str) -> list[Any]:
         """PostgreSQL is given each value as text, which it reads as the column's own type."""
@@ -184,6 +187,6 @@ def _or_text(usual: Any) -> type:
 
 
 def _plain(value: Any) -> Any:
-    if value is None or isinstance(value, int | float | str | bytes):
+    if isinstance(value, _PLAIN):
         return value
     return str(value.astimezone(UTC) if isinstance(value, datetime) and value.tzinfo else value)

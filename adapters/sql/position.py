@@ -162,13 +162,17 @@ class Position(msgspec.Struct, array_like=True):
         The rows before them, of which `earlier` are the nearest, count as read.
         """
         self.value = last[0][0] if last else self.value  # its time zone may have been another
-        self.columns = list(last[0][1]) if last else identity.columns
+        digests = [self.marks[at : at + 8] for at in range(0, len(self.marks), 8)]
+        self.columns, cells = identity.columns, list(last[0][1].items()) if last else []
+        for end in range(1, len(cells) + 1):  # columns may have been added since
+            if end == len(cells) or _digest(dict(cells[:end])) in digests:
+                self.columns = [name for name, _ in cells[:end]]
+                break
         if earlier[RECENT_ROWS:]:
             self.floor = earlier[0][0]
-        digests = (self.marks[at : at + 8] for at in range(0, len(self.marks), 8))
         self._set_first(lowest, identity)
-        above = self._marks_of([row for row in earlier if row[0] != self.floor], identity)
-        self.marks = above + b"".join(_checksum(self.value) * 2 + each for each in digests)
+        self.marks = self._marks_of([row for row in earlier if row[0] != self.floor], identity)
+        self.marks += b"".join(_checksum(self.value) * 2 + each for each in digests)
 
     def _set_first(self, rows: list[Row], identity: Identity) -> None:
         self.first = (rows[0][0], self._mark(rows[0], identity)) if rows else None
@@ -192,14 +196,26 @@ class Position(msgspec.Struct, array_like=True):
         time = [cells.get(name) for name in identity.times]
         if list(cells) != self.columns:
             cells = {name: cells.get(name) for name in self.columns or ()}
-        return _checksum(value) + _checksum(time) + blake2b(line_of(cells), digest_size=8).digest()
+        return _checksum(value) + _checksum(time) + _digest(cells)
 
 
-def line_of(cells: dict[str, Any]) -> bytes:
+def lines_of(rows: list[Row]) -> list[bytes]:
+    """As JSON."""
+    try:
+        return [_encode(cells) for _, cells in rows]
+    except UnicodeEncodeError:
+        return [_line_of(cells) for _, cells in rows]
+
+
+def _line_of(cells: dict[str, Any]) -> bytes:
     try:
         return _encode(cells)
     except UnicodeEncodeError:  # its bytes stay as they are, for the error table
         return json.dumps(cells, default=str, ensure_ascii=False).encode(errors="surrogateescape")
+
+
+def _digest(cells: dict[str, Any]) -> bytes:
+    return blake2b(_line_of(cells), digest_size=8).digest()
 
 
 def _checksum(value: Any) -> bytes:

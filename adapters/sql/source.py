@@ -1,8 +1,10 @@
 """Polls a table or a query of SQLite or PostgreSQL for the rows beyond a cursor."""
 
 import time
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Mapping
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -14,7 +16,8 @@ from ..endpoints import duration_of
 from ..live.transport import Received, Transport
 from ..schema.stamps import USUAL_NAMES
 from ..settings import SourceSettings, source_name
-from .position import RECENT_ROWS, Identity, Position, Row, line_of
+from .position import RECENT_ROWS, Identity, Position, Row, lines_of
+from .renumbering import find_renumbering
 
 if TYPE_CHECKING:
     from .polling import Snapshot
@@ -173,55 +176,31 @@ class SqlSource(Transport):
                 break
 
     def _has_gone_back(self, table: Snapshot) -> bool:
-        """Moves the position back if numbers that were read may now belong to other rows."""
         at, identity = self._at, self._identity
-        last = table.rows({"=": at.value}) if at.columns is None or type(at.value) is int else []
         if at.columns is None:
-            earlier = table.rows({"<": at.value}, f"DESC LIMIT {RECENT_ROWS + 1}")
-            at.adopt(earlier[::-1], last, table.rows({}, "LIMIT 1"), identity)
-        if type(at.value) is not int or at.last_known(last, identity) is not None:
+            earlier = table.rows({"<": at.value}, f"DESC LIMIT {RECENT_ROWS + 1}")[::-1]
+            at.adopt(earlier, table.rows({"=": at.value}), table.rows({}, "LIMIT 1"), identity)
+        if (found := find_renumbering(table, at, identity, source_name(self.source))) is None:
             return False
-        lowest = table.rows({}, "LIMIT 1")
-        began_again = bool(lowest) and at.began_again(lowest[0], identity)
-        if not identity.is_reused:  # so only a reset can have done it, and not an update
-            is_shorter = table.greatest(at.value) is None
-            is_other = bool(last) and at.has_another_time(last[0], identity)
-            if not (began_again and (is_shorter or is_other)):
-                return False
-        recent = table.rows({">": at.floor, "<=": at.value})
-        if (known := at.last_known(recent, identity)) is not None:
-            if identity.is_reused:
-                self._warn_if(recent[-1][0] > known, known)
-                at.go_back(known, recent, identity)
-            return identity.is_reused
-        if lowest and at.floor is not None and lowest[0][0] <= at.floor and not began_again:
-            raise StateError(
-                f"the last {RECENT_ROWS:,} rows that were read from {source_name(self.source)} are"
-                " gone or changed, and SQLite uses their ids again, so new rows cannot be told"
-                " from old. Declare the cursor with AUTOINCREMENT, and give the source another"
-                " name to read it from the start"
-            )
-        self._warn_if(bool(lowest) and lowest[0][0] <= at.value, 0)
-        self._at = Position(at.cursor)
-        return True
-
-    def _warn_if(self, has_other_rows: bool, known: int) -> None:
-        if has_other_rows and not self._has_warned and self.log is not None:
+        self._at = found.position
+        if found.has_other_rows and not self._has_warned and self.log is not None:
             self._has_warned = True
             self.log.warning(
-                f"rows with a {self.options.cursor} above {known} are not those that were read,"
-                " so they are read as new"
+                f"rows whose {at.cursor} is above {self._at.value or 0} are not those that were"
+                " read, so they are read as new"
             )
+        return True
 
     def _give(self, rows: list[Row], move: Callable[[list[Row], Identity], None]) -> None:
-        lines = [line_of(cells) for _, cells in rows]
-        start, size, most = 0, 0, _MESSAGE_BYTES
-        for end, line in enumerate(lines, 1):
-            size += len(line)
-            if size > most or end == len(lines):
-                move(rows[start:end], self._identity)
-                position = msgspec.structs.astuple(self._at)
-                self._ready.append(Received(b"\n".join(lines[start:end]), position))
-                # Each message has a position, which grows with the rows that share a value.
-                most = max(_MESSAGE_BYTES, min(2 * len(self._at.marks), _MOST_MESSAGE_BYTES))
-                start, size = end, 0
+        lines = lines_of(rows)
+        sizes, start, most = [0, *accumulate(map(len, lines))], 0, _MESSAGE_BYTES
+        while start < len(lines):
+            end = bisect_right(sizes, sizes[start] + most)
+            move(rows[start:end], self._identity)
+            position = msgspec.structs.astuple(self._at)
+            self._ready.append(Received(b"\n".join(lines[start:end]), position))
+            # Each message has a position, which grows with the rows that share a value.
+            start, most = (
+                end,
+                max(_MESSAGE_BYTES, min(2 * len(self._at.marks), _MOST_MESSAGE_BYTES)),
+            )

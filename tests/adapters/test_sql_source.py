@@ -265,6 +265,7 @@ def test_a_position_of_the_first_release_goes_on(database, cursor, value, short_
     poller = Poller(database, table="t", cursor=cursor)
     digest = blake2b(b'{"id":12,"day":"2024-01-12","name":"old"}', digest_size=8).digest()
     poller.positions = {"": [cursor, value, digest]}
+    query(database, "ALTER TABLE t ADD note TEXT")
     assert poller.names() == ["next day", "same day"]
     assert poller.names() == []
 
