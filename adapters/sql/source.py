@@ -1,5 +1,6 @@
 """Polls a table or a query of SQLite or PostgreSQL for the rows beyond a cursor."""
 
+import math
 import time
 from bisect import bisect_right
 from collections import deque
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _MESSAGE_BYTES = 512 << 10
 _MOST_MESSAGE_BYTES = 8 << 20
 _PATIENCE_SECONDS = 10
+_STALE_SECONDS = 0.05
 _GAPS_PER_STATEMENT = 50
 _GAP_SECONDS = 0.05
 """Of each poll. With no index each statement reads the table, so the gaps then take turns."""
@@ -60,6 +62,8 @@ class SqlSource(Transport):
         self._gap_turn = 0
         self._writers: dict[str, int] = {}
         self._polled_at: float | None = None
+        self._took = math.inf
+        """How long the poll before took, if this one followed it at once."""
         self._is_fresh = False
         """Whether the clock has yet to hear that the last poll is done."""
 
@@ -103,12 +107,17 @@ class SqlSource(Transport):
         if self._polled_at is not None:
             if self.source.follow is False:
                 raise EOFError
-            pause = self._polled_at + self._poll - time.monotonic()
-            is_fresh, self._is_fresh = self._is_fresh, False
-            # Between polls it cannot say that no row is waiting, so it says nothing.
-            if pause > 0 and (is_fresh or self.closing.wait(pause)):
+            took, before = time.monotonic() - self._polled_at, self._took
+            is_fresh, self._is_fresh, self._took = self._is_fresh, False, math.inf
+            if is_fresh and _STALE_SECONDS < took < before / 2:
+                self._took = took  # rows may have come meanwhile, and it is catching up with them
+            elif is_fresh:
+                self.looked_at = time.time() - took if took > self._poll else None
                 return False
-        self._polled_at = time.monotonic()
+            # Between polls it cannot say that no row is waiting, so it says nothing.
+            elif self.closing.wait(self._poll - took):
+                return False
+        self._polled_at, self.looked_at = time.monotonic(), None
         self._limit, self._writers = self._relation.horizon(self._at.value)
         self._is_polling, self._has_looked_back = True, False
         return True

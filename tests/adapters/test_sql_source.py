@@ -270,6 +270,15 @@ def test_a_position_of_the_first_release_goes_on(database, cursor, value, short_
     assert poller.names() == []
 
 
+def test_rows_that_came_during_a_long_poll_are_read_before_any_silence(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "_STALE_SECONDS", 0)
+    query(url := f"sqlite:///{tmp_path}/erp.db", "CREATE TABLE t AS SELECT 1 AS n")
+    with opened(url, table="t", cursor="n", poll="1h") as transport:
+        assert transport.read(0).data == b'{"n":1}'
+        insert(url, "(2)")
+        assert [each.data for each in iter(lambda: transport.read(0), None)] == [b'{"n":2}']
+
+
 def make_app(folder, url, more=""):
     app = f"""
         contexts.main.monitors = ["monitors:Echo"]
