@@ -46,7 +46,7 @@ class _Link:
         self.further_parts: deque[list[Any]] = deque()  # for each of `calls`
         self.parts = 1
         self.heard_at = time.monotonic()
-        self.has_started = self.was_missed = False
+        self.has_started, self.silences = False, 0
 
 
 class RayLinks:
@@ -129,7 +129,7 @@ class RayLinks:
                 rest = ray.get(further) if further else []
             except ray.exceptions.RayError as error:
                 return self._died(link, error)
-            link.heard_at, link.has_started = time.monotonic(), True
+            link.heard_at, link.has_started, link.silences = time.monotonic(), True, 0
             if result is not None:  # as it is for a ping
                 reply = _together(data := b"".join([result[0], *rest]), result[1])
                 if isinstance(reply, Done):
@@ -161,9 +161,12 @@ class RayLinks:
             if not link.calls:
                 self._await(link, link.actor.ping.remote())
             elif not link.calls[0].done() and now - link.heard_at > self._patience:
-                link.heard_at = now
-                if not (link.has_started or link.was_missed):
-                    link.was_missed = True
+                link.heard_at, link.silences = now, link.silences + 1
+                if link.has_started and link.silences == 3:  # after it could name a stuck action
+                    logs.logger(context=link.address.context).warning(
+                        "its actor does not answer, and the run is waiting for it"
+                    )
+                elif not link.has_started and link.silences == 1:
                     logs.logger(context=link.address.context).warning(
                         "still waiting for its actor to start; Ray may have no node with the"
                         " resources and labels that it asks for"
