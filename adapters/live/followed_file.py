@@ -31,7 +31,7 @@ Listing = dict[Path, os.stat_result]
 class FollowedFile(Transport):
     """Without `follow` it ends with the file, so that a followed run can be finished off."""
 
-    is_stream = knows_backlog = True
+    is_stream = knows_backlog = can_recall = True
 
     place: Bookmark | None = None
     """How far it has read."""
@@ -72,6 +72,14 @@ class FollowedFile(Transport):
         if self.source.follow or saved is None or self._find(saved) != self._path:
             return False
         return saved.next_byte(self._path) == b""
+
+    def recall(self, position: Any, count: int) -> bytes | None:
+        place = Bookmark(*position)
+        if count > place.offset or (path := self._find(place)) is None:
+            return None
+        with open_unpacked(path) as file:
+            file.seek(place.offset - count)
+            return file.read(count)
 
     def open(self, positions: Mapping[str, Any]) -> None:
         self.place = self._given = saved = _saved(positions)

@@ -124,6 +124,9 @@ class Inlet:
         self._backlog = Backlog(now)
         for name, place in places.items():
             copy = msgspec.structs.replace(place, progress=msgspec.structs.replace(place.progress))
+            if place.withheld:  # If it is gone, it is still reported as cut off.
+                rest = self.receiver.transport.recall(place.position, place.withheld)
+                copy.progress.rest = rest or b"?"
             self._partitions[name] = self._partition_at(copy, now)
         self._choose_clock()
         positions = {name: place.position for name, place in places.items()}
@@ -272,6 +275,8 @@ class Inlet:
             logged = msgspec.structs.replace(progress, head=b"" if same_head else progress.head)
             watermark = msgspec.structs.astuple(partition.watermark)
             place = Place(partition.place.position, logged, *watermark)
+            if self._source.drop and self.receiver.transport.can_recall and logged.rest.strip():
+                place.withheld, logged.rest = len(logged.rest), b""
             turn.places.append((self.name, name, place, same_head))
 
     def _next(

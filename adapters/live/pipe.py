@@ -16,7 +16,7 @@ _READ_BYTES = 128 << 10
 
 class Pipe(Transport):
     outages = ()
-    is_stream = True
+    is_stream = can_recall = True
     can_resend = False
 
     _descriptor: int | None = None

@@ -63,6 +63,8 @@ class Transport:
     """Whether deliveries are cut anywhere, and not between messages."""
     decoder: ClassVar[Any] = None
     """A subclass of LiveDecoder, for deliveries that are in no format."""
+    can_recall: ClassVar[bool] = False
+    """Whether half a row need not be stored: `recall` gives it again, or the stream starts anew."""
     can_resend = True
     """Whether what was read, but not logged, comes again after a restart."""
     can_pause: ClassVar[bool] = False
@@ -100,6 +102,10 @@ class Transport:
         None says that nothing was waiting just now, and so lets the clock move on.
         """
         raise NotImplementedError
+
+    def recall(self, position: Any, count: int) -> bytes | None:
+        """So many bytes from before a position, or None if they are gone. Called before `open`."""
+        return None
 
     def pause(self, partitions: Set[str]) -> None:
         """Read all but these. One that was paused counts as waiting until it is found empty."""

@@ -24,6 +24,8 @@ class Place(msgspec.Struct, array_like=True):
     allowance: float = 0.0
     delay: float = 0.0
     """These four are its Watermark."""
+    withheld: int = 0
+    """The size of half a row that is left out of `progress`, as it may have dropped columns."""
 
 
 class Run(msgspec.Struct, array_like=True):

@@ -24,6 +24,9 @@ class Variables:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Variables) and self._written == other._written
 
+    def __bool__(self) -> bool:
+        return bool(self._written)
+
     def expand(self, text: str) -> str:
         """As a shell does `${NAME}` and `${NAME:-default}`. `$${NAME}` is the text `${NAME}`."""
         done, rest, has_read = "", text, False
@@ -75,7 +78,8 @@ class Variables:
             re.escape(each) if len(each) >= _DISTINCTIVE else rf"(?<!\w){re.escape(each)}(?!\w)"
             for each in sorted(found, key=len, reverse=True)
         ]
-        return re.sub("|".join(patterns), lambda m: self._written[m[0]], shown) if found else shown
+        pattern = "|".join([*patterns, r"\$\{\w+\}"])  # so that what is masked stays as it is
+        return re.sub(pattern, lambda m: self._written.get(m[0], m[0]), shown) if found else shown
 
     def masked_failure(self, failure: Failure) -> Failure:
         """The row or event stays whole, as it may be resubmitted."""

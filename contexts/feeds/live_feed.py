@@ -266,6 +266,11 @@ class LiveFeed:
     def _keep(self, turn: Turn) -> None:
         turn.stamped = self._input.stamped_channels() if self._launch.app.sources else None
         acknowledgements = self._input.acknowledgements()
+        variables = self._launch.app.variables
+        turn.failures = list(map(variables.masked_failure, turn.failures))
+        batch = turn.plain or turn.deferred
+        for block in batch.blocks if batch and variables else ():
+            block.file = variables.masked(block.file)
         record = encode(turn.for_the_log()) if self._log or self._recorder else b""
         if self._log is not None:
             self._log.append(record)

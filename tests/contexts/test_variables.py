@@ -38,6 +38,12 @@ def test_what_cannot_be_expanded_is_refused(text, message):
         Variables().expand(text)
 
 
+def test_masking_twice_changes_nothing(monkeypatch):
+    monkeypatch.setenv("PROD", "PROD")
+    (variables := Variables()).expand("${PROD}")
+    assert variables.masked(variables.masked("in PROD")) == "in ${PROD}"
+
+
 def test_values_are_shown_as_they_were_written():
     variables = Variables()
     given = [variables.expand(each) for each in ("${ONE}", "${WORD}", "x${KEY}", "${UNSET:-plain}")]

@@ -97,6 +97,7 @@ def test_values_of_the_environment_are_neither_stored_nor_shown(tmp_path):
         shown = "".join(run.request("GET", path)[1] for path in paths)
         assert SECRET not in shown
         assert inbox.name not in shown
+        assert files_with(tmp_path / "state", inbox.name) == []  # the input log is still there
         run.call("PATCH", "/monitors/Caller", {"params": {"token": "set by hand"}})
         run.stop(status=3)
     assert files_with(tmp_path / "state", SECRET) == files_with(tmp_path / "state", "'739'") == []
