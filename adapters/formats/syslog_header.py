@@ -31,7 +31,7 @@ _USUAL = re.compile(
     _FLAGS,
 )
 _RFC_5424 = re.compile(
-    rf"""{_PRIORITY} 1\ (?:-|(\d{{4}}-\S++))
+    rf"""{_PRIORITY} 1\ (?:-|(\d{{4}}-\d\d-\d\d[Tt\ ]\d\d:\S++))
     \ (?:-|(\S++)) \ (?:-|(\S++)) \ (?:-|(\S++)) \ (?:-|(\S++))
     (?:\ - | \ ( (?:\[ (?: "(?:[^"\\]|\\.)*+" | \\. | [^\]"] )*+ \])++ ) | (?!\ \[) )
     (?:\ \ufeff?(?:-|(.*)))?""",
@@ -40,7 +40,7 @@ _RFC_5424 = re.compile(
 _STAMP = re.compile(
     rf"""{_PRIORITY} \ ?
     # Cisco's counters, host and card, and its marks for a clock that is not set.
-    (?:\d*+:\ ++)? (?: (?P<host>[A-Za-z\d][\w.-]*+) (?::\ |\ (?=\w+/)) )?? (?:\d++:\ )?
+    (?:\d++:\ ++|:\ *+)? (?: (?P<host>[A-Za-z\d][\w.-]*+) (?::\ |\ (?=\w+/)) )?? (?:\d++:\ )?
     (?:\w++/[\w/]++:)? [*.]?
     (?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)\ )?
     (?: (?P<unix> \d{{10}}\.\d++ )
@@ -54,12 +54,12 @@ _STAMP = re.compile(
     (?: \ ?:(?!\S) | (?=\s|$) ) (?!\ [AP]M\ ) \s*+""",
     _FLAGS,
 )
-_NAMED_PRIORITY = rf"<?(?:[a-z]++\d?)(?:\|security)?[.:](?:{_LEVEL})>?\ ++"
+_NAMED_PRIORITY = rf"<?(?i:(?:{'|'.join(_FACILITY)})(?:\|security)?[.:](?:{_LEVEL}))>?\s++"
 _REST = re.compile(
     rf"""(?P<before>{_NAMED_PRIORITY})?+
-    (?: (?!---\ |last\ message\ repeated\ )
+    (?: (?!---?\ |last\ message\ repeated\ )
         (?P<host> [^\s\[:%]++ | [\da-fA-F]*+:[\da-fA-F]*+:[\w:.%]*+ )
-        (?: \ :\ | :\ (?=%) | \ ++ | $ ) )?
+        (?: \ :\ | :\ (?=%) | \s++ | $ ) )?
     (?P<after>{_NAMED_PRIORITY})?+
     (?: (?P<program> [^\s\[]*+(?=\[\d++\][:\s])
                    | [^\s\[:][^\[:]{{0,64}}+(?<!\ )(?=\[\d++\](?::|\ [(<]))
@@ -107,8 +107,10 @@ def _dialect(stamp: re.Match[str], line: str) -> Row:
         row["host"] = stamp["host"]
         if rest["host"]:  # which is then the first word of the message
             row |= {"program": None, "pid": None, "message": line[stamp.end() :]}
-    if names := re.findall(r"\w+", rest["before"] or rest["after"] or rest["level"] or ""):
-        row["severity"] = str(_SEVERITY[names[-1].lower()])
+    if names := re.findall(
+        r"\w+", (rest["before"] or rest["after"] or rest["level"] or "").lower()
+    ):
+        row["severity"] = str(_SEVERITY[names[-1]])
         row |= {"facility": str(_FACILITY[names[0]])} if names[0] in _FACILITY else {}
     return row
 

@@ -80,7 +80,10 @@ class LiveDecoder:
     def begin(self) -> list[Failure]:
         """Start on another stream. Gives what the last one left unfinished."""
         last, cause = self.progress, "the input was cut off before this row was whole"
-        self._start(Progress(has_times=last.has_times))
+        progress = Progress(has_times=last.has_times)
+        if format_of(self._settings).name == "syslog":  # Its year and repeats outlast a rotation.
+            progress.state = last.state
+        self._start(progress)
         return [self._failure(last.line, cause, last.rest)] if last.rest.strip() else []
 
     def stream(self, data: bytes, ends: bool, now: float, plain_from: float) -> Piece:
@@ -167,6 +170,8 @@ class LiveDecoder:
         limit, causes = max(now, time.time()) + self._max_ahead, {}
         if (last := max(times)) > limit:
             far = f"further in the future than the source's max_ahead, {self._settings.max_ahead}"
+            if self._settings.zone is None and last < limit + 14 * 3600:
+                far += "; if it is a local time, set the source's zone"
             causes = {t: f"the time {shown_time(t)} is {far}" for t in times if t > limit}
         if max(last, self.latest) - min(times) > self._max_gap:
             spread = Spread([self._settings], None)

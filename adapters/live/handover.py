@@ -1,6 +1,6 @@
 """Follows a file from where a run that took it as finite ended."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
@@ -8,6 +8,7 @@ import msgspec
 from ...runtime.errors import StateError
 from ..files.content import Content
 from ..files.position import Position, plan_segments
+from ..formats.format import make_format
 from ..formats.reader import PIECE, Progress
 from ..settings import source_of
 from .bookmarks import bookmark
@@ -35,4 +36,19 @@ def take_over(name: str, transport: Transport, files: bytes | None) -> Place | N
             return None
         head = next(content.chunks(content.text_start, content.size, PIECE), b"")
         progress = Progress(head[: head.rfind(b"\n") + 1], line=content.line_number(offset))
+        if content.format.has_records:
+            progress.state = _state_at(content, offset)
         return Place(bookmark(Path(source.path), offset), progress)
+
+
+def _state_at(content: Content, end: int) -> bytes:
+    """What a `Format` has kept of the records before `end`, such as a header or a year."""
+    form, rest = make_format(content.settings), b""
+    start = max(content.text_start, end - PIECE if form._lines_stand_alone else 0)
+    for piece in content.pieces(start, end):
+        records = form.cut(rest := rest + piece, False)
+        rest = rest[sum(map(len, records)) :]
+        for record in records:
+            with suppress(Exception):  # The run that took it has reported it.
+                form.decode(record)
+    return msgspec.msgpack.encode(form.state)

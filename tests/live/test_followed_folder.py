@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from support.live import append, line, live, notes, shop
-from support.running import correlator
+from support.running import correlator, rows
 
 
 @pytest.fixture
@@ -83,3 +83,19 @@ def test_a_new_file_is_not_taken_for_one_that_has_only_the_same_header(logs):
             run.expect(f"payment {id}")
         run.stop()
     assert paid(logs) == "abc"
+
+
+def test_the_year_of_a_log_goes_on_from_a_finite_run_and_through_rotation(tmp_path):
+    types = "types.Payment = 'paid (?P<id>.*)'"
+    shop(tmp_path, f'path = "a.syslog"\nyear = 2024\n{types}', interval="0.1s")
+    append(log := tmp_path / "a.syslog", "Dec 31 23:59:59 h p: paid a\n")
+    correlator(tmp_path, "run", "app.toml")
+    with live(tmp_path, "--follow") as run:
+        append(log, "Jan  1 00:00:00 h last message repeated 1 time\n")
+        run.until(lambda: len(notes(tmp_path)) == 2)
+        log.rename(tmp_path / "a.syslog.1")
+        append(log, "Jan  1 00:00:01 h p: paid b\n")
+        run.expect("payment b")
+        run.stop()
+    assert [row["time"] - 1735689600 for row in rows(tmp_path / "out.jsonl")] == [-1, 0, 1]
+    assert "late=" not in run.log()
