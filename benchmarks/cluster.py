@@ -106,7 +106,7 @@ def run(
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         output = Path(scratch, "out.jsonl")
         source = SourceSettings(path=str(data / "events.jsonl"))
-        sink = SinkSettings(path=str(output), channels=["unused"] if muted else None)
+        sink = SinkSettings(path=str(output), channels=[] if muted else None)
         app = App(contexts, {"in": source}, {"out": sink})
         app.file, app.engine.batch_bytes = str(HERE / "apps/tally.py"), batch
         app.memstore = {} if "store" in contexts else None
