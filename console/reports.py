@@ -32,6 +32,7 @@ def status(run: Data) -> Lines:
     if run["stale"]:
         yield "the run is starting, or a context does not answer: some figures are old"
     held = f", held by {run['clock_held_by']}" if run["clock_held_by"] else ""
+    held += f": {run['clock_held_because']}" if run.get("clock_held_because") else ""
     lag = f", {_span(run['clock_lag_seconds'])} behind" if run["clock"] is not None else ""
     age, none = run["snapshot_age_seconds"], "none yet" if run["persistent"] else "none is taken"
     facts = [

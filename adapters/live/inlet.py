@@ -102,7 +102,7 @@ class Inlet:
         self._parking: dict[str, _Partition] = {}
         self._stamp = self._current_at = -math.inf
         self._backlog = Backlog(-math.inf)
-        self._started_at = -math.inf
+        self._started_at = self._first_lead = -math.inf
         # An app of timers alone would wait for ever for its first event.
         self._is_unused = bool(source.url) and source.clock is None and not types.listened
         self.on_wall_clock = ignores_times(source)
@@ -119,7 +119,11 @@ class Inlet:
         for each in self._partitions.values():
             each.decoder = self._partition_at(Place(progress=each.decoder.progress), 0.0).decoder
 
-    def start(self, places: dict[str, Place], recovering: bool, was_down: bool) -> None:
+    def start(
+        self, places: dict[str, Place], recovering: bool, was_down: bool, lead: float | None = None
+    ) -> None:
+        """`lead` is that which its first rows with a time go on from."""
+        self._first_lead = -math.inf if lead is None else lead
         now = self._started_at = steady()
         self._backlog = Backlog(now)
         for name, place in places.items():
@@ -189,6 +193,12 @@ class Inlet:
         is_last = receiver.is_pipe and receiver.transport.closing.is_set()
         limits = reach.sorted_to, math.inf if is_last else self._backlog.bound
         return reach._replace(sorted_to=min(*limits, ceiling if is_resending else math.inf))
+
+    @property
+    def is_silent(self) -> bool:
+        receiver, source = self.receiver, self._source
+        is_quiet = not (receiver.waiting or receiver.is_down) and self._latest() == -math.inf
+        return is_quiet and bool(source.url) and source.clock is None
 
     def hindrance(self) -> str:
         """Why it would hold the clock back."""
@@ -479,6 +489,8 @@ class Inlet:
             partition.learned_at = arrival.at
         # Time goes on from the clock, even if all that the source gives is behind it.
         floor = -math.inf if moment.clock is None else moment.clock
+        if mark.latest == -math.inf:
+            mark.lead = self._first_lead
         mark.advance(max(last, floor), arrival.at, arrival.is_backlog)
 
     def _stamp_of(self, at: float, is_backlog: bool, moment: Moment) -> float:

@@ -190,8 +190,8 @@ class Receiver:
                 self._is_behind = age > _STALL or self.is_resending
                 self._ring()
             else:
-                if self.is_pipe:  # its writer is heard, and what follows is a backlog like any
-                    self._resent_by = min(self._resent_by, now + _STALL)
+                if self._resent_by == math.inf:  # the writer is heard, and may be slow to go on
+                    self._resent_by = now + _STALL
                 self._is_behind |= transport.is_behind or now - before > _STALL
                 self._positions[delivery.partition] = delivery.position
                 self._added += weight(delivery)

@@ -126,6 +126,8 @@ class LiveFeed:
 
     def free_until(self, conductor: Conductor) -> float:
         """How far the clock may move and pass no input. Infinite once there is none to come."""
+        if conductor.ledger.clock is None and self._input.is_silent:
+            return wall_clock.now()
         due = min(conductor.next_due.values(), default=math.inf)
         horizon = self._input.horizon(_ceiling(conductor, due), self._state.hold)
         return -math.inf if self._state.hold.has_ready(horizon) else horizon
@@ -142,6 +144,8 @@ class LiveFeed:
         if self._log is not None and (batch.count or batch.failures):
             self._log.sync()
         open_epoch(conductor, turn, batch)
+        if batch.closing is not None:
+            self._input.go_on_from(batch.closing)
 
     def position(self) -> bytes:
         self._covered = self._state.turns
@@ -209,7 +213,7 @@ class LiveFeed:
         ceiling = _ceiling(conductor, due)
         now = turn.wall = wall_clock.now()
         if ledger.responses:
-            present = source.horizon(ceiling, hold) if source.has_wall_clock else math.inf
+            present = source.horizon(ceiling, hold) if source.is_current else math.inf
             self._responses.take(
                 ledger.responses, self._state.answered, turn, ledger.clock, present
             )

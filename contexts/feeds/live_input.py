@@ -193,17 +193,14 @@ class LiveInput:
         return (files.is_done(), 0, files.reach().bound) if files else (True, 0, math.inf)
 
     def start(self, clock: float | None, recovering: bool) -> None:
-        for inlet in self._live:
-            places = self._places.get(inlet.name, {})
-            inlet.start(places, recovering, inlet.name in self._down)
-        has_files = len(self._launch.app.sources) > len(self._live)
         self._resumed_at = -math.inf if clock is None else clock
-        if (
-            clock is not None
-            and not has_files
-            and all(t.source.url for t in self._transports.values())
-        ):
-            self._lead = 0.0  # no row has had a time, so the clock has been the wall's
+        places = [place for own in self._places.values() for place in own.values()]
+        has_servers_alone = all(each.url for each in self._launch.app.sources.values())
+        if clock is not None and has_servers_alone and all(p.latest == -math.inf for p in places):
+            self._lead = 0.0  # no row's time has counted, so the clock has been the wall's
+        for inlet in self._live:
+            own, was_down = self._places.get(inlet.name, {}), inlet.name in self._down
+            inlet.start(own, recovering, was_down, self._lead)
         self.is_started = True
 
     def stop(self) -> None:
@@ -236,6 +233,22 @@ class LiveInput:
     @property
     def has_wall_clock(self) -> bool:
         return any(inlet.on_wall_clock for inlet in self._inlets)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the time of its input is the present."""
+        return self.has_wall_clock or any(each.reach().is_current for each in self._live)
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether it has only servers, and none has shown yet which clock it is on."""
+        is_plain = len(self._inlets) == len(self._launch.app.sources) == len(self._live)
+        return is_plain and all(each.is_silent for each in self._live)
+
+    def go_on_from(self, clock: float) -> None:
+        """Something other than a source has started the clock."""
+        if self._lead in (None, -math.inf):
+            self._resumed_at, self._lead = clock, None
 
     def stamped_channels(self) -> list[str]:
         return [e.receiver.transport.source.channel for e in self._live if e.on_wall_clock]

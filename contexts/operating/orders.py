@@ -81,7 +81,7 @@ class Operator:
     def _idle(self) -> None:
         """Keep the run going for a moment, when no source is left to."""
         conductor, wait = self.conductor, _LONGEST_WAIT
-        if self._is_on_wall_clock() and not conductor.flights:
+        if self._is_in_the_present() and not conductor.flights:
             due = min(conductor.next_due.values(), default=math.inf)
             wait = min(wait, due - wall_clock.now())
             if wait <= 0 or conductor.ledger.clock is None:
@@ -97,9 +97,9 @@ class Operator:
             fail(answer, Unavailable("the run is recovering or ending; try again"))
 
     def present(self) -> float | None:
-        """The clock; on the wall clock, as far on as waiting input lets it be."""
+        """The clock; if that follows the present, as far on as waiting input lets it be."""
         clock = self.conductor.ledger.clock
-        if self._is_on_wall_clock():
+        if self._is_in_the_present():
             reading = self.live_feed.free_until(self.conductor)
             reading = wall_clock.now() if reading == math.inf else reading
             return clock if reading <= (-math.inf if clock is None else clock) else reading
@@ -108,7 +108,7 @@ class Operator:
     def sent_events_move_the_clock(self) -> bool:
         """Once sources on event time have ended, what is sent goes on where they left off."""
         return (
-            not self._is_on_wall_clock() and self.live_feed.free_until(self.conductor) == math.inf
+            not self._is_in_the_present() and self.live_feed.free_until(self.conductor) == math.inf
         )
 
     def gather[T](self, verb: str, arguments: list[Any], kind: type[T]) -> Future[dict[Address, T]]:
@@ -202,11 +202,11 @@ class Operator:
             return needs == "nothing" or feed.has_recovered
         return needs != "live input"
 
-    def _is_on_wall_clock(self) -> bool:
+    def _is_in_the_present(self) -> bool:
         live = self.launch.live
         if live is None or not self._is_met("live input"):
             return False
-        return live.has_wall_clock or not self.launch.app.sources
+        return live.is_current or live.is_silent or not self.launch.app.sources
 
     def _move_clock(self) -> None:
         conductor = self.conductor

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sqlite3
 from contextlib import closing
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from correlator.runtime.storing.names import Names, stored_name
 from correlator.runtime.storing.own_names import PLACES
 from correlator.runtime.streams.operands import Operand
 from support import stored_runs
+from support.live import hours_later, live, notes
 from support.running import ROOT, rows, started, wait_until
 
 FORMATS = Path(__file__).with_name("formats")
@@ -69,6 +71,19 @@ def test_sources_with_a_url_go_on_from_their_stored_places(version, tmp_path):
         assert wait_until(lambda: '"id":6' in (folder / "out.jsonl").read_text(), run)
     counted = [(row["id"], row["count"]) for row in rows(folder / "out.jsonl")]
     assert counted == [(n, n) for n in range(1, 7)]
+
+
+@pytest.mark.parametrize("clock", ["", ', clock = "wall"'])
+def test_deadlines_that_a_source_set_on_the_wall_clock_go_on(tmp_path, clock):
+    """Version 1 ignored the times of a table. One order is in the snapshot, and one in the log."""
+    folder = copied(1, "wall", tmp_path)
+    config = folder / "app.toml"
+    config.write_text(config.read_text().replace("poll = 0.05", f"poll = 0.05{clock}"))
+    with closing(sqlite3.connect(folder / "in.db", isolation_level=None)) as database:
+        database.execute("INSERT INTO log SELECT NULL, 'Payment', 'a', max(time) + 60 FROM log")
+    with live(folder, env=hours_later(folder, 2)) as run:
+        run.until(lambda: "unpaid b" in notes(folder) or "error" in run.log())
+    assert notes(folder) == ["order a", "order b", "payment a", "unpaid b"]
 
 
 def test_the_newest_folder_has_every_kind_of_thing_and_names_no_inner_module(tmp_path):
