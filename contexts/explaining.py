@@ -7,7 +7,7 @@ from itertools import groupby
 
 from ..adapters.files.content import Content
 from ..adapters.files.reading import FileReader
-from ..adapters.files.spool import SOURCE_SHIFT, Spool
+from ..adapters.ordering.spool import SOURCE_SHIFT, Spool
 from ..adapters.schema.blocks import Block, BlockDecoder, join_records
 from ..adapters.schema.kinds import Chooser
 from ..adapters.settings import SourceSettings, is_table, source_name

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from ..adapters.files.segments import Batch
+from ..adapters.ordering.batches import Batch
 from ..adapters.schema.blocks import Block, Decoded
 from ..adapters.schema.frames import batches_of
 from ..adapters.settings import SinkSettings

@@ -1,7 +1,6 @@
 """The bytes of a source, as one finite UTF-8 file that can be read at any offset."""
 
 import codecs
-import errno
 import io
 import os
 import re
@@ -9,7 +8,7 @@ import stat
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cached_property
 from itertools import pairwise, starmap
 from pathlib import Path
@@ -18,36 +17,13 @@ from typing import IO, Any
 from ...runtime.errors import ConfigError, CorrelatorError
 from ..formats.json_reader import is_document
 from ..formats.problems import Unreadable
-from ..formats.reader import LINE_LIMIT, PIECE, TOO_LONG
+from ..formats.reader import LINE_LIMIT, PIECE, TOO_LONG, line_ends
+from ..scratch import discard, no_room, scratch_file
 from ..settings import LINE_FORMATS, SourceSettings, descriptor_of, format_of, source_name
 
 _LINE_END = re.compile(rb"\n")
 _CSV_LINE_END = re.compile(rb"\n|\r(?=[^\n])")
 _RECORD_ENDS = b"\n\r}>\0"
-
-
-def scratch_file(folder: Path | None) -> IO[bytes]:
-    """A file with no name, so that nothing is left behind however the process ends."""
-    import tempfile
-
-    if folder is not None:
-        folder.mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryFile(dir=folder)
-
-
-def discard(scratch: IO[bytes]) -> None:
-    """On a full disk, to close it would fail once more."""
-    with suppress(OSError):
-        scratch.close()
-
-
-def no_room(what: str, folder: Path | None, error: OSError) -> CorrelatorError:
-    import tempfile
-
-    fix = "make room there" if folder else "make room there, or set TMPDIR to another folder"
-    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    place = f"{what} in {folder or tempfile.gettempdir()}: {error.strerror or error}"
-    return CorrelatorError(f"{place}; {fix}" if is_full else place)
 
 
 class Content:
@@ -137,7 +113,7 @@ class Content:
         for at in range(start, offset, PIECE):
             size = min(PIECE, offset - at)
             piece = self.read(at, min(at + size + 1, self.size))
-            line += piece.count(b"\n", 0, size)
+            line += line_ends(piece[:size])
             if self.format.has_header and b"\r" in piece:  # CR alone ends a line of CSV too
                 line += piece.count(b"\r", 0, size) - piece.count(b"\r\n")
         self.known_line = offset, line

@@ -14,17 +14,19 @@ import msgspec
 from ...runtime.events import Event, EventTypes, Failure
 from ..formats.problems import Unreadable, row_failure
 from ..formats.reader import PIECE
+from ..ordering.batches import Batch
+from ..ordering.spool import SOURCE_SHIFT, Spool
 from ..ordering.wild_stamps import Spread
 from ..schema.blocks import BlockDecoder, all_plain
 from ..schema.kinds import Chooser
 from ..schema.pages import FAILED, Page, failed, read_failure
+from ..scratch import no_room
 from ..settings import SourceSettings, check_source, has_plain_rows
-from .content import Content, no_room
+from .content import Content
 from .order import OrderCheck, Share
 from .position import Extent, Position, plan_segments
-from .segments import Batch, Step, direct_batches, sorted_batches, sorted_pages, untaken
+from .segments import Step, direct_batches, sorted_batches, sorted_pages, untaken
 from .splitting import Split
-from .spool import SOURCE_SHIFT, Spool
 
 if TYPE_CHECKING:
     from .reading import FileReader

@@ -2,16 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import count, pairwise, takewhile
 
 import msgspec
 
 from ...runtime.errors import CorrelatorError
-from ..formats.json_reader import parse_object
-from ..formats.reader import LINE_LIMIT, Wanted
-from ..schema.blocks import Heading
-from ..schema.dated import SECONDS_LIMIT, iso_moments, line_stamps, nanos_of, seconds_of
+from ..formats.reader import LINE_LIMIT, line_ends
+from ..ordering.plain_lines import dated_ends, fine_times, in_order
 from ..settings import SourceSettings
 from .content import Content
 from .splitting import Split, Splitter
@@ -22,7 +20,6 @@ Share = Callable[[Iterable[bytes]], Iterable[bytes]]
 _JOB_BYTES = 8 << 20
 _MOST_SPLIT_BYTES = 4 << 30  # a split keeps a byte in memory for each line
 
-_headings = msgspec.json.Decoder(Heading)
 
 type _Moment = tuple[float, int]
 """A time, and the nanoseconds that it leaves out."""
@@ -141,10 +138,10 @@ def _scan(
 ) -> _Ordered | None:
     found = _Ordered([], [])
     for data in content.chunks(start, end, chunk_bytes):
-        lines = data.count(b"\n") + (not data.endswith(b"\n"))
+        lines = line_ends(data) + (not data.endswith(b"\n"))
         keyed = splitter.read(data, lines) if splitter else None
-        ends = None if keyed else _dated_ends(data, lines)
-        times, nanos = (keyed[0], []) if keyed else ends or _line_times(data, lines) or (None, [])
+        ends = None if keyed else dated_ends(data, lines)
+        times, nanos = (keyed[0], []) if keyed else ends or fine_times(data, lines) or (None, [])
         if times is None or not in_order(times) or len(data) > LINE_LIMIT:
             return None
         if nanos and sorted(moments := list(zip(times, nanos, strict=True))) != moments:
@@ -154,65 +151,3 @@ def _scan(
         if not found.extend(_Ordered([chunk], bounds)):
             return None
     return found
-
-
-def _dated_ends(data: bytes, lines: int) -> tuple[list[float], list[int]] | None:
-    """The first and last of ISO times that are in order. The rest need not become numbers."""
-    with suppress(TypeError, ValueError, RecursionError):
-        moments = iso_moments(stamps := line_stamps(data, lines))
-        if nanos := nanos_of(stamps, []):
-            return seconds_of(moments), nanos
-        if sorted(moments) == moments:
-            return seconds_of([moments[0], moments[-1]]), []
-    return None
-
-
-def in_order(times: list[float]) -> bool:
-    return not times or (
-        sorted(times) == times and times[0] > -SECONDS_LIMIT and times[-1] < SECONDS_LIMIT
-    )
-
-
-def line_times(data: bytes, lines: int) -> list[float] | None:
-    """The times of the well-formed lines, or None if one of those lacks its heading."""
-    return found[0] if (found := _line_times(data, lines)) else None
-
-
-def _line_times(data: bytes, lines: int) -> tuple[list[float], list[int]] | None:
-    with suppress(TypeError, ValueError, RecursionError):
-        times = [heading.time for heading in _headings.decode_lines(data)]
-        if len(times) == lines:
-            return times, []
-    with suppress(TypeError, ValueError, RecursionError):
-        return _dated(data, lines)
-    times, nanos = [], []
-    for line in data.split(b"\n"):
-        try:
-            time, nano = _time_of(line)
-        except TypeError, ValueError, RecursionError:
-            if line.startswith(b"\0") or is_json_object(line):
-                return None
-        else:
-            times += time
-            nanos += nano or [0]
-    return times, nanos if any(nanos) else []
-
-
-def _time_of(line: bytes) -> tuple[list[float], list[int]]:
-    try:
-        return [_headings.decode(line).time], []
-    except msgspec.ValidationError:
-        return _dated(line, 1)
-
-
-def _dated(data: bytes, lines: int) -> tuple[list[float], list[int]]:
-    stamps = line_stamps(data, lines)
-    return seconds_of(iso_moments(stamps)), nanos_of(stamps, [])
-
-
-def is_json_object(line: bytes) -> bool:
-    try:
-        parse_object(line, Wanted(frozenset()))
-    except ValueError, RecursionError:
-        return False
-    return True

@@ -5,11 +5,11 @@ from zlib import crc32
 import msgspec
 
 from ...runtime.errors import StateError
+from ..formats.json_reader import is_object
 from ..formats.reader import LINE_LIMIT, PIECE
 from ..ordering.wild_stamps import Plausible
 from ..settings import source_of
 from .content import Content
-from .order import is_json_object
 
 _START_AGAIN = "or use a new state directory to start again"
 _HEAD_BYTES = 1024
@@ -158,6 +158,6 @@ def _start_of_new_rows(content: Content, old_end: int) -> int:
         return old_end
     tail = content.read(max(content.text_start, old_end - LINE_LIMIT), old_end)
     tail = tail[max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1 :]
-    if content.format.name == "jsonl" and (not content.is_json_lines or is_json_object(tail)):
+    if content.format.name == "jsonl" and (not content.is_json_lines or is_object(tail)):
         return old_end
     return old_end - len(tail)

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from decimal import Decimal
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import compress
 from typing import Any, TypedDict
 
@@ -13,7 +13,7 @@ import msgspec
 from ...runtime.dotted import splits
 from ...runtime.events import Failure
 from .problems import cause_of
-from .reader import HEAD_BYTES, LINE_LIMIT, PIECE, Reader, Wanted
+from .reader import HEAD_BYTES, LINE_LIMIT, PIECE, Reader, Wanted, line_ends
 from .rows import Row, Rows
 
 _DOCUMENT = re.compile(
@@ -52,7 +52,7 @@ class JsonReader(Reader):
         if not whole:
             return []
         if self.takes_lines:
-            count = whole.count(b"\n") + (not whole.endswith(b"\n"))
+            count = line_ends(whole) + (not whole.endswith(b"\n"))
             if self.takes_lines(whole, first, count):
                 progress.line += count
                 return []
@@ -67,7 +67,7 @@ class JsonReader(Reader):
         try:
             return list(map(_decoder(wanted), raw))
         except msgspec.DecodeError:
-            return list(map(partial(parse_object, wanted=wanted), raw))
+            return [_parse_object(each, wanted) for each in raw]
 
     def text(self, record: bytes) -> bytes:
         return record
@@ -123,7 +123,15 @@ def is_document(head: bytes) -> bool:
     return _DOCUMENT.match(head, 0, PIECE) is not None
 
 
-def parse_object(text: bytes, wanted: Wanted = Wanted()) -> Row:  # noqa: B008
+def is_object(line: bytes) -> bool:
+    try:
+        _parse_object(line, Wanted(frozenset()))
+    except ValueError, RecursionError:
+        return False
+    return True
+
+
+def _parse_object(text: bytes, wanted: Wanted) -> Row:
     """Takes NaN and Infinity too, which JSON lacks but Python and others write."""
     try:
         return _decoder(wanted)(text)

@@ -12,11 +12,11 @@ from ...runtime.errors import ConfigError
 from ...runtime.events import Failure
 from ..decoder import Decoder
 from ..files.content import marked_encoding
-from ..files.order import in_order, line_times
 from ..formats.json_reader import JsonReader
 from ..formats.problems import Unreadable, cause_of, row_failure
 from ..formats.reader import LINE_LIMIT, Progress, Source
 from ..formats.rows import Rows
+from ..ordering.plain_lines import in_order, line_times
 from ..ordering.wild_stamps import Spread, shown_time
 from ..schema.first_rows import SAMPLE_ROWS
 from ..schema.kinds import Chooser

@@ -10,7 +10,7 @@ import msgspec
 
 from ..files.input import FileInput, Types
 from ..files.position import Position
-from ..files.spool import SOURCE_SHIFT
+from ..ordering.spool import SOURCE_SHIFT
 from ..settings import SourceSettings
 from .inlet import Moment, Reach
 from .turns import AT_ONCE, Run, Turn

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from ...runtime.events import EventTypes, wire_name
-from ..files.segments import Batch, channel_blocks
+from ..ordering.batches import Batch, channel_blocks
 from ..ordering.wild_stamps import END_OF_1970
 from ..schema.blocks import BlockDecoder, pack_events, pack_ignored
 from .far_rows import Stock, far_block, records_of

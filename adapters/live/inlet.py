@@ -11,8 +11,8 @@ import msgspec
 
 from ...runtime.durations import seconds
 from ...runtime.events import Event, EventTypes
-from ..files.segments import Batch, time_span
 from ..formats.reader import Progress
+from ..ordering.batches import Batch, time_span
 from ..ordering.clocks import steady, wall_clock
 from ..ordering.watermarks import Backlog, Watermark
 from ..schema.blocks import Block, BlockDecoder, pack_events

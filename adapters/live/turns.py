@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from ...runtime.events import Failure
-from ..files.segments import Batch
 from ..formats.reader import Progress
+from ..ordering.batches import Batch
 from .far_rows import Stretch, near
 
 AT_ONCE = -math.inf

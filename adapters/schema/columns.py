@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import repeat
-from operator import contains, itemgetter
+from operator import contains
 from typing import Any
 
 from ...runtime.dotted import value_at
@@ -49,14 +49,14 @@ class Column:
             at = place_of(name, rows.names)
             return [absent] * len(rows) if at is None else rows.cells(at)
         with suppress(KeyError):
-            found = list(map(itemgetter(name), rows))
+            found = [row[name] for row in rows]
             self._note_exact()
             return found
         if not self.is_path:
             return list(map(dict.get, rows, self.keys(rows), repeat(absent)))
-        if self._steps and not any(map(contains, rows, repeat(name))):
-            with suppress(KeyError, TypeError):
-                return self._walk(rows)
+        with suppress(KeyError, TypeError):
+            if self._steps and len(found := self._walk(rows)) == len(rows):
+                return found
         if not (self._folds or self.xpath):
             return list(map(value_at, rows, repeat(name), repeat(absent)))
         return list(map(self._value, rows, self.keys(rows), repeat(absent)))
@@ -94,10 +94,13 @@ class Column:
         self._taken = key
         return key
 
-    def _walk(self, rows: Iterable[Any]) -> list[Any]:
-        for step in self._steps:
-            rows = map(itemgetter(step), rows)
-        return list(rows)
+    def _walk(self, rows: list[Row]) -> list[Any]:
+        """Down the path in each row that has no key of its name."""
+        name, first, *steps = self.name, *self._steps
+        found = [row[first] for row in rows if name not in row]
+        for step in steps:
+            found = [each[step] for each in found]
+        return found
 
     def _value(self, row: Row, key: str, absent: Any) -> Any:
         if self.name in row or self.is_dotted:

@@ -209,11 +209,14 @@ class Schema:
         return Page(times, list(rows.lines), list(map(next, map(each.__getitem__, labels))), nanos)
 
     def _labels(self, rows: Parsed) -> list[Label]:
+        """One for each row, or one for all."""
         names, chooser = self.type_names(rows), self.chooser
         if isinstance(rows, Table):
             cells = {name: chooser.choose(name and name.strip(), rows.names) for name in set(names)}
             return list(map(cells.__getitem__, names))
         known = {name: TICK if name == TICK else chooser.named(name) for name in set(names)}
+        if len(set(known.values())) == 1 and (label := known[names[0]]):
+            return [label]
         labels: list[Any] = list(map(known.__getitem__, names))
         if None in known.values():
             labels = [

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ...adapters.files.segments import Batch
 from ...adapters.files.splitting import shares
+from ...adapters.ordering.batches import Batch
 from ...adapters.ordering.wild_stamps import END_OF_1970
 from ...runtime.errors import ConfigError, CorrelatorError
 from ...runtime.events import Failure

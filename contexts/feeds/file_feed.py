@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 
 from ...adapters.files.input import FileInput, Types
-from ...adapters.files.segments import add_times
+from ...adapters.ordering.batches import add_times
 from .. import logs
 from ..app.catalog import Catalog
 from ..app.partitions import split_of

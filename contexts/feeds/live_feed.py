@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Iterator
 
-from ...adapters.files.segments import Batch
 from ...adapters.live.turns import AT_ONCE, Turn
+from ...adapters.ordering.batches import Batch
 from ...adapters.ordering.clocks import steady, wall_clock
 from ...persistence.snapshots import Update
 from ...runtime.durations import seconds

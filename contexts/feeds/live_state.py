@@ -2,9 +2,9 @@
 
 import msgspec
 
-from ...adapters.files.segments import Batch
 from ...adapters.live.hold import Hold
 from ...adapters.live.turns import Place, Turn
+from ...adapters.ordering.batches import Batch
 from ...persistence.input_log import InputLog
 from ...persistence.stored_log import StoredLog, has_records
 from ...runtime.errors import StateError

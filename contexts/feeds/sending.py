@@ -9,17 +9,19 @@ from typing import IO, TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ...adapters.files.content import Content, scratch_file
+from ...adapters.files.content import Content
 from ...adapters.files.position import Position
 from ...adapters.files.reading import FileReader
-from ...adapters.files.segments import Batch, sorted_pages
-from ...adapters.files.spool import Spool
+from ...adapters.files.segments import sorted_pages
 from ...adapters.formats.reader import PIECE, Progress
 from ...adapters.formats.rows import TICK
 from ...adapters.live.decoder import LiveDecoder, Piece
 from ...adapters.live.turns import AT_ONCE
+from ...adapters.ordering.batches import Batch
+from ...adapters.ordering.spool import Spool
 from ...adapters.schema.blocks import Block, join_records, pack_ignored
 from ...adapters.schema.kinds import Chooser
+from ...adapters.scratch import scratch_file
 from ...adapters.settings import STANDARD_STREAM, SourceSettings, format_of
 from ...runtime.durations import seconds
 from ...runtime.errors import ConfigError, suggest

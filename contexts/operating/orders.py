@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ...adapters.files.segments import Batch
+from ...adapters.ordering.batches import Batch
 from ...adapters.ordering.clocks import wall_clock
 from ...runtime.errors import ConfigError
 from ...runtime.scenarios.scenario import Scenario

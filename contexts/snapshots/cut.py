@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ...adapters.files.content import scratch_file
+from ...adapters.scratch import scratch_file
 from ...persistence.snapshots import Snapshots, Update
 from ...runtime.errors import StateError
 from ..coordinating.conductor import Conductor

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from correlator.adapters.files.input import FileInput
-from correlator.adapters.files.segments import add_times
+from correlator.adapters.ordering.batches import add_times
 from correlator.adapters.schema.blocks import Block, BlockDecoder
 from correlator.adapters.settings import SourceSettings
 from correlator.runtime.events import EventTypes

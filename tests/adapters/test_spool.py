@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from correlator.adapters.files import spool
-from correlator.adapters.files.spool import Spool
+from correlator.adapters.ordering import spool
+from correlator.adapters.ordering.spool import Spool
 from correlator.adapters.schema.pages import Page
 
 

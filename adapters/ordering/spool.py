@@ -12,7 +12,7 @@ import msgspec
 
 from ..formats.reader import PIECE
 from ..schema.pages import Page
-from .content import discard, scratch_file
+from ..scratch import discard, scratch_file
 
 SOURCE_SHIFT = 44
 """A row's origin is its source's number, shifted by this, plus its own number in that source."""
