@@ -50,7 +50,7 @@ class Syslog(Log):
                 end = count.end() + int(count[1])
                 if end > len(data):
                     return records + [data[at:]] * ends
-                while data[end : end + 1] in (b"\r", b"\n"):
+                while data.startswith((b"\n", b"\r\n"), end):
                     end += 1
                 records.append(data[at : (at := end)])
             if (frame := _NEXT_FRAME.search(data, at)) is None:
