@@ -1,13 +1,10 @@
 """Compares what has been read with what the surveys found."""
 
 import math
-import time
 from collections.abc import Set
 
-from .clients import ANSWER_SECONDS, Key, Offsets
+from .clients import Key, Offsets
 from .surveyor import Survey
-
-STALL_SECONDS = 3 * ANSWER_SECONDS
 
 
 class Backlog:
@@ -19,7 +16,6 @@ class Backlog:
         self.read_until = -math.inf
         """All that was written before this time has been read, in all but paused partitions."""
         self._goal: Survey | None = None
-        self._stuck: tuple[Key, int, float] | None = None
 
     def lagging(self, survey: Survey) -> Key | None:
         """A partition that has more to read. An open transaction only holds `read_until`."""
@@ -29,14 +25,6 @@ class Backlog:
                 break
             self.read_until = goal.at
         return self._first_before(survey.readable)
-
-    def is_stalled(self, key: Key | None) -> bool:
-        """Whether `lagging` has given this one, at one offset, for a long time."""
-        now = time.monotonic()
-        if key is None or self._stuck is None or self._stuck[:2] != (key, self._reached[key]):
-            self._stuck = key and (key, self._reached[key], now)
-            return False
-        return now > self._stuck[2] + STALL_SECONDS
 
     def _first_before(self, ends: Offsets) -> Key | None:
         reached, paused = self._reached, self.paused

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from ...persistence.outages import Unavailable
 from ...persistence.urls import require
 from ...runtime.errors import ConfigError
-from ..endpoints import ClientOptions, Refused, endpoint_of
+from ..endpoints import ClientOptions, Endpoint, Refused, endpoint_of
 from ..settings import SinkSettings, SourceSettings
 
 ANSWER_SECONDS = 10
@@ -54,10 +54,9 @@ class Clients:
         for name in own.keys() & _RESERVED:
             raise ConfigError(f"client: {name} is set by the correlator, which depends on it")
         require("confluent_kafka", "kafka")
-        hosts = (f"[{h}]:{port}" if ":" in h else f"{h}:{port}" for h, port in endpoint.hosts)
         layer = "ssl" if endpoint.is_secure else "plaintext"
         config = {
-            "bootstrap.servers": ",".join(hosts),
+            "bootstrap.servers": ",".join(addresses(endpoint)),
             "client.id": "correlator",
             "security.protocol": f"sasl_{layer}" if endpoint.username else layer,
             "sasl.mechanism": options.mechanism if endpoint.username else None,
@@ -208,6 +207,12 @@ def checked(answers: list[Any]) -> list[Any]:
         if each.error is not None:
             raise KafkaException(each.error)
     return answers
+
+
+def addresses(endpoint: Endpoint) -> list[str]:
+    return [
+        f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in endpoint.hosts
+    ]
 
 
 def is_loopback(host: str) -> bool:

@@ -4,10 +4,12 @@ from collections.abc import Collection
 from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
+from ...runtime.errors import ConfigError
 from ..live.broker_messages import Bundler
 from ..live.transport import Received
 from ..settings import SourceSettings
-from .clients import Clients, KafkaOptions, Key, Offsets, is_about_group, places
+from .clients import Clients, Key, Offsets, is_about_group, places
+from .registry import Registry, RegistryOptions
 
 MOST_MESSAGES = 4000
 
@@ -15,7 +17,7 @@ Range = tuple[str, int, int, int]
 """A topic, a partition, the first offset and the one after the last."""
 
 
-class FieldOptions(KafkaOptions, kw_only=True):
+class FieldOptions(RegistryOptions, kw_only=True):
     key_field: str | None = None
     timestamp_field: str | None = None
     header_fields: dict[str, str] = {}
@@ -34,12 +36,17 @@ class Unpacker:
     def __init__(self, source: SourceSettings, options: FieldOptions) -> None:
         self._options, self._bundler = options, Bundler(source, options.payload_field)
         self._has_fields = options.key_field or options.timestamp_field or options.header_fields
+        self.registry = None if options.registry is None else Registry(source, options)
+        if self.registry and options.payload_field:
+            raise ConfigError("with a registry a message is a record, and has no payload_field")
 
     def unpack(self, messages: list[Any]) -> list[tuple[Received, int]]:
         """Each delivery, with the offset that follows it."""
         payloads = list(map(type(messages[0]).value, messages))
         if not all(payloads):  # a tombstone has no value, and is no event
             payloads = [each or b"" for each in payloads]
+        if self.registry:
+            payloads = list(map(self.registry.as_json, payloads))
         fields = list(map(self._fields_of, messages)) if self._has_fields else None
         bundles = self._bundler.bundle(payloads, fields)
         return [(received, messages[count - 1].offset() + 1) for received, count in bundles]

@@ -15,14 +15,17 @@ from ...runtime.errors import ConfigError, StateError
 from ..endpoints import Refused
 from ..live.transport import Received, Transport
 from ..settings import SourceSettings, ignores_times, source_name
-from .backlog import STALL_SECONDS, Backlog
-from .clients import EARLIEST, Clients, Key, Offsets, bounds
+from .backlog import Backlog
+from .clients import ANSWER_SECONDS, EARLIEST, Clients, Key, Offsets, bounds
 from .fetcher import Fetched, Fetcher, Fetching, FieldOptions, Unpacker
 from .group import Group
 from .rereader import Rereader
 from .surveyor import Survey, Surveyor
 
 _BEHIND_SECONDS = 0.25
+_FRESH_SECONDS, _STUCK_SECONDS = 0.1, 1
+"""A survey that takes longer than the first allows no None, and than the second no reading."""
+_SILENT_SECONDS = 3 * ANSWER_SECONDS
 _COMMIT_SECONDS = 1
 
 
@@ -47,6 +50,8 @@ class KafkaSource(Transport):
         self._topics = [options.topic] if isinstance(options.topic, str) else options.topic
         self.clients = Clients(source, options, self._topics)
         self._unpacker = Unpacker(source, options)
+        if registry := self._unpacker.registry:
+            self.clients.is_tied_here |= registry.is_tied_here
         self._keeps_apart = not ignores_times(source)
         self._consumer: Any = None
         self._surveyor: Surveyor | None = None
@@ -64,7 +69,7 @@ class KafkaSource(Transport):
                     self._ids[topic] = known[0]
         self._next: Offsets = {}
         self._backlog_ends: Offsets = {}
-        self._backlog, self._drained_at = Backlog(self._next), -math.inf
+        self._backlog = Backlog(self._next)
         self._last_empty: Survey | None = None
         self._surveyed: Survey | None = None
         own = self.connect()
@@ -97,19 +102,24 @@ class KafkaSource(Transport):
 
     def read(self, timeout: float) -> Received | None:
         """It outlasts `timeout` for as long as a partition has more, or is out of reach."""
+        assert self._surveyor is not None
         left, deadline = timeout, time.monotonic() + timeout
         with self.clients.asking():
             while not (self._ready or self.closing.is_set()):
-                survey = self._drained_by()
+                survey = self._drained_by(self._surveyor, waited=timeout - left)
                 # Under a steady flow no fetch is empty, so each survey gives a None.
                 if survey and not self._ready and (survey is not self._last_empty or left < 0):
                     self._last_empty, self.looked_at = survey, self._backlog.read_until
                     break
+                if self._surveyor.overdue > _STUCK_SECONDS:
+                    # The others' rows would pile up behind a partition that is away.
+                    self.closing.wait(0.02)
+                    continue
                 for fetched in self._fetcher.fetch(max(left, 0) if survey else 0.02):
                     self._take(fetched)
                 self._keep_house()
                 left = deadline - time.monotonic()
-        self.is_behind = time.monotonic() > self._drained_at + _BEHIND_SECONDS
+        self.is_behind = time.time() > self._backlog.read_until + _BEHIND_SECONDS
         return self._ready.popleft() if self._ready else None
 
     def pause(self, partitions: Set[str]) -> None:
@@ -130,18 +140,14 @@ class KafkaSource(Transport):
                 self._group.commit(consumer)
             consumer.close()
 
-    def _drained_by(self) -> Survey | None:
+    def _drained_by(self, surveyor: Surveyor, waited: float) -> Survey | None:
         """The last survey, if it is recent and all that it found has been read."""
-        assert self._surveyor is not None
-        if (survey := self._surveyor.latest()) is not self._surveyed:
+        if (survey := surveyor.latest()) is not self._surveyed:
             self._take_survey(survey)
         key = self._backlog.lagging(survey)
-        if self._backlog.is_stalled(key) and key:
-            raise Unavailable(f"partition {key[1]} of {key[0]} gave nothing for {STALL_SECONDS} s")
-        if key or self._surveyor.is_overdue:
-            return None
-        self._drained_at = time.monotonic()
-        return survey
+        if key and waited > _SILENT_SECONDS:
+            raise Unavailable(f"partition {key[1]} of {key[0]} gave nothing for {waited:.0f} s")
+        return None if key or surveyor.overdue > _FRESH_SECONDS else survey
 
     def _take_survey(self, survey: Survey) -> None:
         for topic, found in survey.ids.items():

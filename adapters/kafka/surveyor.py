@@ -14,7 +14,6 @@ _PAUSE_SECONDS, _PAUSE_PER_PARTITION = 0.05, 0.0005
 _IDS_SECONDS = 1
 _OUTAGE_SECONDS = 5
 """A change of leader that is over sooner is no outage."""
-_FRESH_SECONDS = 0.1
 
 
 class Survey(NamedTuple):
@@ -53,8 +52,9 @@ class Surveyor:
         return self._latest
 
     @property
-    def is_overdue(self) -> bool:
-        return time.monotonic() > self._next_at + _FRESH_SECONDS
+    def overdue(self) -> float:
+        """For how many seconds the next survey has been under way."""
+        return time.monotonic() - self._next_at
 
     def _work(self, admin: Any) -> None:
         try:

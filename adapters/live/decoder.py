@@ -22,6 +22,7 @@ from ..schema.first_rows import SAMPLE_ROWS
 from ..schema.kinds import Chooser
 from ..schema.pages import FAILED
 from ..settings import SourceSettings, format_of, ignores_times, is_table, source_name
+from .transport import Undecodable
 
 
 class Lines(NamedTuple):
@@ -98,6 +99,9 @@ class LiveDecoder:
     ) -> Piece:
         """It stands alone, and goes to the error table if it cannot be read at all."""
         decoder, line = self._decoder, self.progress.line
+        if isinstance(data, Undecodable):
+            self.progress.line += 1
+            return Piece(failures=[self._failure(line, data.cause, data.hex().encode())])
         try:
             if len(data) > LINE_LIMIT:
                 cause = f"the message is longer than the limit of {LINE_LIMIT >> 20} MiB"

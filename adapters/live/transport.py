@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Set
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import msgspec
 
@@ -22,6 +22,17 @@ _ENTRY_POINTS = "correlator.sources"
 
 RECEIPT_BYTES = 16
 RECEIPTS_KEPT = 50_000
+
+
+class Undecodable(bytes):
+    """A message that its transport has found to be bad. It goes to the error table."""
+
+    cause: str
+
+    def __new__(cls, message: bytes, cause: str) -> Self:
+        made = super().__new__(cls, message)
+        made.cause = cause
+        return made
 
 
 class Received(NamedTuple):
