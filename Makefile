@@ -4,7 +4,7 @@ VENV ?= .venv
 TESTS ?= tests
 BIN := $(VENV)/bin
 
-.PHONY: demo test kafka soak fuzz lint installs bench bytecode clean
+.PHONY: demo test kafka soak kafka-soak fuzz lint installs bench bytecode clean
 
 demo: $(VENV)/run.stamp
 	$(BIN)/correlator run samples/price_drop/app.toml
@@ -22,6 +22,9 @@ kafka: .kafka/stamp
 
 soak: $(VENV)/test.stamp
 	$(BIN)/python tests/soak.py --kills 1000
+
+kafka-soak: $(VENV)/test.stamp bytecode kafka
+	$(BIN)/python tests/kafka_soak.py --kills 100 --broker-kills 10
 
 # Where atheris has no wheel and cannot be built, the fuzzing goes unguided.
 fuzz: $(VENV)/test.stamp

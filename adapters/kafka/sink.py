@@ -14,7 +14,7 @@ from ..placeholders import Text
 from ..settings import SinkSettings
 from ..sinks import Delivery, Sink
 from .clients import Clients, KafkaOptions
-from .transactions import Aborted, Message, Rejected, Topics, Transactions
+from .transactions import Aborted, Dropped, Message, Rejected, Topics, Transactions
 from .untracked import ID_HEADER, Untracked
 
 _MOST_MESSAGES = 50_000
@@ -50,7 +50,11 @@ class KafkaSink(MessageSink):
 
     def connect(self) -> None:
         with self.naming_outages(), self._clients.asking():
-            self._transactions.connect(self.closing.is_set)
+            try:
+                self._transactions.connect(self.closing.is_set)
+            except Dropped:  # which would end a first run
+                self._transactions.close()
+                self._transactions.connect(self.closing.is_set)
 
     def send(self, delivery: Delivery) -> dict[int, str]:
         failures: dict[int, str] = {}

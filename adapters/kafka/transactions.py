@@ -34,6 +34,10 @@ class Aborted(Exception):
     """The transaction has been aborted, and another may begin."""
 
 
+class Dropped(Unavailable):
+    """The broker ended the transaction for a reason that a new connection mends."""
+
+
 class Rejected(Aborted):
     """That was because the broker would not take some of the messages."""
 
@@ -124,7 +128,14 @@ class Transactions:
         if bad:
             raise Rejected(bad[0].str())
         # A rejected batch leaves a gap in the sequence numbers, which only the next abort mends.
-        raise Aborted if was_rejected else self._clients.outage_of(reports[0])
+        if was_rejected:
+            raise Aborted
+        causes = [each for each in reports if not each.name().startswith("_PURGE")]
+        raise (
+            self._clients.outage_of(causes[0])
+            if causes
+            else Dropped("the broker ended the transaction, or had forgotten an idle producer")
+        )
 
     def commit(self, progress: Progress) -> None:
         """May raise Aborted."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.brokers import Kafka, wait_for_log
-from support.live import line, live, logged_turns, notes, shop
+from support.live import line, little_room, live, logged_turns, notes, shop
 from support.operating import listening
 from support.ray_cluster import long_form, processes_of_session, two_nodes
 from support.running import correlator, kill, rows, wait_until
@@ -223,7 +223,7 @@ def test_readers_pause_the_partitions_that_are_ahead(cluster, kafka, tmp_path):
         kafka.publish(topic, *lines, partition=partition)
     shop(tmp_path, source(kafka, topic, "event", "idle_after = 0.05"), "99h", interval="1h")
     last = f'"{4 * each - 1:060}"'.encode()
-    with on_ray(cluster, tmp_path) as run:
+    with live(tmp_path, "--ray", cluster.address, env=cluster.env | little_room(tmp_path)) as run:
         wait_for_log(run, "reading")
         run.until(lambda: last in (tmp_path / "out.jsonl").read_bytes())
     assert notes(tmp_path) == [f"order {at:060}" for at in range(4 * each)]

@@ -167,23 +167,3 @@ def test_mqtt_loses_nothing_in_or_out(tmp_path, mosquitto):
             run.until(lambda: expected <= published())
             run.stop()
     assert set(orders(tmp_path)) == expected
-
-
-def test_kafka_loses_and_doubles_nothing_in_or_out(tmp_path, kafka):
-    inbound, outbound = (kafka.new_topic(3) for _ in "io")
-    place = f'url = "{kafka.url}"\ntopic = '
-    more = f'grace = 0.1\n[sinks.broker]\n{place}"{outbound}"\nkey = "{{id}}"'
-    shop(tmp_path, f'{place}"{inbound}"', interval="0.1s", more=more)
-
-    def send(n, lines):
-        kafka.publish(inbound, *lines, partition=n % 3)
-        return True
-
-    moments = restart_of(kafka), take_more
-    with after_kills(tmp_path, lambda _: Load(send), *moments) as (run, load):
-        expected = load.finish()
-        run.until(lambda: len(orders(tmp_path)) >= len(expected))
-        run.stop()
-    assert sorted(orders(tmp_path)) == sorted(expected)
-    sent = [json.loads(each.value()) for each in kafka.messages(outbound)]
-    assert sorted(f"{row['what']} {row['id']}" for row in sent) == sorted(notes(tmp_path))

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import subprocess
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -19,6 +20,7 @@ from .servers import Server, free_port, program
 JARS = ROOT / ".kafka"
 PASSWORD = "hunter2"
 QUICK_START = ("-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
+FULL_SPEED = ("-Xmx1g", "-XX:+UseParallelGC")
 
 _SASL = "org.apache.kafka.common.security"
 
@@ -36,6 +38,7 @@ class Broker(Server):
         self.number, self.controller_port, self.settings = number, free_port(), {}
         self._cluster_id = cluster_id
         self._java = [program("default-jre-headless", "java"), *java_options, "-cp", f"{JARS}/*"]
+        self._java += ["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]
         self._java += ["-XX:-UsePerfData", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
 
     def prepare(self):
@@ -52,16 +55,9 @@ class Broker(Server):
 
     def is_ready(self):
         with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
-
-    @contextmanager
-    def frozen(self):
-        """It keeps its connections, and answers nothing."""
-        self._process.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self._process.send_signal(signal.SIGCONT)
+            is_listening = probe.connect_ex(("127.0.0.1", self.port)) == 0
+        time.sleep(0 if is_listening else 0.1)  # it needs the processor for seconds
+        return is_listening
 
 
 class Kafka:
@@ -72,7 +68,7 @@ class Kafka:
     certificate.
     """
 
-    def __init__(self, brokers=1, tls=None, java_options=QUICK_START):
+    def __init__(self, brokers=1, tls=None, settings=None, java_options=QUICK_START):
         cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         self.brokers = [Broker(n + 1, cluster_id, java_options) for n in range(brokers)]
         self.address = ",".join(f"127.0.0.1:{each.port}" for each in self.brokers)
@@ -80,7 +76,7 @@ class Kafka:
         self._config = {"bootstrap.servers": self.address, "log_level": 0}
         self._config |= {"reconnect.backoff.max.ms": 200}
         for broker in self.brokers:
-            broker.settings = self._settings(broker)
+            broker.settings = self._settings(broker) | (settings or {})
         if tls:
             self._secure(self.brokers[0].settings)
 
@@ -116,6 +112,12 @@ class Kafka:
         wanted = {kafka.TopicPartition(topic, n): OffsetSpec.latest() for n in range(partitions)}
         answers = self.admin.list_offsets(wanted, request_timeout=60).values()
         return not any(each.exception() for each in answers)
+
+    def is_in_sync(self):
+        """Whether all replicas of all partitions are."""
+        topics = self.admin.list_topics(timeout=60).topics.values()
+        partitions = [each for topic in topics for each in topic.partitions.values()]
+        return all(each.leader > 0 and len(each.isrs) == len(each.replicas) for each in partitions)
 
     def delete_topic(self, topic):
         self.admin.delete_topics([topic])[topic].result()

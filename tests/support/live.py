@@ -99,6 +99,14 @@ def hours_later(folder, hours):
     return {"PYTHONPATH": str(folder / "site"), "HOURS_LATER": str(hours)}
 
 
+def little_room(folder):
+    """The environment of a run that sorts a backlog within 2 MiB."""
+    (folder / "site").mkdir(exist_ok=True)
+    patch = "from correlator.adapters.live import hold\nhold.MOST_BYTES = 2 << 20\n"
+    (folder / "site/sitecustomize.py").write_text(patch)
+    return {"PYTHONPATH": str(folder / "site")}
+
+
 def logged_turns(folder):
     return [decode_turn(record) for _, record in InputLog(folder / "state" / FOLDER_NAME).read(0)]
 

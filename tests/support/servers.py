@@ -45,6 +45,8 @@ class Server:
             self.prepare()
             self.start()
         except BaseException:
+            if hasattr(self, "_process"):
+                self.crash()
             shutil.rmtree(self.folder)
             raise
         return self
