@@ -196,7 +196,6 @@ def store(ray: str, arguments: argparse.Namespace) -> None:
 
 
 def kafka(ray: str, arguments: argparse.Namespace) -> None:
-    """The mock broker is in this process, so its CPU time counts as the coordinator's."""
     count = arguments.events // JUMP_EVERY * JUMP_EVERY
     with Kafka() as brokers:
         for clock, timed in ("wall", True), ("wall", False), ("event", True):

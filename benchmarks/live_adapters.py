@@ -1,7 +1,7 @@
 """HTTP, MQTT and Kafka: rates beside their bare clients', and the delay from input to alert.
 
-It needs Debian's mosquitto. Kafka is librdkafka's mock cluster, unless CORRELATOR_TEST_KAFKA names
-brokers. The sender, the broker and the correlator all share this machine.
+It needs Debian's mosquitto and `make kafka`. The sender, the broker and the correlator all share
+this machine.
 """
 
 import argparse
@@ -29,7 +29,8 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 sys.path.insert(0, str(HERE.parent / "tests"))
-from support.brokers import Kafka, Mosquitto, connected, delivery
+from support.brokers import Mosquitto, connected, delivery
+from support.kafka_cluster import FULL_SPEED, Kafka
 
 JUMP_EVERY = 1000
 PARTITIONS = 32
@@ -125,7 +126,7 @@ def http_rate(count: int, timed: bool) -> float:
 
 
 def kafka_rates(count: int, repeats: int) -> None:
-    with Kafka() as kafka:
+    with Kafka(java_options=FULL_SPEED) as kafka:
         topic, lines = kafka.new_topic(PARTITIONS), ticks(count)
         for n in range(PARTITIONS):
             kafka.publish(topic, *lines[n::PARTITIONS], partition=n)
@@ -277,10 +278,9 @@ def mqtt_way() -> Iterator[tuple[str, Callable[[str], Send]]]:
 
 @contextmanager
 def kafka_way() -> Iterator[tuple[str, Callable[[str], Send]]]:
-    with Kafka() as kafka:
+    with Kafka(java_options=FULL_SPEED) as kafka:
         topic = kafka.new_topic()
-        # The mock broker does not answer a waiting fetch when a message comes, as a real one does.
-        source = f'url = "{kafka.url}"\ntopic = "{topic}"\nclient.fetch.wait.max.ms = 1'
+        source = f'url = "{kafka.url}"\ntopic = "{topic}"'
         yield source, lambda _: lambda lines: kafka.publish(topic, *lines)
 
 

@@ -101,11 +101,11 @@ def plain(data: Path) -> Timing:
     return _peer(Path(sys.executable), "plain", data, {})
 
 
-def environment(name: str, *packages: str) -> Path:
+def environment(name: str, *packages: str, python: str = sys.executable) -> Path:
     """The Python of a peer's own environment."""
     folder = CACHE / name
     if not (folder / "installed").exists():
-        timed([sys.executable, "-m", "venv", folder])
+        timed([python, "-m", "venv", folder])
         timed([folder / "bin/pip", "install", *packages])
         (folder / "installed").touch()
     return folder / "bin/python"
