@@ -7,6 +7,7 @@ that consumer share this machine with them.
 
 import argparse
 import json
+import math
 import os
 import signal
 import statistics
@@ -28,8 +29,8 @@ sys.path.insert(0, str(HERE.parent / "tests"))
 from support.kafka_cluster import FULL_SPEED, Kafka
 
 PARTITIONS, SYMBOLS, JUMP_EVERY = 4, 997, 10
-QUIX_INTERVALS = 0.1, 0.01
-"""Between its commits, for the delay. The better counts. For throughput both have a second."""
+QUIX_INTERVALS = 0.02, 0.1, 0.5
+"""Between its commits, for the delay. The best counts. For throughput both have a second."""
 
 System = Callable[[Kafka, str, str, Path], list]
 """Gives the command that runs the job from one topic to another, with state in a folder."""
@@ -66,10 +67,10 @@ class Job:
         tick = b'{"type":"Tick","time":%r,"symbol":"%b","price":%d,"sent":%r}'
         producer.produce(self._topic, tick % (time.time(), symbol, price, sent), symbol)
 
-    def alerts(self, count: int) -> list[tuple[float, float]]:
-        """When each came, and the `sent` of its tick."""
-        found = []
-        while len(found) < count:
+    def alerts(self, count: int, seconds: float = 120) -> list[tuple[float, float]]:
+        """When each came, and the `sent` of its tick. Fewer, if they take longer than that."""
+        found, deadline = [], time.time() + seconds
+        while len(found) < count and time.time() < deadline:
             if self._process.poll() is not None:
                 sys.exit(f"{self._process.args} ended")
             if first := self._consumer.poll(0.5):
@@ -95,7 +96,8 @@ def running(kafka: Kafka, system: System) -> Iterator[Job]:
                 job = Job(inbound, consumer, process)
                 for n in range(1000):
                     job.send(kafka.producer, n, -1)
-                job.alerts(1000 // JUMP_EVERY)
+                if len(job.alerts(1000 // JUMP_EVERY)) < 1000 // JUMP_EVERY:
+                    sys.exit("it did not start")
                 yield job
             except BaseException:
                 os.killpg(process.pid, signal.SIGKILL)
@@ -125,11 +127,14 @@ def throughput(kafka: Kafka, system: System, count: int) -> tuple[float, float]:
 
 
 def delay(kafka: Kafka, system: System, rate: int, seconds: float) -> tuple[float, float]:
-    """The 99th and the 50th percentile, in milliseconds from when a tick was due to be sent."""
+    """The 99th and the 50th percentile, in milliseconds from when a tick was due to be sent.
+
+    They are infinite for a system that falls ten seconds behind.
+    """
     count, warm_up = int((seconds + 2) * rate), 2 * rate // JUMP_EVERY
     producer = kafka.new_producer(**{"linger.ms": 1, "socket.nagle.disable": True})
     with running(kafka, system) as job, ThreadPoolExecutor() as pool:
-        reading = pool.submit(job.alerts, len(jumps := range(0, count, JUMP_EVERY)))
+        reading = pool.submit(job.alerts, len(jumps := range(0, count, JUMP_EVERY)), seconds + 12)
         began = time.time()
         for n in range(count + rate // 2):
             if (early := began + n / rate - time.time()) > 0:
@@ -137,6 +142,8 @@ def delay(kafka: Kafka, system: System, rate: int, seconds: float) -> tuple[floa
                 producer.poll(0)
             job.send(producer, n if n < count else n | 1, began + n / rate)
         found = reading.result()
+    if len(found) < len(jumps):
+        return math.inf, math.inf
     if sorted(sent for _, sent in found) != [began + n / rate for n in jumps]:
         sys.exit("wrong alerts")
     cuts = statistics.quantiles([1000 * (at - sent) for at, sent in found[warm_up:]], n=100)
@@ -147,7 +154,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=500_000, help="in the backlog")
     parser.add_argument("--rate", type=int, default=5000, help="ticks a second, for the delay")
-    parser.add_argument("--seconds", type=float, default=15, help="of each measure of delay")
+    parser.add_argument("--seconds", type=float, default=12, help="of each measure of delay")
     arguments = parser.parse_args()
     backlog = partial(throughput, count=arguments.events)
     flow = partial(delay, rate=arguments.rate, seconds=arguments.seconds)

@@ -197,7 +197,15 @@ def places(offsets: Offsets) -> list[Any]:
 def bounds(consumer: Any, keys: list[Key], which: int) -> Offsets:
     """The EARLIEST or LATEST offset of each partition."""
     found = consumer.offsets_for_times(places(dict.fromkeys(keys, which)), ANSWER_SECONDS)
-    return {(each.topic, each.partition): each.offset for each in checked(found)}
+    return answered({(each.topic, each.partition): each.offset for each in checked(found)})
+
+
+def answered(offsets: Offsets) -> Offsets:
+    """For a partition that is between leaders, the client may give neither offset nor error."""
+    for (topic, partition), offset in offsets.items():
+        if offset < 0:
+            raise Unavailable(f"partition {partition} of {topic} has no leader")
+    return offsets
 
 
 def checked(answers: list[Any]) -> list[Any]:

@@ -8,7 +8,7 @@ import time
 from typing import Any, NamedTuple
 
 from ...persistence.outages import Unavailable
-from .clients import ANSWER_SECONDS, Clients, Offsets, has_controller
+from .clients import ANSWER_SECONDS, Clients, Offsets, answered, has_controller
 
 _PAUSE_SECONDS, _PAUSE_PER_PARTITION = 0.05, 0.0005
 _IDS_SECONDS = 1
@@ -111,4 +111,6 @@ def _offsets(answers: dict[Any, Any]) -> Offsets:
         if (error := answer.exception()) is not None:
             cause = error.args[0].str()
             raise Unavailable(f"a leader of {place.topic} does not answer: {cause}")
-    return {(place.topic, place.partition): each.result().offset for place, each in answers.items()}
+    return answered(
+        {(at.topic, at.partition): each.result().offset for at, each in answers.items()}
+    )

@@ -2,8 +2,8 @@ import json
 import time
 
 import pytest
-from confluent_kafka import TopicPartition
-from confluent_kafka.admin import NewPartitions
+from confluent_kafka import OFFSET_INVALID, TopicPartition
+from confluent_kafka.admin import ListOffsetsResultInfo, NewPartitions
 
 from correlator.persistence.outages import Unavailable
 from correlator.runtime.errors import ConfigError, StateError
@@ -85,6 +85,20 @@ def test_errors_name_their_cause_and_no_password():
         pytest.raises(ConfigError, match=r'No such configuration property: "lingr\.ms"'),
         opened(url, topic="a", client={"lingr": {"ms": 5}}),
     ):
+        pass
+
+
+def test_an_answer_with_no_offset_is_an_outage_and_not_an_empty_partition(kafka, monkeypatch):
+    """The client gives one now and then while a leader is being elected."""
+    topic = kafka.new_topic()
+    monkeypatch.setattr(
+        ListOffsetsResultInfo,
+        "offset",
+        property(lambda _: OFFSET_INVALID, lambda *_: None),
+        raising=False,
+    )
+    monkeypatch.setattr("correlator.adapters.kafka.surveyor._OUTAGE_SECONDS", -1)
+    with pytest.raises(Unavailable, match="has no leader"), opened(kafka.url, topic=topic):
         pass
 
 
