@@ -12,7 +12,8 @@ from ..files.input import FileInput, Types
 from ..files.position import Position
 from ..ordering.spool import SOURCE_SHIFT
 from ..settings import SourceSettings
-from .inlet import Moment, Reach
+from .inlet import Moment
+from .source_clock import Reach
 from .turns import AT_ONCE, Run, Turn
 
 

@@ -239,7 +239,7 @@ class Attempt:
             self._requested
             or self.outputs.waiting_bytes > (0 if self.feed.is_keeping_up else OUTBOX_LIMIT)
             or (
-                self.launch.seconds() >= self._snapshot_at + self._interval
+                self.launch.seconds() >= self._snapshot_at + self._interval * self.feed.spacing
                 and self._committer.is_idle()
             )
         ):

@@ -21,6 +21,11 @@ class Feed(Protocol):
     is_keeping_up: bool
     """Whether input is being taken as it comes, so that output should not wait for a snapshot."""
 
+    @property
+    def spacing(self) -> float:
+        """How many intervals should lie between snapshots, given the size of its position."""
+        return 1.0
+
     def has_unread(self) -> bool:
         """Whether there is, or may be, input that the saved position does not cover."""
 

@@ -24,6 +24,7 @@ from .recording import Recorder
 from .responses import Responses
 
 _LONGEST_WAIT = 0.05
+_ROWS_PER_INTERVAL = 50_000
 _HELD_FOR = 3.0
 _SYNC_EVERY = 0.1
 """What a loss of power can cost a source that is not acknowledged and cannot send again."""
@@ -109,6 +110,7 @@ class LiveFeed:
         horizon = math.inf if self._log is None else None
         while self._input.has_waiting():
             self._turn(conductor, None)
+        self._input.stop()  # again, now that nothing more is to be taken
         while self._state.hold.count and self._turn(conductor, horizon):
             pass
         if self._log is None:
@@ -119,6 +121,11 @@ class LiveFeed:
     @property
     def has_recovered(self) -> bool:
         return self._again is None and self._input.is_started
+
+    @property
+    def spacing(self) -> float:
+        """The rows that wait are in every snapshot, and the log has them meanwhile."""
+        return max(1.0, self._state.hold.count / _ROWS_PER_INTERVAL)
 
     @property
     def held(self) -> int:

@@ -13,8 +13,9 @@ from ...adapters.live.file_inlet import FileInlet
 from ...adapters.live.followed_file import FollowedFile
 from ...adapters.live.handover import take_over
 from ...adapters.live.hold import Hold
-from ...adapters.live.inlet import Inlet, Moment, Reach
+from ...adapters.live.inlet import Inlet, Moment
 from ...adapters.live.receiver import Receiver
+from ...adapters.live.source_clock import Reach
 from ...adapters.live.transport import Transport, make_transport
 from ...adapters.live.turns import Turn
 from ...adapters.ordering.clocks import steady, wall_clock
