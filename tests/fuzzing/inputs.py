@@ -14,7 +14,7 @@ import msgpack
 import msgspec
 from lxml import etree
 
-from correlator import Event, Record
+from correlator import Event, Record, field
 from correlator.adapters.files.content import Content
 from correlator.adapters.files.input import FileInput
 from correlator.adapters.files.output import make_encoder
@@ -168,7 +168,7 @@ def csv_cells(data):
             assert [list(event.fields.values()) for event in found.events] == rows
 
 
-_HEADINGS = (b"time", b"type")
+_HEADINGS = (b"time", b"type", b"ts", b"@t", b"event", b"\0")
 _SALE = '{"type":"Sale_","time":%s,"item":"time","count":1,"price":2.5}\n'
 _NOTE = '{"type":"Note_","time":%s,"cost":1.10,"extra":{"time":[1,null]}}\n'
 
@@ -194,6 +194,28 @@ def json_document(data):
         rows = msgspec.json.decode(data, type=list[dict])
         if not any("type" in row for row in rows):
             assert [event.fields for event in found.events] == rows or found.failed
+
+
+class Visit(Event, tag="Visit_"):
+    address: str = field(name="a.b.c")
+    cost: Decimal | None = field(name="a.d", default=None)
+
+
+@target(
+    '{"ts":1,"a":{"b":{"c":"x"},"d":1.10}}\n{"ts":2,"a.b":{"c":"y"},"a":null,"e":NaN}\n',
+    '{"r":[{"s":[{"ts":1,"a.b.c":"x","k":{"pin":7}},3]},{}],"a":{"d":2}}\n',
+    '{"all":[{"ts":"2024-01-31T12:00:00.123456789Z","a":{"b.c":"x","d":"1"}}]}',
+)
+def nested_json(data):
+    """To pass over unused keys changes nothing, and what is dropped shows nowhere."""
+    spared = read_file(saved(data, "a.jsonl"), [Visit])
+    whole = read_file(saved(data, "a.jsonl", drop=["unused"]), [Visit])
+    if spared and whole and not (spared.failed or whole.failed):
+        assert spared.shown() == whole.shown()
+    source = saved(data, "a.jsonl", records="r[].s", rename={"k.pin": "pin"}, drop=["pin"])
+    read_live(source, data, [Visit])
+    for record in (read_file(source, [Record]) or Result([], [])).events:
+        assert "pin" not in record.fields
 
 
 _MAPS = [json.loads(_SALE % 1), json.loads(_NOTE % '"2024-01-31"'), {"type": "Other", "time": 3}]
