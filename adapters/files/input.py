@@ -7,7 +7,6 @@ from contextlib import ExitStack, suppress
 from copy import copy, deepcopy
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -25,11 +24,9 @@ from ..settings import SourceSettings, check_source, has_plain_rows
 from .content import Content
 from .order import OrderCheck, Share
 from .position import Extent, Position, plan_segments
+from .reading import FileReader
 from .segments import Step, direct_batches, sorted_batches, sorted_pages, untaken
 from .splitting import Split
-
-if TYPE_CHECKING:
-    from .reading import FileReader
 
 Types = tuple[EventTypes, dict[str, list[type[Event]]], dict[str, type[Event]]]
 """All the classes that input may have; by source, those listened for and the one declared."""
@@ -287,8 +284,6 @@ class FileInput:
         self._spools.append(spool)
 
     def _open(self, segment: Position, name: str, types: Types) -> FileReader:
-        from .reading import FileReader
-
         content, (known, inputs, declared) = self._contents[name], types
         chooser = Chooser(content.settings, known, inputs.get(name, []), declared.get(name))
         segment.has_first_names |= segment.after is not None and segment.after_nanos is None
@@ -307,8 +302,6 @@ class FileInput:
 def _taken_in_part(reader: FileReader, extent: Extent) -> Failure | None:
     """For a row whose first half gave an event in the last run: it must not give another."""
     if extent.start < extent.half:
-        from .reading import FileReader
-
         content, chooser = reader.content, reader.schema.chooser
         with suppress(Unreadable):
             pages = FileReader(content, extent.half, chooser).pages(extent.start)

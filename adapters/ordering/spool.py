@@ -134,7 +134,8 @@ def _by_nanos(pages: Iterable[Page]) -> Iterator[Page]:
     held = Page()
     for page in chain(pages, [Page([math.inf], [0], [b""])]):
         held.extend(page)
-        if count := bisect_left(held.times, held.times[-1]):
+        last = held.times[-1]  # Failures, and rows with no time, may be too many to hold.
+        if count := len(held) if last <= 0 else bisect_left(held.times, last):
             page, held = held.part(0, count), held.part(count)
             yield _sorted(page, list(zip(page.times, page.all_nanos, strict=True)))
 

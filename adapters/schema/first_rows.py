@@ -62,6 +62,7 @@ def learn(schema: Schema, sample: Sample) -> list[Row]:
     rows = _each(schema.mapped, sample.rows)
     stamps = _each(schema.stamps.of, rows)
     has_stamps = not stamps or any(stamp is not None for stamp in stamps)
+    has_stamps |= schema.reader.has_types and schema.stamps.found is not None  # but only as null
     schema.timed = schema.settings.time is not False and has_stamps
     if not sample.has_inner:
         schema.spare_unused_keys()

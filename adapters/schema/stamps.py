@@ -68,8 +68,7 @@ class Stamps:
 
     def _under_usual_names(self, rows: list[Row]) -> Sequence[Any]:
         if self.found is None:
-            keys = tuple(set().union(*rows))
-            if self._paths or any(usual_key(self._usual, (key,)) for key in keys):
+            if self._paths or _has_usual(self._usual, frozenset().union(*rows)):
                 self.found = next(filter(None, map(self._column_in, rows)), None)
             if self.found is None:
                 return [None] * len(rows)
@@ -93,6 +92,11 @@ _column = lru_cache(maxsize=256)(Column)
 @lru_cache(maxsize=4096)
 def usual_key(names: tuple[str, ...], keys: tuple[str, ...]) -> str | None:
     return next(filter(None, (near_key(name, keys) for name in names)), None)
+
+
+@lru_cache(maxsize=256)
+def _has_usual(names: tuple[str, ...], keys: frozenset[str]) -> bool:
+    return any(usual_key(names, (key,)) for key in keys)
 
 
 def likely_time(rows: list[Row]) -> str | None:

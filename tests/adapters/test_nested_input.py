@@ -200,6 +200,11 @@ def test_rows_with_what_looks_like_a_time_are_not_put_at_time_zero(run, source, 
     assert run(source("in.jsonl", text, time=False), Quote).events == [Quote(1, time=0)]
 
 
+def test_times_that_are_all_null_are_not_zero(run, source):
+    result = run(source("in.jsonl", lines({"time": None, "bid": 1})), Quote)
+    assert (result.events, result.failures[0].cause) == ([], "the row has no time")
+
+
 def test_other_numbers_do_not_look_like_a_time(run, source):
     text = lines({"bid": 1, "id": 1772442000, "time_taken": 12, "host": "10.1.20.30", "at": "home"})
     assert run(source("in.jsonl", text), Quote).untimed == ["main"]
