@@ -20,7 +20,7 @@ from .formats.rows import Rows
 from .schema import first_rows
 from .schema.columns import Column
 from .schema.first_rows import SAMPLE_ROWS
-from .schema.kinds import Chooser, data_fields
+from .schema.kinds import Chooser
 from .schema.schema import Schema
 from .schema.stamps import USUAL_NAMES, stated_names
 from .settings import SourceSettings, format_of
@@ -58,8 +58,8 @@ class Decoder:
         settings = source.settings
         times = stated_names(settings) or [*USUAL_NAMES, "time-created"]
         times += [old for old, new in settings.rename.items() if new in times]
-        bound = [field.encode_name for kind in chooser.candidates for field in data_fields(kind)]
-        fields = [*bound, *settings.rename, chooser.type_column, "event-ID"]
+        bound = {name for kind in chooser.candidates for name in kind.__struct_encode_fields__}
+        fields = [*bound - {"time"}, *settings.rename, chooser.type_column, "event-ID"]
         self.source = source._replace(
             types=set(chooser.types.listened),
             times=times,
@@ -84,7 +84,7 @@ class Decoder:
             if self.reader.has_heading and self.reader.layout is not None:
                 trial.use_layout(self.reader.layout)
             elif not trial.find_layout(head, ends):
-                if len(head) > 4 * LINE_LIMIT:
+                if len(head) > LINE_LIMIT:
                     raise Unreadable(f"{self.source.name}:1", trial.too_long)
                 return False
             schema = Schema(trial, self._chooser, self.usual_times)

@@ -40,7 +40,9 @@ class FileReader:
         at, start = content.text_start, max(start, content.text_start)
         by_lines = decoder.reader.starts_at_any_line
         if by_lines:
-            decoder.cut(content.read(max(at, start - decoder.reader.looks_back), start), True)
+            before = max(at, start - decoder.reader.looks_back)
+            decoder.progress.line += before > at  # so that it is not taken for the file's start
+            decoder.cut(content.read(before, start), True)
             at, decoder.progress.line = start, content.line_number(start)
         while at < end:  # What lies before `start` is cut too, for the lines and the state.
             stop, size = start if at < start else end, PIECE + len(decoder.progress.rest)

@@ -38,7 +38,8 @@ class JsonReader(Reader):
 
     def find_layout(self, head: bytes, ends: bool) -> bool:
         self.use_layout("document" if is_document(head) else "lines")
-        return ends or self.has_heading or (b"\n" in head and head.strip() not in (b"{", b"["))
+        is_clear = len(head) > PIECE or (b"\n" in head and head.strip() not in (b"{", b"["))
+        return ends or self.has_heading or is_clear
 
     def use_layout(self, layout: Any) -> None:
         self.layout, self.has_heading = layout, layout == "document"

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
-from decimal import Decimal
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -33,6 +32,7 @@ class Field:
     def __init__(self, field: msgspec.structs.FieldInfo, column: Column) -> None:
         self.info, self.column, self.name = field, column, field.encode_name
         self._type, self._list_type = field.type, list[field.type]  # type: ignore[name-defined]
+        self._as_is = {field.type} if field.type in (str, int, float, bool) else None
         self._shape = inspect.type_info(field.type)
         self._kinds = alternatives(self._shape)
         self.needs_digits = "DecimalType" in repr(self._shape)
@@ -62,7 +62,7 @@ class TypedField(Field):
 
     def read(self, values: Sequence[Any], has_decimals: bool) -> Sequence[Any]:
         kinds, gaps = set(map(type, values)), self._gaps
-        if kinds == {self._type}:
+        if kinds == self._as_is:
             return values
         if not kinds.isdisjoint(gaps):
             found = iter(
@@ -111,7 +111,7 @@ class TextField(Field):
 
     def read(self, values: Sequence[Any], has_decimals: bool) -> Sequence[Any]:
         kinds = set(map(type, values))
-        if kinds == {self._type} <= {int, float, Decimal}:
+        if kinds == self._as_is and str not in kinds:
             return values
         if self._has_cells or not self._has_parts:
             if kinds == {str}:

@@ -104,7 +104,7 @@ def check(
                 if schema.reader.has_cells and not any(name for name, _ in named):
                     schema.binding(kind).check_header(tuple({*keys, *settings.rename.values()}))
                 _check_fields(schema, kind, own, doubt)
-    except RowError as error:
+    except (RowError, TypeError, NameError) as error:  # The latter two are of annotations.
         raise Unreadable(place, str(error)) from None
     renamed = _each(lambda rows: schema.mapping.rename(rows, schema.given), sample.rows)
     moved = [old for old, new in schema.mapping.renamed.items() if new not in settings.default]

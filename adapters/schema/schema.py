@@ -60,7 +60,7 @@ class Schema:
             self.stamps = Stamps(reader, self._column, usual)
             names = [settings.type_field] if settings.type_field else reader.usual_types
             self.type_columns = [self._column(name, not reader.has_types) for name in names]
-            fields = [each for kind in chooser.candidates for each in self.binding(kind).fields]
+            fields = [each for kind in chooser.candidates for each in self._fields_of(kind)]
         except ValueError as error:
             raise Unreadable(reader.source.name, str(error)) from None
         self._paths = list({f.name: f.column for f in fields if f.column.is_path}.values())
@@ -156,6 +156,12 @@ class Schema:
     def _whole(self) -> Wanted:
         return Wanted(None, self._wanted.digits)
 
+    def _fields_of(self, kind: type[Event]) -> list[Field]:
+        """None for a class that msgspec cannot read, which may well never come as input."""
+        with suppress(TypeError, NameError):
+            return self.binding(kind).fields
+        return []
+
     def _column(self, name: str, folds: bool = True) -> Column:
         namespaces = self.settings.namespaces if self._is_xml else None
         return Column(name, folds, namespaces, is_final=not self.reader.source.is_live)
@@ -189,8 +195,8 @@ class Schema:
         groups: dict[Label, list[int]] = {label: [] for label in dict.fromkeys(labels)}
         for label in groups:
             if not isinstance(label, str):
-                with suppress(ValueError, TypeError, NameError):  # It is met again with its rows.
-                    self.binding(label)
+                with suppress(ValueError):  # It is met again with its rows.
+                    self._fields_of(label)
         stamps = self.stamps.of(parsed)
         if self.may_mix and wanted.names and None in stamps:
             self._wanted = self._whole

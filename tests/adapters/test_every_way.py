@@ -6,6 +6,7 @@ import random
 from contextlib import closing
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
+from typing import Annotated
 
 import msgspec
 import pytest
@@ -154,6 +155,25 @@ def test_two_rows_a_nanosecond_out_of_order_are_sorted(run, source):
     for size in (1, 4096):
         found = run(source("in.jsonl", row.format(2) + row.format(1)), Ping, batch_bytes=size)
         assert [event.count for event in found.events] == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["in.jsonl", "in.csv"])
+def test_a_class_that_cannot_be_read_does_no_harm_if_it_does_not_come(run, source, name):
+    class Local:
+        pass
+
+    class Inner(Event, tag="ways.Inner"):
+        either: list[int] | set[int]
+
+    class Unresolved(Event, tag="ways.Unresolved"):
+        local: "Local"  # noqa: UP037
+
+    class Described(Event, tag="ways.Described"):
+        count: Annotated[int, {"unit": "pieces"}]
+
+    text = '{"type":"ways.Described","time":1,"count":2}'
+    text = "type,time,count\nways.Described,1,2" if name == "in.csv" else text
+    assert run(source(name, text), Described, Inner, Unresolved).events == [Described(2, time=1)]
 
 
 class Reading(Event, tag="ways.Reading"):
