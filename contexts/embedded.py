@@ -105,10 +105,10 @@ class Correlator:
                 if self._is_over or self._thread.ident is None:
                     raise not_running()
                 inbox.put(batch, logged := threading.Event(), table)
-        while is_durable and not logged.wait(0.05):
-            if self._is_over:
-                self._raise_error()
-                raise CorrelatorError("the correlator stopped before it had taken the events")
+            while is_durable and not logged.wait(0.05):
+                if self._is_over:
+                    self._raise_error()
+                    raise CorrelatorError("the correlator stopped before it had taken the events")
 
     def subscribe(
         self, callback: Callable[[Any], object], *kinds: type[Event]

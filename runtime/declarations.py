@@ -96,6 +96,7 @@ class Declarations:
         self.admits = None if admitted is None else _admitting(admitted)
         """The test for the monitor's triggers, if its config names any."""
         self._problems: list[str] = []
+        self._hears_only_sources = False
         triggers = self._read_attributes()
         if keyed:
             self._read_session_settings()
@@ -107,12 +108,16 @@ class Declarations:
             for number, (pattern, where) in enumerate(patterns, 1):
                 label = name if number == 1 else f"{name}#{number}"
                 self._add_listener(label, getattr(cls, name), pattern, where)
+        hearing = [each.plan for each in self.listeners if any(each.plan.templates())]
+        self._hears_only_sources = bool(hearing) and all(each.times_outage for each in hearing)
         if self._problems:
             lines = "".join(f"\n  {problem}" for problem in dict.fromkeys(self._problems))
             raise DefinitionError(f"monitor {cls.__name__} cannot be defined:{lines}")
 
     def plan(self, form: Form) -> Plan:
-        return Plan(form, self.parameters, self.key_fields, self.admits)
+        plan = Plan(form, self.parameters, self.key_fields, self.admits)
+        plan.times_outage |= self._hears_only_sources and not any(plan.templates())
+        return plan
 
     def key_fields(self, kind: type[Event]) -> tuple[str, ...]:
         """Nothing for a class that is not tied to a key. Raises ValueError if it should be."""

@@ -85,7 +85,8 @@ class FollowedFile(Transport):
         self.place = self._given = saved = _saved(positions)
         self._head, self._is_whole = b"", True
         self._grew_at = time.monotonic()
-        self._seen_at = self._seen_at or self._grew_at  # an outage goes on through a new `open`
+        if self._seen_at is None and self._path.exists():  # an outage goes on through an `open`
+            self._seen_at = self._grew_at
         if saved and saved.offset and (self._resume() or saved.is_gone):
             return
         if saved and (rotated := self._rotated_since()) and self._start(*rotated):

@@ -10,7 +10,6 @@ import msgspec
 
 from ...runtime.events import EventTypes, wire_name
 from ..ordering.batches import Batch, channel_blocks
-from ..ordering.wild_stamps import END_OF_1970
 from ..schema.blocks import BlockDecoder, pack_events, pack_ignored
 from .far_rows import Stock, far_block, records_of
 from .turns import AT_ONCE, Run, Turn
@@ -18,6 +17,7 @@ from .turns import AT_ONCE, Run, Turn
 MOST_BYTES = 96 << 20
 """A backlog is sorted within this much memory, which is about 500,000 short rows."""
 
+_ERA = 10 * 365 * 86400.0
 _ROW_BYTES = 130
 _MOST_ROWS = 8192
 
@@ -79,8 +79,8 @@ class Hold(msgspec.Struct, dict=True):
         # Rows that have no time must not be held back until the clock starts, nor start it.
         if clock is None and self.first == AT_ONCE:
             horizon = AT_ONCE
-        elif self.first <= END_OF_1970 < horizon:  # the clock may have to start anew after those
-            horizon, turn.until = END_OF_1970, None
+        elif AT_ONCE < self.first < horizon - _ERA:  # the clock may have to start anew after those
+            horizon, turn.until = self.first + _ERA, None
         if self._is_batch_next(horizon):
             number, batch = self.batches[0]
             closing = _span(batch)[1]

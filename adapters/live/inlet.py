@@ -65,7 +65,7 @@ class Inlet:
         self._is_json = format_of(source).name == "jsonl"
         self._partitions: dict[str, Partition] = {}
         self._parking: dict[str, Partition] = {}
-        self._clock = SourceClock(source, self._partitions.values())
+        self.clock = SourceClock(source, self._partitions.values())
         # An app of timers alone would wait for ever for its first event.
         self._is_unused = bool(source.url) and source.clock is None and not types.listened
         self.retype(types, listened, declared)
@@ -77,9 +77,7 @@ class Inlet:
         source = self._source
         self._chooser = Chooser(source, types, listened, declared)
         self._blocks = BlockDecoder(types)
-        self._is_plain = (
-            may_be_plain(self.receiver.transport, listened) and not self._clock.lateness
-        )
+        self._is_plain = may_be_plain(self.receiver.transport, listened) and not self.clock.lateness
         for each in self._partitions.values():
             each.decoder = self._partition_at(Place(progress=each.decoder.progress), 0.0).decoder
 
@@ -95,7 +93,7 @@ class Inlet:
                 copy.progress.rest = rest or b"?"
             self._partitions[name] = self._partition_at(copy, now)
         has_times = all(each.decoder.progress.has_times for each in self._partitions.values())
-        self._clock.start(self._is_unused or not has_times, lead)
+        self.clock.start(self._is_unused or not has_times, lead)
         positions = {name: place.position for name, place in places.items()}
         self.receiver.start(positions, recovering, was_down)
 
@@ -120,7 +118,7 @@ class Inlet:
         if receiver.transport.can_resend and (receiver.waiting or self._parking):
             receiver.waiting.clear()
             receiver.empty_at = -math.inf
-        self._clock.stop(receiver)
+        self.clock.stop(receiver)
 
     def is_done(self) -> bool:
         return self.receiver.has_ended and not (self.receiver.waiting or self._parking)
@@ -130,20 +128,20 @@ class Inlet:
 
     @property
     def on_wall_clock(self) -> bool:
-        return self._clock.on_wall_clock
+        return self.clock.on_wall_clock
 
     @property
     def is_silent(self) -> bool:
         """Whether it is a server that has yet to show which clock it is on."""
         is_quiet = not (self.receiver.waiting or self.receiver.is_down)
         is_open = bool(self._source.url) and self._source.clock is None
-        return is_quiet and is_open and self._clock.latest == -math.inf
+        return is_quiet and is_open and self.clock.latest == -math.inf
 
     def reach(self, ceiling: float = math.inf) -> Reach:
-        return self._clock.reach(self.receiver, ceiling)
+        return self.clock.reach(self.receiver, ceiling)
 
     def hindrance(self) -> str:
-        return self._clock.hindrance(self.receiver)
+        return self.clock.hindrance(self.receiver)
 
     def take(self, turn: Turn, moment: Moment) -> None:
         """Add what is waiting to `turn`, up to about `moment.size` bytes."""
@@ -179,7 +177,7 @@ class Inlet:
         bound = self.reach().bound if parks else math.inf
         if self._parking:
             name, slowest = min(self._parking.items(), key=lambda each: each[1].watermark.latest)
-            if slowest.watermark.latest - self._clock.lateness <= bound:
+            if slowest.watermark.latest - self.clock.lateness <= bound:
                 return self._unpark(name), slowest.parked, partial(self._unpark, name)
         while receiver.waiting and not (turn.runs and _is_far_block(receiver.waiting[0])):
             arrival = receiver.take()
@@ -189,7 +187,7 @@ class Inlet:
             elif not isinstance(item, Received):
                 self._announce(item, arrival, turn)
             elif (own := self._partitions.get(item.partition)) and (
-                own.parked or own.watermark.latest - self._clock.lateness > bound
+                own.parked or own.watermark.latest - self.clock.lateness > bound
             ):
                 self._park(own, item, arrival)
             else:
@@ -220,7 +218,7 @@ class Inlet:
 
     def _stuck(self) -> str | None:
         for name, each in () if self._is_json else self._partitions.items():
-            if each.decoder.is_stuck and self._clock.is_idle(each.heard_at, self.receiver.empty_at):
+            if each.decoder.is_stuck and self.clock.is_idle(each.heard_at, self.receiver.empty_at):
                 return name
         return None
 
@@ -245,7 +243,7 @@ class Inlet:
             self._partitions[name] = self._partition_at(Place(), first.at)
         partition = self._partitions[name]
         decoder = partition.decoder
-        now, decoder.latest = first.at + wall_clock.offset, self._clock.latest
+        now, decoder.latest = first.at + wall_clock.offset, self.clock.latest
         plain_from = self._plain_from(turn, moment)
         if self.receiver.transport.is_stream:
             turn.failures += decoder.begin() if deliveries[0].begins else ()
@@ -265,7 +263,7 @@ class Inlet:
             partition.heard_at = -math.inf
         if receipts := b"".join([each.receipt for each in deliveries]):
             turn.receipts[self.name] = turn.receipts.get(self.name, b"") + receipts
-        self._clock.hear(first)
+        self.clock.hear(first)
         acknowledgements = [each.acknowledge for each in deliveries if each.acknowledge]
         self.acknowledgements += acknowledgements
         turn.failures += piece.failures
@@ -301,7 +299,7 @@ class Inlet:
             return math.inf
         if ignores_times(self._source):
             return -math.inf if moment.is_clear and moment.plain_from < math.inf else math.inf
-        return max(moment.plain_from, self._clock.latest)
+        return max(moment.plain_from, self.clock.latest)
 
     def _place(
         self,
@@ -315,27 +313,28 @@ class Inlet:
         """Give the rows of `piece`, which were read at `now`, their clock readings."""
         untimed_at = now if piece.untimed_at is None else piece.untimed_at
         is_untimed = piece.plain is None and piece.times.count(untimed_at) == len(piece.times)
-        self._clock.choose(is_untimed)
+        self.clock.choose(is_untimed)
         if self.on_wall_clock and is_untimed and self._source.clock is None:
             partition.decoder.progress.has_times = False  # for the next run to know
         channel, clock = self._source.channel, -math.inf if moment.clock is None else moment.clock
         if piece.plain is not None:
             turn.plain = self._as_it_came(piece.plain)
         if self.on_wall_clock:
-            stamp = self._clock.stamp(now, arrival.is_backlog, clock, moment.ceiling)
+            stamp = self.clock.stamp(now, arrival.is_backlog, clock, moment.ceiling)
             if turn.plain is not None:
                 turn.plain.opening = turn.plain.closing = turn.stamp = stamp
             else:
                 turn.runs.append(Run(channel, [stamp] * len(piece.records), piece.records))
         elif turn.plain is None:
-            keys = self._clock.keys(piece, partition, untimed_at, arrival.at)
+            keys = self.clock.keys(piece, partition, untimed_at, arrival.at)
             if min(keys) < clock:
                 pairs = zip(keys, piece.times, strict=True)
                 turn.late += sum(key < clock and time != untimed_at for key, time in pairs)
             turn.runs.append(Run(channel, keys, piece.records))
-            self._clock.advance(partition, keys, arrival, clock)
+            self.clock.advance(partition, keys, len(keys), arrival, clock)
         elif turn.plain.opening is not None and turn.plain.closing is not None:
-            self._clock.advance(partition, [turn.plain.opening, turn.plain.closing], arrival, clock)
+            ends = [turn.plain.opening, turn.plain.closing]
+            self.clock.advance(partition, ends, turn.plain.count, arrival, clock)
 
     def _as_it_came(self, plain: Lines) -> Batch:
         name = source_name(self._source)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...runtime.durations import seconds
 from ..ordering.clocks import steady, wall_clock
-from ..ordering.watermarks import Backlog
+from ..ordering.watermarks import BULK_LULL, LULL, MOST_ALLOWANCE, PACE, Backlog
 from ..settings import SourceSettings, ignores_times
 from .decoder import Piece
 from .partition import Partition
@@ -16,8 +16,9 @@ IDLE_AFTER = 1.0
 _PROMPT_IDLE_AFTER = 0.1
 _PROMPT = 5.0
 """A partition whose time is this close to the present is prompt."""
-_CURRENT = 60.0
+CURRENT = 60.0
 """And with this, its rows are not history."""
+_BULK_ROWS = 500
 _LISTENING = 0.25
 """A source that was found empty this recently would give a row as soon as it had one."""
 
@@ -47,6 +48,8 @@ class SourceClock:
         self._source, self._partitions = source, partitions
         self._idle_after = None if source.idle_after is None else seconds(source.idle_after)
         self._backlog = Backlog(-math.inf)
+        self._ahead = -math.inf, -math.inf  # the last stamp from the future, and when it came
+        self._ahead_until = self._appeared_at = -math.inf
         self._started_at = self._first_lead = self._current_at = self._stamp = -math.inf
 
     def start(self, is_untimed: bool, lead: float | None) -> None:
@@ -57,9 +60,18 @@ class SourceClock:
         self.latest = max((each.watermark.latest for each in self._partitions), default=-math.inf)
         self.on_wall_clock |= is_untimed and self.latest == -math.inf
 
+    def note_new(self) -> None:
+        """It is a file that was not there a moment ago, so its first rows show how late it is."""
+        self._appeared_at = steady()
+
+    def answer(self) -> None:
+        """What was taken is now in the input log."""
+        self._backlog.answer(steady())
+
     def stop(self, receiver: Receiver) -> None:
         """Only a backlog that the next run can read to its end is still kept back."""
         if receiver.transport.can_resend:
+            self._backlog.answer(-math.inf)
             self._backlog.pass_time(receiver.empty_at, math.inf)
         elif not receiver.waiting:
             self._backlog.end()
@@ -86,23 +98,38 @@ class SourceClock:
             before = max(self.latest, min(timed, default=at + partition.watermark.lead))
             before = untimed_at if before == -math.inf else min(before, untimed_at)
             keys = [before := before if each == untimed_at else each for each in keys]
-        if not piece.is_table and max(keys) > now:
-            keys = [min(each, now) for each in keys]
-        return keys
+        if piece.is_table or max(keys) <= now:
+            return keys
+        # Stamps that run ahead faster than real time are from no clock, and wait for their time.
+        ahead, (stamp, came) = [each for each in keys if each > now], self._ahead
+        is_racing = now - came < LULL and max(ahead) - stamp > PACE
+        self._ahead = max(ahead), now
+        if is_racing or max(ahead) - min(ahead) > PACE or self._ahead_until > now:
+            self._ahead_until = max(self._ahead_until, *ahead)
+            return keys
+        return [min(each, now) for each in keys]
 
-    def advance(self, partition: Partition, keys: list[float], came: Arrival, clock: float) -> None:
-        """Move the partition's time past rows with these keys."""
+    def advance(
+        self, partition: Partition, keys: list[float], rows: int, came: Arrival, clock: float
+    ) -> None:
+        """Move the partition's time past `rows` rows. `keys` has at least their first and last."""
         mark, first, last = partition.watermark, min(keys), max(keys)
+        now = came.at + wall_clock.offset
+        last = min(last, now) if self._ahead_until > now else last
         if self._backlog.bound < math.inf and not self._has_set_aside():
             self._backlog.pass_time(came.missed_at, came.at)
         keeps_pace = mark.keeps_pace(first, last, came.at, self.lateness)
         if came.is_backlog or not keeps_pace:
-            self._backlog.add(self.latest - self.lateness, came.at, keeps_pace)
-        if last >= mark.latest:  # an older row is out of order, which silence is not to blame for
+            lull = BULK_LULL if rows >= _BULK_ROWS and last < now - CURRENT else LULL
+            self._backlog.add(self.latest - self.lateness, came.at, 0.0 if keeps_pace else lull)
+        if mark.latest == -math.inf < self._appeared_at and last > now - MOST_ALLOWANCE:
+            mark.lead = last - came.at
+            mark.learn(first, self._appeared_at, 0.0)
+        elif last >= mark.latest:  # an older row is out of order, which silence is not to blame for
             oldest = first if first >= mark.latest else min(k for k in keys if k >= mark.latest)
             mark.learn(oldest, came.missed_at, came.at - partition.learned_at)
             partition.learned_at = came.at
-        if mark.latest == -math.inf:
+        if mark.lead == -math.inf:
             mark.lead = self._first_lead
         # Time goes on from the clock, even if all that the source gives is behind it.
         mark.advance(max(last, clock), came.at, came.is_backlog)
@@ -150,7 +177,6 @@ class SourceClock:
     def _reach_by(self, receiver: Receiver, quiet: float, has_input: bool) -> Reach:
         """On event time, given that nothing from before `quiet` is still to come."""
         lateness, is_automatic = self.lateness, self._idle_after is None
-        present = quiet + wall_clock.offset
         is_known_empty = is_automatic and receiver.transport.knows_backlog and not has_input
         is_known_empty &= quiet >= self._started_at
         bounds, silences, drift, is_current = [], [], -math.inf, False
@@ -158,16 +184,17 @@ class SourceClock:
             mark = each.watermark
             own, is_prompt = mark.latest - lateness, mark.is_within(_PROMPT)
             is_idle = self.is_idle(each.heard_at, quiet, is_prompt)
-            drift = max(drift, mark.after_silence(quiet, lateness) if is_idle else own)
-            is_current |= mark.is_within(_CURRENT)
+            elapsed = quiet - each.learned_at
+            drift = max(drift, mark.after_silence(quiet, elapsed, lateness) if is_idle else own)
+            is_current |= mark.is_within(CURRENT)
             if each.is_set_aside:
                 bounds.append(own)
             elif not is_idle and is_automatic and is_prompt:
-                bounds.append(max(own, present - mark.delay - lateness))
+                bounds.append(max(own, mark.complete_to(quiet, elapsed) - lateness))
             elif not is_idle and (mark.latest > -math.inf or not is_known_empty):
                 bounds.append(own)
             elif is_automatic and -math.inf < mark.latest <= wall_clock.now():
-                silences.append(max(own, present - mark.delay))
+                silences.append(max(own, mark.complete_to(quiet, elapsed)))
         if not (self._partitions or is_known_empty or self.is_idle(self._started_at, quiet)):
             bounds.append(-math.inf)
         if bounds:
@@ -175,7 +202,7 @@ class SourceClock:
         if has_input:
             return Reach(drift, drift, is_current=is_current)
         if is_automatic and not silences and quiet < steady() - _LISTENING:
-            silences.append(present)
+            silences.append(quiet + wall_clock.offset)
         # Silence speaks only for the present, and a pipe's next rows may be from the past.
         is_in_grace = steady() < max(self._current_at, self._started_at) + receiver.grace
         in_past = drift if receiver.is_pipe and is_automatic and is_in_grace else math.inf

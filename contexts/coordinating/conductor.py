@@ -32,6 +32,7 @@ from ..snapshots.ledger import Feedback, Ledger
 from .links import Address, Links
 from .suspects import Suspects
 
+_FEW_ROWS = 10
 FEEDBACK_LIMIT = 20_000
 """An epoch that opens with more feedback events than this takes no input."""
 
@@ -77,7 +78,7 @@ class Conductor:
         self.next_due: dict[Address, float] = {}
         self.outage_due: dict[Address, float] = {}
         self.max_gap = math.inf
-        """Input that leaves 1970 by more than this starts the clock anew."""
+        """A jump of more than this from 1970, or from the first few rows, starts the clock anew."""
         self.suspects = suspects or Suspects()
         self.split_context: str | None = None
         """The context that the `owners` of a batch refer to."""
@@ -171,8 +172,8 @@ class Conductor:
         first, last = (batch.opening, batch.closing) if batch else (until, until)
         if first is not None and last is not None:
             clock = ledger.clock
-            if batch and batch.count and clock is not None and clock <= END_OF_1970:
-                epoch.restarts = first > clock + self.max_gap
+            if batch and batch.count and clock is not None and first > clock + self.max_gap:
+                epoch.restarts = clock <= END_OF_1970 or ledger.taken <= _FEW_ROWS
             epoch.opening = first if clock is None or epoch.restarts else clock
             epoch.closing = ledger.clock = max(epoch.opening, last)
             epoch.in_order = in_order and first >= epoch.opening

@@ -9,6 +9,7 @@ from ...adapters.ordering.batches import Batch
 from ...adapters.ordering.clocks import steady, wall_clock
 from ...persistence.snapshots import Update
 from ...runtime.durations import seconds
+from ...runtime.events import Failure
 from .. import logs
 from ..app.catalog import Catalog
 from ..coordinating.conductor import Conductor
@@ -105,14 +106,22 @@ class LiveFeed:
     def stop(self, conductor: Conductor) -> None:
         while self._again is not None:
             self._recover(conductor, self._again)
+        unreachable = self._input.unreachable
         self._input.stop()
         # With no snapshot to keep them, the rows that wait for earlier ones go now or never.
-        horizon = math.inf if self._log is None else None
+        horizon = math.inf if self._log is None and not unreachable else None
         while self._input.has_waiting():
             self._turn(conductor, None)
         self._input.stop()  # again, now that nothing more is to be taken
         while self._state.hold.count and self._turn(conductor, horizon):
             pass
+        if self._log is None and (count := self._state.hold.count):
+            cause = (
+                f"{count:,} event(s) were not processed, as they waited for the source"
+                f" {unreachable[0]}, which could not be reached; with --state they would be kept"
+            )
+            conductor.make_room()
+            self.push(conductor, Batch([], 0, None, None, [Failure(cause)]))
         if self._log is None:
             self._settle(conductor)
         if self._recorder is not None:
@@ -142,7 +151,7 @@ class LiveFeed:
     def holder(self, conductor: Conductor) -> tuple[str, str] | None:
         """The source that the clock waits for, and why."""
         due = min(conductor.next_due.values(), default=math.inf)
-        return self._input.holder(_ceiling(conductor, due))
+        return self._input.holder(_ceiling(conductor, due), self._state.hold)
 
     def push(self, conductor: Conductor, batch: Batch) -> None:
         """Log and open an epoch that no source gave. The conductor must have room for it."""
@@ -261,7 +270,9 @@ class LiveFeed:
             self._stood_at, waiting = (clock, now), self._state.hold.count
             has_timers = min(conductor.next_due.values(), default=math.inf) < math.inf
             name, why = self.holder(conductor) or (None, "")
-            is_stuck = waiting or (has_timers and self._input.is_unheard(name))
+            is_stuck = self._state.hold.first <= wall_clock.now() or (
+                has_timers and self._input.is_unheard(name)
+            )
             if is_stuck and name not in (None, self._held_by):
                 self._held_by = name
                 message = f"the clock is held by the source {name}: {why}"
@@ -292,6 +303,7 @@ class LiveFeed:
         self._state.note(turn)
         for acknowledge in acknowledgements:
             acknowledge()
+        self._input.answered()
 
     def _record(self, record: bytes) -> None:
         if self._recorder is not None:

@@ -15,7 +15,7 @@ from ...adapters.live.handover import take_over
 from ...adapters.live.hold import Hold
 from ...adapters.live.inlet import Inlet, Moment
 from ...adapters.live.receiver import Receiver
-from ...adapters.live.source_clock import Reach
+from ...adapters.live.source_clock import CURRENT, Reach
 from ...adapters.live.transport import Transport, make_transport
 from ...adapters.live.turns import Turn
 from ...adapters.ordering.clocks import steady, wall_clock
@@ -259,14 +259,14 @@ class LiveInput:
         if self.is_done():
             return math.inf
         reaches = [inlet.reach(ceiling) for inlet in self._inlets]
-        horizon = min(*_bounds(reaches), self._drift(reaches))
+        horizon = min(*_bounds(reaches, hold), self._drift(reaches))
         sorted_to = min(each.sorted_to for each in reaches)
         return horizon if horizon <= sorted_to else min(horizon, max(sorted_to, hold.overflow()))
 
-    def holder(self, ceiling: float) -> tuple[str, str] | None:
+    def holder(self, ceiling: float, hold: Hold) -> tuple[str, str] | None:
         """The live source that keeps the clock furthest back, if one does, and why."""
         reaches = [inlet.reach(ceiling) for inlet in self._inlets]
-        limits = [min(b, each.sorted_to) for b, each in zip(_bounds(reaches), reaches, strict=True)]
+        limits = list(map(min, _bounds(reaches, hold), [each.sorted_to for each in reaches]))
         live = limits[len(limits) - len(self._live) :]
         if min(live, default=math.inf) == math.inf:
             return None
@@ -289,7 +289,7 @@ class LiveInput:
             inlets = self._live
         elif is_crowded and inlets:
             reaches = [inlet.reach(ceiling) for inlet in inlets]
-            bounds = _bounds(reaches)
+            bounds = _bounds(reaches, hold)
             inlets = [
                 inlet
                 for inlet, reach, bound in zip(inlets, reaches, bounds, strict=True)
@@ -305,6 +305,14 @@ class LiveInput:
         for inlet in self._live:
             inlet.acknowledgements.clear()
         return due
+
+    def answered(self) -> None:
+        for inlet in self._live:
+            inlet.clock.answer()
+
+    @property
+    def unreachable(self) -> list[str]:
+        return [inlet.name for inlet in self._live if inlet.receiver.is_down]
 
     def _drift(self, reaches: list[Reach]) -> float:
         """Until a live row has had a time, time goes on from where it was when the rest ended."""
@@ -339,7 +347,8 @@ class LiveInput:
                 name, transport = folder.found[0]
                 if (inlet := next((e for e in self._live if e.name == name), None)) is None:
                     places = self._places.get(name, {})
-                    self._add_inlet(name, transport).start(places, False, False)
+                    (inlet := self._add_inlet(name, transport)).start(places, False, False)
+                    inlet.clock.note_new()
                 elif inlet.is_done():
                     inlet.restart(self._receiver(name, transport))
                 else:
@@ -359,8 +368,9 @@ class LiveInput:
         return {name: place.position for name, place in self._places.get(source, {}).items()}
 
 
-def _bounds(reaches: list[Reach]) -> list[float]:
-    if any(each.is_current for each in reaches):
+def _bounds(reaches: list[Reach], hold: Hold | None = None) -> list[float]:
+    has_past = hold is not None and -math.inf < hold.first < wall_clock.now() - CURRENT
+    if any(each.is_current for each in reaches) and not has_past:
         return [each.bound for each in reaches]
     return [min(each.bound, each.bound_in_past) for each in reaches]
 

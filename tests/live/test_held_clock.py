@@ -17,6 +17,10 @@ class Pager(Monitor):
     @on(every(down) >> (wait(1) & ~match(SourceUp, source=down.source)))
     def page(self, down):
         self.emit(Note("page", f"{self.now - down.time:.1f}"))
+
+    @on(SourceDown)
+    def remind(self, down):
+        self.listen(wait(2), self.emit, Note("reminder"))
 """
 
 TICKER = """
@@ -32,6 +36,7 @@ real = time.time
 time.time = lambda: real() + 7200 * os.path.exists("stepped")
 """
 
+PAST = int(time.time()) - 86400
 FOLLOWED = 'path = "in.jsonl"\nfollow = true'
 
 
@@ -60,6 +65,7 @@ def test_an_outage_holds_deadlines_and_is_timed_and_logged(tmp_path, postgres, c
                 run.expect("SourceDown shop")
             run = running.enter_context(live(tmp_path))
             run.expect("page 1.0")
+            run.expect("reminder ")
             wait_for_log(run, "the clock is held by the source shop: it cannot be reached")
             run.until(lambda: time.time() > now + 5)
         run.expect("unpaid b")
@@ -69,13 +75,30 @@ def test_an_outage_holds_deadlines_and_is_timed_and_logged(tmp_path, postgres, c
 
 
 def test_a_pipe_that_is_slow_to_start_is_waited_for_beside_the_past(tmp_path):
-    shop(tmp_path, more='[sources.old]\npath = "old.jsonl"')
-    append(tmp_path / "old.jsonl", line("Order", "a", 1000), line("Order", "b", 9000))
+    shop(tmp_path, more=f'[sources.old]\npath = "old.jsonl"\n[sources.now]\n{FOLLOWED}')
+    append(
+        tmp_path / "in.jsonl", line("Stall", "", time.time()).replace('"id": ""', '"seconds": 0')
+    )
+    append(tmp_path / "old.jsonl", line("Order", "a", PAST), line("Order", "b", PAST + 8000))
     with live(tmp_path) as run:
         wait_for_log(run, "held by the source shop: it has given nothing yet")
-        run.send(line("Payment", "a", 1600))
-        run.finish()
-    assert notes(tmp_path) == ["order a", "payment a", "order b"]
+        run.send(line("Payment", "a", PAST + 600))
+        run.process.stdin.close()
+        run.expect("unpaid b")
+    assert notes(tmp_path) == ["order a", "payment a", "order b", "unpaid b"]
+
+
+def test_a_stop_with_no_state_fires_no_deadline_that_an_outage_holds(tmp_path):
+    shop(tmp_path, FOLLOWED, deadline="0.5s", more='[sources.pipe]\npath = "-"')
+    append(tmp_path / "in.jsonl", line("Payment", "x", time.time()))
+    with live(tmp_path) as run:
+        run.expect("payment x")
+        (tmp_path / "in.jsonl").unlink()
+        run.expect("SourceDown shop")
+        run.send(line("Order", "a", time.time()))
+        wait_for_log(run, "held by the source shop")
+        run.stop(3)
+    assert "1 event(s) were not processed" in run.log() and "unpaid a" not in notes(tmp_path)
 
 
 def test_a_quiet_pipe_holds_up_no_source_that_is_current(tmp_path):
@@ -101,11 +124,12 @@ def test_a_step_of_the_machines_clock_fires_no_deadline(tmp_path, is_timed):
     assert "unpaid a" not in notes(tmp_path)
 
 
-def test_a_first_stamp_of_zero_makes_no_timer_tick_through_decades(tmp_path):
+@pytest.mark.parametrize("wild", [0, 946_684_800])
+def test_a_wild_first_stamp_makes_no_timer_tick_through_decades(tmp_path, wild):
     shop(tmp_path)
     add(tmp_path, "Ticker", TICKER)
     with live(tmp_path) as run:
-        run.send(line("Payment", "x", 0))
+        run.send(line("Payment", "x", wild))
         run.expect("payment x")
         run.send(line("Payment", "y", 1_772_442_000), line("Payment", "z", 1_772_442_003))
         run.finish()

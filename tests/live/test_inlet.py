@@ -90,6 +90,7 @@ class Bench:
                 return
             assert batch == self._twin.hold.repeat(decode_turn(encode(turn)), self.clock)
             self.state.note(turn)
+            self.inlet.clock.answer()
             self.failures += turn.failures
             self.late += turn.late
             self.batches += turn.takes_batch
@@ -206,6 +207,7 @@ def test_a_bad_message_costs_only_itself():
         bench.give(data)
     for data in (sales(d=4), '{"item": "half', sales(e=5)):
         bench.put(data)
+    bench.run()
     bench.idle_until(NOW + 10)
     assert (bench.items, len(bench.errors)) == ("abcde", 4)
 
@@ -286,7 +288,7 @@ def test_silence_is_trusted_less_after_a_late_delivery_and_more_again_in_time():
     assert bench.horizon() == NOW + 4
     bench.give(sales(b=NOW + 1, c=NOW + 4))
     bench.idle_until(NOW + 14)
-    assert bench.horizon() == NOW + 14 - 4.5
+    assert bench.horizon() == pytest.approx(NOW + 14 - 4.5 * 2 ** (-10 / 60), abs=1e-3)
     bench.give(sales(d=NOW + 3600), at=NOW + 3600)
     bench.idle_until(NOW + 3610)
     assert bench.horizon() == pytest.approx(NOW + 3610, abs=0.01)
@@ -299,7 +301,7 @@ def test_the_allowance_has_a_bound_and_survives_a_restart():
     bench.give(sales(b=NOW + 1, c=NOW + 86400))
     bench.restart()
     bench.idle_until(NOW + 90000)
-    assert bench.horizon() == NOW + 90000 - 900
+    assert bench.horizon() == pytest.approx(NOW + 90000 - 900 / 2, abs=0.1)
 
 
 def test_a_fast_clock_does_not_take_the_clock_past_the_present():
@@ -308,6 +310,24 @@ def test_a_fast_clock_does_not_take_the_clock_past_the_present():
     bench.give(sales(c=NOW + 1), at=NOW + 1)
     assert [clock for _, clock in bench.delivered] == [NOW, NOW, NOW + 1]
     assert (bench.delivered[1][0].time, bench.late) == (NOW + 300, 0)
+
+
+def test_stamps_that_race_into_the_future_keep_their_spacing():
+    bench = Bench()
+    bench.give(sales(a=NOW - 1, c=NOW + 120, b=NOW + 60))
+    bench.idle_until(NOW + 100)
+    assert bench.items == "ab"
+    bench.give("", ends=True)
+    assert [clock - NOW for _, clock in bench.delivered] == [-1, 60, 120]
+
+
+def test_uploads_of_history_are_sorted_as_one_however_long_they_take():
+    bench = Bench(Transport)
+    for upload in range(8):
+        rows = "".join(sales(x=n * 8 + 7 - upload) for n in range(500))
+        bench.give(rows, at=NOW + upload * 0.9)
+    bench.idle_until(NOW + 10)
+    assert [event.time for event, _ in bench.delivered] == list(range(4000))
 
 
 def test_a_step_of_the_machine_is_followed_only_once_it_has_lasted(monkeypatch):
