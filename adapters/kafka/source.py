@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -61,12 +61,10 @@ class KafkaSource(Transport):
     def open(self, positions: Mapping[str, Any]) -> None:
         self._ready: deque[Received] = deque()
         self._saved: Offsets = {}
-        self._ids: dict[str, str] = {}
         for position in positions.values():
-            for topic, partition, offset, *known in position:
+            for topic, partition, offset, *_ in position:
                 self._saved[topic, partition] = max(offset, self._saved.get((topic, partition), 0))
-                if any(known):
-                    self._ids[topic] = known[0]
+        self._ids = _ids_in(positions.values())
         self._next: Offsets = {}
         self._backlog_ends: Offsets = {}
         self._backlog = Backlog(self._next)
@@ -77,8 +75,8 @@ class KafkaSource(Transport):
         self._surveyor = Surveyor(Clients(self.source, self.options, self._topics))
         try:
             with self.clients.asking():
+                self._take_survey(self._surveyor.first())
                 self._surveyor.start()
-                self._take_survey(self._surveyor.latest())
         except Refused as refusal:
             if self._has_worked:
                 raise
@@ -96,8 +94,10 @@ class KafkaSource(Transport):
         self._kept_house_at = time.monotonic()
         return Fetcher(self.clients, self._consumer, self._unpacker)
 
-    def rereader(self) -> Rereader:
+    def rereader(self, positions: list[Any]) -> Rereader:
+        """For the topics that these positions are in. May raise Unavailable."""
         clients = Clients(self.source, self.options, self._topics)
+        self._check_ids(_ids_in(positions), Surveyor(clients).first())
         return Rereader(clients, self._unpacker, self._within)
 
     def read(self, timeout: float) -> Received | None:
@@ -150,15 +150,18 @@ class KafkaSource(Transport):
         return None if key or surveyor.overdue > _FRESH_SECONDS else survey
 
     def _take_survey(self, survey: Survey) -> None:
+        self._check_ids(self._ids, survey)
+        if keys := sorted(survey.ends.keys() - self._next.keys()):
+            self._assign(keys, survey)
+        self._surveyed = survey
+
+    def _check_ids(self, known: dict[str, str], survey: Survey) -> None:
         for topic, found in survey.ids.items():
-            if self._ids.setdefault(topic, found) != found:
+            if known.setdefault(topic, found) != found:
                 raise StateError(
                     f"{source_name(self.source)}: topic {topic} was deleted and made anew; to read"
                     " it from its start, give the source another name"
                 )
-        if keys := sorted(survey.ends.keys() - self._next.keys()):
-            self._assign(keys, survey)
-        self._surveyed = survey
 
     def _assign(self, keys: list[Key], survey: Survey) -> None:
         consumer = self._consumer
@@ -237,6 +240,10 @@ class KafkaSource(Transport):
             if self.elsewhere:  # its notices would pile up, and outages are for others to tell
                 self._consumer.poll(0)
                 self.clients.forget()
+
+
+def _ids_in(positions: Iterable[Any]) -> dict[str, str]:
+    return {topic: known[0] for each in positions for topic, _, _, *known in each if any(known)}
 
 
 def _name(key: Key) -> str:

@@ -27,7 +27,7 @@ class Survey(NamedTuple):
 
 
 class Surveyor:
-    """`start` takes the first survey, and a thread of its own takes the others."""
+    """After `first`, `start` has a thread of its own take further surveys."""
 
     def __init__(self, clients: Clients) -> None:
         self._clients, self._stopping = clients, threading.Event()
@@ -35,12 +35,15 @@ class Surveyor:
         self._ids: dict[str, str] = {}
         self._ids_due = 0.0
 
-    def start(self) -> None:
-        admin = self._clients.admin()
+    def first(self) -> Survey:
+        admin = self._admin = self._clients.admin()
         for topic in self._clients.topics:
             self._clients.partitions(admin, topic, lambda: admin.poll(0))
         self._insist(admin)
-        threading.Thread(target=self._work, args=[admin], daemon=True).start()
+        return self._latest
+
+    def start(self) -> None:
+        threading.Thread(target=self._work, args=[self._admin], daemon=True).start()
 
     def stop(self) -> None:
         self._stopping.set()

@@ -28,6 +28,8 @@ class Rereading:
     def complete(self, turn: Turn) -> None:
         stretches, turn.stretches = turn.stretches, []
         for stretch in stretches:
+            if stretch.source not in self._open:
+                self._connect(stretch.source, turn)
             if stretch.run is not None:
                 _fill(turn.runs[stretch.run], self._piece(stretch, None).records)
                 continue
@@ -47,15 +49,20 @@ class Rereading:
             rereader.close()
         self._open.clear()
 
-    def _piece(self, stretch: Stretch, first_line: int | None) -> Piece:
-        inlet = self._inlets.get(stretch.source)
+    def _connect(self, source: str, turn: Turn) -> None:
+        inlet = self._inlets.get(source)
         if inlet is None or not isinstance(transport := inlet.receiver.transport, KafkaSource):
             raise StateError(
-                f"the input log names Kafka messages of the source {stretch.source}, which the"
+                f"the input log names Kafka messages of the source {source}, which the"
                 " config no longer has; put it back for one run"
             )
-        if stretch.source not in self._open:
-            self._open[stretch.source] = transport.rereader(), inlet.new_decoder()
+        positions = [place.position for name, _, place, _ in turn.places if name == source]
+        warn = logs.logger(source=source).warning
+        rereader = patiently(partial(transport.rereader, positions), warn, self._stopping)
+        self._open[source] = rereader, inlet.new_decoder()
+
+    def _piece(self, stretch: Stretch, first_line: int | None) -> Piece:
+        transport = self._inlets[stretch.source].receiver.transport
         rereader, decoder = self._open[stretch.source]
         warn = logs.logger(source=stretch.source).warning
         deliveries = patiently(partial(rereader.read, stretch.ranges), warn, self._stopping)

@@ -114,6 +114,8 @@ def test_a_topic_that_was_made_anew_is_refused(kafka):
         opened(kafka.url, positions, topic=topic),
     ):
         pass
+    with pytest.raises(StateError, match="made anew"):  # nor is the input log filled in from it
+        source.rereader(list(positions.values()))
 
 
 def test_only_committed_messages_are_read_and_an_open_transaction_holds_the_clock(kafka):
