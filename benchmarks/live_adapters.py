@@ -40,7 +40,7 @@ Send = Callable[[list[bytes]], object]
 
 def tick(n: int, sent: float, jump_every: int = JUMP_EVERY, timed: bool = True) -> bytes:
     price = 100 + n % 7 if n % jump_every else 200
-    stamp = b'"time":%d,' % n if timed else b""
+    stamp = b'"time":%r,' % sent if timed else b""
     return b'{"type":"Tick",%b"symbol":"S%d","price":%d,"sent":%r}' % (stamp, n % 997, price, sent)
 
 
