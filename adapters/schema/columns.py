@@ -1,14 +1,15 @@
 """Finding a name in rows: as a key, a dotted path, an XPath, or a key spelled much like it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import repeat
 from operator import contains
 from typing import Any
 
 from ...runtime.dotted import value_at
 from ...runtime.paths import XPath, is_path
+from ...runtime.source import define
 from ..formats.names import find_column
 from ..formats.problems import AmbiguousRow, RowError
 from ..formats.rows import Parsed, Row, Table, XmlRow
@@ -94,13 +95,12 @@ class Column:
         self._taken = key
         return key
 
-    def _walk(self, rows: list[Row]) -> list[Any]:
-        """Down the path in each row that has no key of its name."""
-        name, first, *steps = self.name, *self._steps
-        found = [row[first] for row in rows if name not in row]
-        for step in steps:
-            found = [each[step] for each in found]
-        return found
+    @cached_property
+    def _walk(self) -> Callable[[list[Row]], list[Any]]:
+        """Goes down the path in each row that has no key of its name."""
+        names = {f"step{at}": step for at, step in enumerate(self._steps)}
+        body = f"return [row[{']['.join(names)}] for row in rows if name not in row]"
+        return define("rows", [body], {**names, "name": self.name})
 
     def _value(self, row: Row, key: str, absent: Any) -> Any:
         if self.name in row or self.is_dotted:

@@ -1,6 +1,6 @@
 """What the first rows of a source show: where its time is, and whether its settings can work."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from ...runtime.errors import suggest
 from ...runtime.events import Failure, wire_name
 from ..formats.names import fold
 from ..formats.problems import RowError, Unreadable
-from ..formats.rows import TICK, Row, Rows, Table
+from ..formats.rows import TICK, Row, Rows, Table, dicts_maker
 from ..settings import format_of
 from .columns import Column
 from .kinds import Label
@@ -31,25 +31,34 @@ class Sample(NamedTuple):
 
 def sample_of(schema: Schema, cuts: Iterable[Rows | Failure]) -> Sample:
     rows, line, has_inner, problems = list[Row](), 0, False, list[str]()
-    singles = (one for each in cuts if isinstance(each, Rows) for one in schema.singles(each))
-    for one in singles:
+    for part in _parts(schema, cuts):
         try:
-            schema.inner(one, parsed := schema.parsed(one))
+            schema.inner(part, parsed := schema.parsed(part))
         except NoRecords as error:
             problems.append(str(error))
         except Exception:
             continue
         else:
             if isinstance(parsed, Table):  # Columns that nothing reads may share a name.
-                parsed = [dict(zip(map(str.strip, parsed.names), *parsed, strict=True))]
-            rows += parsed
-        line, has_inner = line or one.lines[0], has_inner or one.are_inner
+                parsed = dicts_maker(tuple(map(str.strip, parsed.names)))(*parsed.columns)
+            rows += parsed[: SAMPLE_ROWS - len(rows)]
+        line, has_inner = line or part.lines[0], has_inner or part.are_inner
         if SAMPLE_ROWS in (len(rows), len(problems)):
             break
     problem = problems[0] if problems and not rows else None
     return Sample(
         f"{schema.reader.source.name}:{schema.reader.header_line or line}", rows, has_inner, problem
     )
+
+
+def _parts(schema: Schema, cuts: Iterable[Rows | Failure]) -> Iterator[Rows]:
+    """Many rows at once, unless one of them is bad or holds others."""
+    for rows in (each for each in cuts if isinstance(each, Rows)):
+        for at in range(0, len(rows.lines), SAMPLE_ROWS):
+            part, is_plain = rows.part(at, at + SAMPLE_ROWS), False
+            with suppress(Exception):
+                is_plain = schema.inner(part, schema.parsed(part)) is None
+            yield from [part] if is_plain else schema.singles(part)
 
 
 def learn(schema: Schema, sample: Sample) -> list[Row]:
