@@ -1,6 +1,5 @@
 """Runs an app's files through its monitors in this process, with a tracer on."""
 
-import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from itertools import groupby
@@ -12,7 +11,6 @@ from ..adapters.schema.blocks import Block, BlockDecoder, join_records
 from ..adapters.schema.kinds import Chooser
 from ..adapters.settings import SourceSettings, is_table, source_name
 from ..adapters.sql.table_content import TableContent
-from ..runtime.durations import seconds
 from ..runtime.errors import ConfigError, suggest
 from ..runtime.events import EventTypes
 from ..runtime.explaining.tracer import Tracer
@@ -64,13 +62,10 @@ class Inquiry(Harness):
                 reader = FileReader(content, content.size, chooser)
                 if not reader.schema.timed and source.time is None:
                     refuse_untimed(place_of(source), self._conductor, statuses)
-                clock = -math.inf  # a table is sorted only within its lateness, as in a run
-                lateness = seconds(source.lateness) if is_table(source) else math.inf
                 for found, _ in reader.pages(0):
                     page, failures = found.sifted()
                     self.errors += failures
                     page.origins = [(number << SOURCE_SHIFT) + line for line in page.origins]
-                    page.times = [max(t, clock := max(clock, t - lateness)) for t in page.times]
                     spool.add(page)
                     del self.errors[most_errors + 1 :]
         spool.finish()

@@ -276,7 +276,8 @@ class LiveFeed:
             if is_stuck and name not in (None, self._held_by):
                 self._held_by = name
                 message = f"the clock is held by the source {name}: {why}"
-                logs.logger().warning(message, waiting_events=waiting)
+                say = logs.logger().info if self._input.has_backlog() else logs.logger().warning
+                say(message, waiting_events=waiting)
 
     def _must_move(self, conductor: Conductor, due: float, horizon: float) -> bool:
         """With no input, the clock moves only for a timer, so as to make no event late in vain."""

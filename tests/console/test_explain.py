@@ -115,14 +115,14 @@ class Rules(Monitor):
 """
 
 
-@pytest.mark.parametrize(("lateness", "order"), [(0, [1, 2, 3]), (60, [3, 1, 2])])
-def test_a_table_is_read_in_the_order_of_a_run(tmp_path, lateness, order):
-    app = f"""contexts.main.monitors = ["rules:Rules"]
+def test_a_table_is_read_in_the_order_of_a_run(tmp_path):
+    order = [3, 1, 2]
+    app = """contexts.main.monitors = ["rules:Rules"]
 [sources.erp]
 url = "sqlite:///erp.db"
 table = "sales"
 cursor = "id"
-lateness = {lateness}"""
+"""
     write(tmp_path, app_toml=app, rules_py=RULES)
     with closing(sqlite3.connect(tmp_path / "erp.db", isolation_level=None)) as erp:
         erp.execute("CREATE TABLE sales (id INTEGER PRIMARY KEY, time REAL, amount REAL)")

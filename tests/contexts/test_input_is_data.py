@@ -3,6 +3,7 @@
 import base64
 import csv
 import json
+import sys
 
 import msgspec
 import pytest
@@ -126,6 +127,8 @@ def test_which_of_the_engines_classes_a_row_may_name():
     Harness(Listener)  # imports the hosts' messages
     types = EventTypes([Event])
     own = [kind for kind in descendants(Event) if kind.__module__.startswith("correlator.")]
+    # Other tests make classes at run time, which no module has.
+    own = [kind for kind in own if hasattr(sys.modules[kind.__module__], kind.__name__)]
     named = {wire_name(kind) for kind in own if types.find(wire_name(kind)) is kind}
     assert named <= {
         *("Metric", "Record", "Failure", "Notification", "Operation", "ScenarioStatus"),

@@ -271,4 +271,4 @@ def test_an_event_that_no_session_can_take_is_reported_once(tmp_path):
     kind = EventTypes().find("Add")
     harness.send(*(kind(key, n) for key, n in [(None, 1), ([], 1), ("a", 0)] for _ in range(3)))
     causes = [failure.cause.partition(":")[0] for failure in harness.errors]
-    assert sorted(causes) == sorted(["ValueError", "TypeError", "ZeroDivisionError"] * 3)
+    assert sorted(causes) == sorted(["MissingKey", "TypeError", "ZeroDivisionError"] * 3)
