@@ -1,5 +1,6 @@
 """Hands the bytes of a stream, or messages, to a decoder as they come."""
 
+import codecs
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -110,6 +111,7 @@ class LiveDecoder:
                 marked_encoding(data) if self._is_xml and not self._settings.encoding else None
             )
             text = data.decode(encoding).encode() if encoding else data
+            text = text.removeprefix(codecs.BOM_UTF8) if decoder.reader.is_text else text
             decoder.begin_message(text, fields, is_converted=encoding is not None)
             return self._take(text, True, now, math.inf if fields else plain_from)
         except (ConfigError, UnicodeError) as error:
