@@ -1,5 +1,6 @@
 """A file that is read as it grows, through rotation and truncation."""
 
+import errno
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -26,6 +27,8 @@ _REWRITE_PAUSE = 10.0
 """How long a file that is being written again with the same rows may stand still."""
 
 Listing = dict[Path, os.stat_result]
+Found = tuple[Path, int]
+"""A name, and the inode that it had when it was chosen."""
 
 
 class FollowedFile(Transport):
@@ -69,17 +72,18 @@ class FollowedFile(Transport):
     def is_spent(self, positions: Mapping[str, Any]) -> bool:
         """Whether it would end with nothing more to give."""
         saved = _saved(positions)
-        if self.source.follow or saved is None or self._find(saved) != self._path:
+        if self.source.follow or saved is None or (found := self._find(saved)) is None:
             return False
-        return saved.next_byte(self._path) == b""
+        return found[0] == self._path and saved.next_byte(self._path) == b""
 
     def recall(self, position: Any, count: int) -> bytes | None:
         place = Bookmark(*position)
-        if count > place.offset or (path := self._find(place)) is None:
-            return None
-        with open_unpacked(path) as file:
-            file.seek(place.offset - count)
-            return file.read(count)
+        while count <= place.offset and (found := self._find(place)):
+            if file := _open_found(*found):
+                with file:
+                    file.seek(place.offset - count)
+                    return file.read(count)
+        return None
 
     def open(self, positions: Mapping[str, Any]) -> None:
         self.place = self._given = saved = _saved(positions)
@@ -89,12 +93,19 @@ class FollowedFile(Transport):
             self._seen_at = self._grew_at
         if saved and saved.offset and (self._resume() or saved.is_gone):
             return
-        if saved and (rotated := self._rotated_since()) and self._start(*rotated):
-            return
-        if self.source.follow is not True and not self._path.exists():
+        while True:
+            inode = _inode(self._path)  # First, or a file rotated after the listing is passed over.
+            if saved and (rotated := self._rotated_since()):
+                if self._start(*rotated):
+                    return
+            elif inode is None:
+                break
+            elif self._switch_to(self._path, inode):
+                return
+        if self.source.follow is not True:
             raise ConfigError(f"cannot read {self._path}: there is no such file")
-        if self.folder is None or self._path.exists():
-            self._switch(open_unpacked(self._path), self._path, 0)
+        if self.folder is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self._path))
 
     def read(self, timeout: float) -> Received | None:
         deadline = time.monotonic() + timeout
@@ -116,7 +127,7 @@ class FollowedFile(Transport):
             if path is not None and (delivery := self._more()):
                 break
             if path == self._path and not self._was_rotated():
-                if self._resume_in(path):
+                if self.place and self._switch_to(path, inode, self.place):
                     continue
                 path = None if self._is_being_rewritten() else path
             if path is None and not self._is_over():
@@ -177,20 +188,15 @@ class FollowedFile(Transport):
     def _resume(self) -> bool:
         """False if no file has the place."""
         while self.place and self.place.offset and (found := self._find(self.place)) is not None:
-            if self._resume_in(found):
+            if self._switch_to(*found, self.place):
                 return True
         return False
-
-    def _resume_in(self, path: Path) -> bool:
-        if (place := self.place) is None:
-            return False
-        return self._switch_if(path, place.offset, lambda f: place.next_byte_of(f) is not None)
 
     def _start(self, path: Path, inode: int) -> bool:
         before = self.place if self.place and self.place.offset else None
         is_kept = before and (self._is_linked() or self._find(before))
         is_unnamed = self.folder and is_kept and not self._was_rotated()
-        if not self._switch_if(path, 0, partial(_has_inode, inode=inode)):
+        if not self._switch_to(path, inode):
             return False
         if before and self.place and is_unnamed:
             self.place = self.place._replace(earlier=[*before.earlier, before[:5]][-_EARLIER_KEPT:])
@@ -201,14 +207,17 @@ class FollowedFile(Transport):
     def _is_linked(self) -> bool:
         return self._file is not None and os.fstat(self._file.fileno()).st_nlink > 0
 
-    def _switch_if(self, path: Path, offset: int, is_right: Callable[[IO[bytes]], bool]) -> bool:
-        """A rotation may have given the name to another file since it was chosen."""
-        with suppress(FileNotFoundError), ExitStack() as on_failure:
-            if is_right(file := on_failure.enter_context(open_unpacked(path))):
-                self._switch(file, path, offset)
-                on_failure.pop_all()
-                return True
-        return False
+    def _switch_to(self, path: Path, inode: int, place: Bookmark | None = None) -> bool:
+        """To a file's start, or a place in it. False if it has lost the name or the place."""
+        with ExitStack() as on_failure:
+            if (file := _open_found(path, inode)) is None:
+                return False
+            on_failure.enter_context(file)
+            if place and place.next_byte_of(file) is None:
+                return False
+            self._switch(file, path, place.offset if place else 0)
+            on_failure.pop_all()
+        return True
 
     def _switch(self, file: IO[bytes], path: Path, offset: int) -> None:
         self.close()
@@ -219,7 +228,7 @@ class FollowedFile(Transport):
         self._file, self._is_packed, self._is_whole = file, unpacked(path) != path, False
         self.place = self._mark(file, offset)
 
-    def _successor(self) -> tuple[Path, int] | None:
+    def _successor(self) -> Found | None:
         """The file that the writer has gone on to, and its inode. An empty one may not be it."""
         try:
             current = os.stat(self.source.path)
@@ -247,7 +256,7 @@ class FollowedFile(Transport):
     def _was_rotated(self) -> bool:
         """If so, the next file is a new one, however alike its rows are."""
         found = self.place and self.place.offset and self._find(self.place)
-        return bool(found and self._path in rotated_from(found))
+        return bool(found and self._path in rotated_from(found[0]))
 
     def _is_being_rewritten(self) -> bool:
         """Editors and exports add to a file by writing all of it again."""
@@ -258,13 +267,14 @@ class FollowedFile(Transport):
                 return self._head.startswith(start) and (len(start) < _HEAD_BYTES or is_busy)
         return False
 
-    def _rotated_since(self) -> tuple[Path, int] | None:
+    def _rotated_since(self) -> Found | None:
+        return self._choose(partial(self._next_among, self.place)) if self.place else None
+
+    def _next_among(self, place: Bookmark, siblings: Listing) -> Found | None:
         """If ours is now app.log.2, or is gone, then app.log.1."""
-        if (place := self.place) is None:
-            return None
-        log, siblings = self._path, self._siblings()
+        log = self._path
         ages = {path: (status.st_mtime, rank(path, log)) for path, status in siblings.items()}
-        own = self._find(place, siblings) if self._file else None
+        own, _ = (self._file and self._find_among(place, siblings)) or (log, 0)
         if own in ages and own != log:
             later = [p for p in ages if ages[p] > ages[own] and shape(p, log) == shape(own, log)]
             # To be compressed can make a file look newer.
@@ -281,6 +291,13 @@ class FollowedFile(Transport):
                 return path, siblings[path].st_ino
         return None
 
+    def _choose(self, choose: Callable[[Listing], Found | None]) -> Found | None:
+        """A choice reads files by name, so it stands only if none has lost its name meanwhile."""
+        while True:
+            found = choose(siblings := self._siblings())
+            if all(_inode(path) == status.st_ino for path, status in siblings.items()):
+                return found
+
     def _siblings(self) -> Listing:
         """As two listings in a row have them, since one can miss a file that is being renamed."""
         before = None
@@ -294,26 +311,40 @@ class FollowedFile(Transport):
                 return found
             before = inodes
 
-    def _find(self, wanted: Bookmark, siblings: Listing | None = None) -> Path | None:
+    def _find(self, wanted: Bookmark) -> Found | None:
         """The file itself if it is still there, or else a copy of it."""
-        with suppress(OSError):
-            if (
-                self._path.stat().st_ino == wanted.inode
-                and wanted.next_byte(self._path) is not None
-            ):
-                return self._path
-        files = (self.folder() if self.folder else {}) | (siblings or self._siblings())
+        if _inode(self._path) == wanted.inode and wanted.next_byte(self._path) is not None:
+            return self._path, wanted.inode
+        return self._choose(partial(self._find_among, wanted))
+
+    def _find_among(self, wanted: Bookmark, siblings: Listing) -> Found | None:
+        files = (self.folder() if self.folder else {}) | siblings
         candidates = [
             (status.st_ino != wanted.inode, path != self._path, -status.st_mtime, path)
             for path, status in files.items()
             if status.st_ino == wanted.inode
             or (wanted.offset and (path == self._path or status.st_mtime >= int(wanted.modified)))
         ]
-        return next((p for *_, p in sorted(candidates) if wanted.next_byte(p) is not None), None)
+        for *_, path in sorted(candidates):
+            # The folder's listing may be old, so the inode is taken anew.
+            if (inode := _inode(path)) is not None and wanted.next_byte(path) is not None:
+                return path, inode
+        return None
 
 
-def _has_inode(file: IO[bytes], inode: int) -> bool:
-    return os.fstat(file.fileno()).st_ino == inode
+def _inode(path: Path) -> int | None:
+    with suppress(FileNotFoundError):
+        return path.stat().st_ino
+    return None
+
+
+def _open_found(path: Path, inode: int) -> IO[bytes] | None:
+    """None if a rotation has taken the name from the file since it was chosen."""
+    with suppress(FileNotFoundError):
+        if os.fstat((file := open_unpacked(path)).fileno()).st_ino == inode:
+            return file
+        file.close()
+    return None
 
 
 def _saved(positions: Mapping[str, Any]) -> Bookmark | None:

@@ -3,8 +3,10 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import closing
 from importlib import import_module
+from itertools import count, islice
 from pathlib import Path
 
 import msgpack
@@ -183,6 +185,69 @@ def test_no_file_is_passed_over_while_the_writer_is_renaming_them(follower):
         while process.poll() is None:
             text += follower.read()
     assert re.findall(r"\d+", text + follower.read()) == [str(n) for n in range(2000)]
+
+
+def rollover(path, text, modified):
+    """As RotatingFileHandler does, a step at a time. All are rotated within one tick."""
+    for number in range(9, -1, -1):
+        if (old := path.with_name(f"{path.name}.{number}") if number else path).exists():
+            os.utime(old, (modified, modified))
+            yield old.rename(path.with_name(f"{path.name}.{number + 1}"))
+    yield append(path, text)
+
+
+def read_with_renames(folder, patch, at, first, rotated, restart, renames):
+    """The writer takes `renames` steps just before the follower's use of a name numbered `at`."""
+    folder.mkdir()
+    append(path := folder / "app.jsonl", first)
+    with closing(Follower(path)) as follower:
+        follower.start()
+        text = follower.read()
+        append(path, "2\n")
+        modified = time.time() + 60
+        for row in rotated:
+            list(rollover(path, f"{row}\n", modified))
+        uses, steps = count(), rollover(path, "6\n", modified)
+
+        def interrupted(call):
+            def use(*args, **kwargs):
+                if next(uses) == at:
+                    list(islice(steps, renames))
+                return call(*args, **kwargs)
+
+            return use
+
+        with patch.context() as during:
+            for owner, name in (os, "stat"), (Path, "open"), (Path, "iterdir"):
+                during.setattr(owner, name, interrupted(getattr(owner, name)))
+            if restart:
+                follower.start()
+            text += follower.read()
+        list(steps)
+        return text + follower.read(), next(uses) > at
+
+
+@pytest.mark.parametrize(
+    ("first", "rotated", "restart", "renames"),
+    [
+        ("1\n", "345", False, 1),
+        ("1\n", "345", False, 3),
+        ("1\n", "3", True, 1),
+        ("", "3", True, 3),
+        ("", "", True, 2),
+    ],
+)
+def test_a_rotation_at_any_step_of_the_follower_loses_nothing(
+    tmp_path, monkeypatch, first, rotated, restart, renames
+):
+    for at in count():
+        text, was_reached = read_with_renames(
+            tmp_path / str(at), monkeypatch, at, first, rotated, restart, renames
+        )
+        assert text.lstrip(">") == f"<{first}" + "><".join(f"{n}\n" for n in f"2{rotated}6"), at
+        if not was_reached:
+            break
+    assert at > 5
 
 
 def test_the_names_of_rotated_files():
