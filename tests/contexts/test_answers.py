@@ -7,7 +7,7 @@ from support.running import correlator, rows, size_of, write
 
 MONITORS = """
     import threading, time
-    from correlator import Event, Monitor, Plugin, Session, every, match, on, wait
+    from correlator import Event, Monitor, Plugin, Session, count, every, match, on, stream, wait
 
     class Order(Event):
         id: int
@@ -57,6 +57,26 @@ MONITORS = """
         def quoted(self, quote):
             self.emit(Note("quoted", quote.id))
 
+    class Linger(Session):
+        correlate_by = "id"
+
+        @on(Order)
+        def ask(self, order):
+            self.plugin("rates").host.submit(Quote, order.id)
+            self.listen(wait(61), self.lapse)
+
+        def lapse(self):
+            pass
+
+        @on(Quote)
+        def quoted(self, quote):
+            self.emit(Note("quoted", quote.id))
+
+    class Recent(Monitor):
+        @on(stream(Order).within(0.5).aggregate(count()))
+        def counted(self, order, number):
+            pass
+
     class Hang(Monitor):
         @on(Order)
         def ask(self, order):
@@ -93,6 +113,24 @@ def test_on_a_pipe(tmp_path):
     text = (tmp_path / "in.jsonl").read_text()
     correlator(tmp_path, "run", "app.toml", "--input", "-", "--drain", input=text)
     assert notes(tmp_path) == [("quoted", n) for n in range(20)]
+
+
+@pytest.mark.parametrize(
+    "monitors, in_memory",
+    [(["monitors:Linger"], 4), (["monitors:Linger", "monitors:Recent"], 1000)],
+    ids=["sessions are fetched", "a window is swept"],
+)
+def test_the_upkeep_of_memory_does_not_move_an_answer(monitors, in_memory, tmp_path):
+    app = f"""contexts.main.monitors = {monitors}
+        persistence = {{ path = "state", sessions_in_memory = {in_memory} }}
+        engine.batch_bytes = 50
+    """
+    orders = [{"type": "Order", "id": n, "time": 1000 + 2 * n} for n in range(40)]
+    write(tmp_path, monitors_py=MONITORS, app_toml=PLUGIN + app, in_jsonl=orders)
+    correlator(tmp_path, "run", "app.toml", "--input", "in.jsonl")
+    times = {row["id"]: row["time"] for row in rows(tmp_path / "out.jsonl")}
+    # From order 30 on, an older session has a timer between each order and the next.
+    assert [times[n] for n in range(30, 40)] == [order["time"] for order in orders[30:]]
 
 
 def test_on_the_wall_clock_a_timer_does_not_wait(tmp_path):
