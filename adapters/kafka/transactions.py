@@ -110,7 +110,8 @@ class Transactions:
     def flush(self) -> None:
         """Until the broker has all that was produced. May raise Aborted."""
         left, moved_at = len(self._producer), time.monotonic()
-        while (now_left := self._producer.flush(0.1)) and not self._reports:
+        # Only failures are reported, so a success does not cut the wait short.
+        while (now_left := self._producer.flush(0.001)) and not self._reports:
             self._clients.check()
             if now_left < left:
                 left, moved_at = now_left, time.monotonic()
