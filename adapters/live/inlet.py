@@ -263,7 +263,7 @@ class Inlet:
             partition.heard_at = -math.inf
         if receipts := b"".join([each.receipt for each in deliveries]):
             turn.receipts[self.name] = turn.receipts.get(self.name, b"") + receipts
-        self.clock.hear(first)
+        self.clock.hear(first, self.receiver.transport.looked_at is not None)
         acknowledgements = [each.acknowledge for each in deliveries if each.acknowledge]
         self.acknowledgements += acknowledgements
         turn.failures += piece.failures

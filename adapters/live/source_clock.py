@@ -76,9 +76,11 @@ class SourceClock:
         elif not receiver.waiting:
             self._backlog.end()
 
-    def hear(self, arrival: Arrival) -> None:
+    def hear(self, arrival: Arrival, only_looks: bool) -> None:
+        """If it `only_looks` now and then, a row of one partition says nothing of the others."""
         if not arrival.is_backlog:
-            self._current_at = max(self._current_at, arrival.at)
+            heard = arrival.missed_at if only_looks else arrival.at
+            self._current_at = max(self._current_at, heard)
 
     def choose(self, is_untimed: bool) -> None:
         """Rows have come. One with a time puts the source on event time for good."""
