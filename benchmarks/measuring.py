@@ -22,6 +22,8 @@ from generate import summarize
 HERE = Path(__file__).absolute().parent
 CACHE = Path(os.environ.get("BENCH_CACHE", HERE.parent / ".bench"))
 CORRELATOR = Path(sys.executable).with_name("correlator")
+OLD_PYTHON = os.environ.get("OLD_PYTHON", "python3.11")
+"""For the peers that have no build for ours."""
 WORKLOADS = ("cycle", "sequence", "window", "filters")
 
 Word = str | int | Path
@@ -87,13 +89,13 @@ def ours(data: Path, *options: Word, snapshots: bool = False, file: str = "event
 
 
 def bytewax(data: Path, snapshots: bool = False, processes: int = 1) -> Timing:
-    python = environment("bytewax", "bytewax==0.21.1", "msgspec")
+    python = environment("bytewax", "bytewax==0.21.1", "msgspec", python=OLD_PYTHON)
     return _peer(python, "bytewax", data, {"SNAPSHOTS": "1" * snapshots, "PROCESSES": processes})
 
 
 def flink(data: Path) -> Timing:
     """Flink SQL, which needs Java 17."""
-    return _peer(environment("flink", "apache-flink==2.3.0"), "flink", data, {})
+    return _peer(environment("flink", "apache-flink==2.3.0", python=OLD_PYTHON), "flink", data, {})
 
 
 def plain(data: Path) -> Timing:
