@@ -106,7 +106,9 @@ class Clients:
     def producer(self, transactional_id: str, on_failure: Callable[[Any, Any], None]) -> Any:
         from confluent_kafka import Producer
 
-        tuning = {"partitioner": "murmur2_random"}  # as Java's client places keys
+        tuning: dict[str, str | int] = {
+            "partitioner": "murmur2_random"
+        }  # as Java's client places keys
         tuning["retry.backoff.ms"] = 5  # a transaction is put off until the last one has ended
         own = {"transactional.id": transactional_id, "on_delivery": on_failure}
         return self._make(Producer, tuning | self._config | _GUARANTEES | own)
