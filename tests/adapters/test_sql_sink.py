@@ -190,7 +190,8 @@ def test_a_name_that_is_reserved_or_taken_gets_a_column_of_its_own(database):
 
 
 def test_a_class_with_more_fields_than_a_table_can_have_holds_up_no_other(database):
-    wide = type(Event)("Wide", (Event,), {"__annotations__": {f"f{n}": int for n in range(2001)}})
+    fields = {f"f{n}": int for n in range(2001)}
+    wide = type(Event)("Wide", (Event,), {"__annotations__": fields, "__module__": __name__})
     refused = send(database, [wide(*range(2001), time=0), Order(1, time=0)])
     assert list(refused) == [1] and "Wide fits no table" in refused[1]
     assert sizes_in(database) == [1]
